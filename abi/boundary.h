@@ -1,0 +1,169 @@
+/* How control and data cross between the loader and the enclave.
+ *
+ * All structures here lie in host memory, 8-aligned, and every field is a 64-bit word. The enclave
+ * reads a word once, into its own memory, and checks the copy as its comment says.
+ *
+ * EENTER: RDI is an entry code and RSI the host thread's `untrusted_thread`. The enclave exits to
+ * the address it got in RCX, with the host's RSP and RBP, and every other register scrubbed. */
+#pragma once
+
+/* Once per enclave, on slot 0. RDX is the `untrusted_boot`. */
+#define ENTER_START 1
+/* On a slot that OCALL_THREAD_START named; refused on any other. */
+#define ENTER_THREAD 2
+/* The answer to the OCALL under way; refused if there is none. */
+#define ENTER_RETURN 3
+/* At CSSA 1, after a fault. The SSA alone says which. The enclave exits at once, writes nothing to
+ * the `untrusted_thread`, and the loader then issues ERESUME. */
+#define ENTER_FAULT 4
+/* As ENTER_FAULT, from a host signal handler: asks the thread to look at its signals. */
+#define ENTER_INTERRUPT 5
+
+/* A refused entry exits with RDI = EXIT_REFUSED and changes nothing. Others exit with RDI = 0. */
+#define EXIT_REFUSED 1
+
+#ifndef __ASSEMBLER__
+#include <stdint.h>
+
+enum ocall_code {
+    /* System call `number`. Its pointers lie in the staging area. Signals interrupt it. */
+    OCALL_SYSCALL = 1,
+    /* As OCALL_SYSCALL, for the runtime's own needs: it runs even while signals wait, and it is
+     * repeated after EINTR. */
+    OCALL_INTERNAL_SYSCALL,
+    /* (status): ends the process. */
+    OCALL_EXIT,
+    /* (signal): ends the process by that signal's default action. */
+    OCALL_DIE,
+    /* (size): prints the staging area's first bytes as one line on stderr, after "sgxrewrite: ". */
+    OCALL_MESSAGE,
+    /* (size): as OCALL_MESSAGE, then ends the process with status 125. */
+    OCALL_ABORT,
+    /* (address, size, rights): RESTRICT_PERMISSIONS. Rights are SECINFO's R, W and X bits. Under
+     * SGX1, mprotect. The enclave's EACCEPT checks this and the next two. */
+    OCALL_RESTRICT_PAGES,
+    /* (address, size, page type): MODIFY_TYPES. */
+    OCALL_RETYPE_PAGES,
+    /* (address, size): REMOVE_PAGES. */
+    OCALL_REMOVE_PAGES,
+    /* (TCS address, clone flags): starts a host thread that enters with ENTER_THREAD and with the
+     * caller's signal mask. Waits until the slot's last thread has left. Returns the thread's id.
+     */
+    OCALL_THREAD_START,
+    /* (status): ends the host thread, as exit(2) does. */
+    OCALL_THREAD_EXIT,
+    /* (thread id): gives that thread an ENTER_INTERRUPT if it is inside. Queues no signal. */
+    OCALL_THREAD_INTERRUPT,
+    /* (signal, enum host_action, SA_NOCLDSTOP and SA_NOCLDWAIT). */
+    OCALL_SIGNAL_ACTION,
+    /* Does nothing but apply `signal_mask`, as every OCALL does first. */
+    OCALL_SIGNAL_MASK,
+    /* Fills the staging area with a `clock_sample`. */
+    OCALL_CLOCK,
+    /* (leaf, subleaf): fills the staging area with EAX, EBX, ECX and EDX, 32 bits each. */
+    OCALL_CPUID,
+    /* The staging area holds a blob's root. Returns the host address of the stored blob. */
+    OCALL_MAP_BLOB,
+    /* (close-on-exec): returns the lowest free descriptor, open on a regular file, to stand for a
+     * file that the enclave serves. */
+    OCALL_PLACEHOLDER,
+    OCALL_CODE_COUNT
+};
+
+/* Results of OCALL_SYSCALL beside the kernel's own, when a signal came. */
+#define OCALL_NOT_STARTED (-512) /* the kernel never saw the call */
+#define OCALL_RESTARTABLE (-513) /* the kernel would restart it under SA_RESTART */
+
+enum host_action { HOST_ACTION_DEFAULT, HOST_ACTION_IGNORE, HOST_ACTION_RELAY };
+
+/* SIGILL, SIGTRAP, SIGBUS, SIGFPE, SIGSEGV and SIGSYS. The host never blocks or ignores these, as
+ * the layers below need them. When one is sent by a process it is relayed, and the enclave applies
+ * the program's mask and action. */
+#define ALWAYS_RELAYED_SIGNALS 0x400004d8ULL
+
+#define SIGNAL_QUEUE_SIZE 8
+#define SIGINFO_WORDS 16
+
+/* Pages are committed as they are touched; the loader gives them back after a large call. */
+#define STAGING_SIZE 0x81000000ULL
+
+/* One for each host thread. */
+struct untrusted_thread {
+    uint64_t code;
+    uint64_t number;
+    uint64_t arguments[6];
+    uint64_t staging_used;
+    int64_t result; /* checked by the rule of the call */
+
+    /* The program's mask, which the loader applies before each OCALL if it changed. */
+    uint64_t signal_mask;
+    /* After relaying a signal the loader blocks all others, and it starts no OCALL_SYSCALL, until
+     * `signals_taken` equals `signals_queued`. The next OCALL then applies the mask again. */
+    uint64_t signals_queued; /* only ever compared with the enclave's own count */
+    uint64_t signals_taken;
+    /* Indexed by count modulo the size. Check the number, and that the policy allows it. */
+    uint64_t signal_queue[SIGNAL_QUEUE_SIZE][SIGINFO_WORDS];
+
+    uint64_t sleep_word; /* a futex to sleep on; a wake-up proves nothing */
+    uint64_t staging;    /* STAGING_SIZE bytes, page-aligned; check once that all lie outside */
+};
+
+/* The time, with the TSC read next to it. Never trusted; the enclave keeps it from stepping back.
+ */
+struct clock_sample {
+    uint64_t tsc; /* 0 if the processor does not let an enclave read it */
+    uint64_t monotonic_nanoseconds;
+    uint64_t realtime_nanoseconds;
+    uint64_t boottime_nanoseconds;
+};
+
+/* Counts that only the enclave knows, for SGXREWRITE_STATS. It adds to them and never reads them
+ * for a decision. */
+struct untrusted_counters {
+    uint64_t traps; /* illegal instructions that reached the fallback */
+    uint64_t syscall_traps;
+    uint64_t
+        refused_syscalls[8]; /* one bit for each number that got ENOSYS or an unknown variant */
+};
+
+/* One for each host process. */
+struct untrusted_process {
+    struct untrusted_counters counters;
+    uint64_t lock_word; /* a futex on which waiters for the runtime's locks sleep */
+};
+
+enum boot_kind { BOOT_PROGRAM, BOOT_FORK_CHILD, BOOT_EXEC_CHILD };
+
+#define BOOT_TRACE 0x1 /* log system calls; honoured by debug images only */
+#define BOOT_CPUID_LIMIT 64
+
+struct cpuid_answer {
+    uint32_t leaf, subleaf;
+    uint32_t registers[4]; /* EAX, EBX, ECX, EDX */
+};
+
+struct untrusted_boot {
+    uint64_t kind;
+    uint64_t flags;
+    uint64_t process; /* an `untrusted_process`; check that it lies outside */
+
+    /* argv[1...] then the environment, each NUL-ended. Check the size, and count the strings. */
+    uint64_t strings, strings_size, argument_count, environment_count;
+    uint64_t working_directory, working_directory_size; /* check: absolute, bounded; may be empty */
+
+    /* Blob i is at `image + blob_table[i]`; check that it lies outside. Without a table,
+     * OCALL_MAP_BLOB finds it. Its bytes count only once they match the root. */
+    uint64_t image, blob_table;
+
+    /* The host may lie about these; they guard nothing. */
+    uint64_t pid, uid, euid, gid, egid;
+    uint64_t ignored_signals, signal_mask;
+    uint64_t stack_limit; /* clamp */
+    struct clock_sample clock;
+
+    /* The leaves that libraries ask for at start, to save an exit each. Sanitised like any other.
+     */
+    uint64_t cpuid_count; /* at most BOOT_CPUID_LIMIT */
+    struct cpuid_answer cpuid[BOOT_CPUID_LIMIT];
+};
+#endif

@@ -1,0 +1,47 @@
+/* What the rewriter adds to one object: a header, its patches, its address map, its trampolines.
+ *
+ * Addresses are the object's own (ELF virtual addresses), less `image_start`.
+ *
+ * Every instruction boundary of the original stays a valid place to jump to, so a thread can move
+ * between a trampoline and the original at any instruction. All patches of one site lie in one
+ * page, so each page can be patched or left alone by itself.
+ *
+ * A trampoline is copies of the displaced instructions, one for one, then:
+ *     lea  rcx, [rip + the original instruction after the site]     (rdx unless it is a syscall)
+ *     jmp  [rip + its slot]
+ * The gate returns to that original instruction. Sites with prefixes are not patched. */
+#pragma once
+#include <stdint.h>
+
+/* The trampoline area starts with one 8-byte slot for each kind, which the runtime fills. */
+enum site_kind { SITE_SYSCALL, SITE_CPUID, SITE_RDTSC, SITE_RDTSCP, SITE_KIND_COUNT };
+
+#define REWRITE_CLAIMS_GS 0x1 /* the object holds a WRGSBASE */
+
+struct rewrite_header {
+    uint64_t image_start;       /* the first PT_LOAD's address, rounded down to a page */
+    uint64_t image_file_offset; /* its file offset, rounded down likewise */
+    uint32_t trampolines;       /* page-aligned, directly after the last PT_LOAD's last page */
+    uint32_t trampolines_size;
+    uint32_t patch_count;
+    uint32_t map_count;
+    uint32_t flags;
+    uint32_t reserved;
+};
+
+/* Sorted by address. */
+struct rewrite_patch {
+    uint32_t address;
+    uint32_t file_offset;
+    uint32_t stands_for; /* `address`, or the site's for a jump placed in padding */
+    uint8_t size;
+    uint8_t bytes[15];
+    uint32_t reserved;
+};
+
+/* One for each displaced instruction, and one for the site (its lea and jmp).
+ * Sorted by both fields at once. */
+struct rewrite_map_entry {
+    uint32_t trampoline;
+    uint32_t original;
+};

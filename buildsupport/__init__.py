@@ -1,0 +1,1 @@
+"""Builds the native parts with the pinned compiler."""

@@ -1,0 +1,20 @@
+/* System calls: from the gate to a handler or to the host. */
+#pragma once
+#include <asm/unistd.h>
+
+#include "base/base.h"
+
+/* A handler is `long sys_NAME(const uint64_t arguments[6])`. It returns the program's result, or
+ * OCALL_NOT_STARTED or OCALL_RESTARTABLE, which the caller turns into a restart or EINTR. */
+#define SYSCALL_HANDLER(name) long sys_##name([[maybe_unused]] const uint64_t arguments[6])
+
+/* Runs the call as the table says: its handler, a fixed errno, or the host. */
+long dispatch_syscall(uint64_t number, const uint64_t arguments[6]);
+
+/* Sends the call to the host by its table entry, with all copies and checks, handler or not. */
+long forward_syscall(uint64_t number, const uint64_t arguments[6]);
+
+/* The same, where the arguments in `trusted_mask` (bit i for argument i) point to the runtime's
+ * memory and not the program's. */
+long forward_syscall_from_runtime(uint64_t number, const uint64_t arguments[6],
+                                  unsigned trusted_mask);
