@@ -1,0 +1,3 @@
+from sgxrewrite.cli import main
+
+main()

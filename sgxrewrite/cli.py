@@ -1,0 +1,42 @@
+"""The command line. A subcommand's module is imported only when it is asked for."""
+
+from __future__ import annotations
+
+import importlib
+from pathlib import Path
+
+import click
+
+from sgxrewrite.errors import SgxRewriteError
+from sgxrewrite.version import __version__
+
+COMMANDS_FOLDER = Path(__file__).with_name("commands")
+
+
+class Subcommands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(path.stem.replace("_", "-") for path in COMMANDS_FOLDER.glob("[a-z]*.py"))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        module = importlib.import_module(f"sgxrewrite.commands.{cmd_name.replace('-', '_')}")
+        command: click.Command = module.command
+        return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except SgxRewriteError as error:
+            click.echo(f"sgxrewrite: {error}", err=True)
+            ctx.exit(1)
+
+
+@click.group(cls=Subcommands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="sgxrewrite %(version)s")
+def sgxrewrite() -> None:
+    """Turn unmodified Linux x86-64 programs into signed SGX enclave images."""
+
+
+def main() -> None:
+    sgxrewrite(prog_name="sgxrewrite")

@@ -1,0 +1,17 @@
+"""One module for each subcommand. It defines `command`, and only parses and prints."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+import click
+
+# The API checks paths itself, so that every message names a remedy.
+PATH = click.Path(path_type=Path, readable=False)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2, sort_keys=True))

@@ -1,0 +1,38 @@
+"""Set-up for every test. The helpers are in support.py."""
+
+import os
+import shutil
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from buildsupport import native
+
+pytest.register_assert_rewrite("support")
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck]
+)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Give the session a key and a cache of its own, and fresh native parts."""
+    if hasattr(config, "workerinput"):
+        return  # a parallel worker inherits all of this
+    folder = tempfile.mkdtemp(prefix="sgxrewrite-tests-")
+    os.chmod(folder, 0o755)  # some tests drop their privileges
+    config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    native.main()
+    for name in [name for name in os.environ if name.startswith("SGXREWRITE_")]:
+        del os.environ[name]
+    os.environ.pop("SOURCE_DATE_EPOCH", None)
+    os.environ["TEST_SESSION_FOLDER"] = folder
+    for kind in ("CACHE", "CONFIG", "DATA", "STATE"):
+        os.environ[f"XDG_{kind}_HOME"] = f"{folder}/{kind.lower()}"
+
+
+@pytest.fixture(params=["sim", "strict"])
+def backend(request):
+    return request.param
