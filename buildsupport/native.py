@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import fcntl
+import functools
 import hashlib
 import os
+import re
+import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 
 import ziglang
@@ -17,8 +23,12 @@ ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path("build")
 GENERATED = BUILD / "generated"
 OUTPUT = Path("sgxrewrite/native")
+# Objects are named by their inputs, so every checkout can share them.
+OBJECTS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sgxrewrite-build"
+TABLE = Path("syscall-table")
 ZIG_HOME = Path(ziglang.__file__).parent
 ZIG = str(ZIG_HOME / "zig")
+ZIG_VERSION = version("ziglang")
 TARGET = ("-target", "x86_64-freestanding-none")
 
 COMMON_FLAGS = (
@@ -26,92 +36,174 @@ COMMON_FLAGS = (
     *("-fPIE", "-fvisibility=hidden", "-ffreestanding", "-fbuiltin", "-fno-strict-aliasing"),
     *("-fno-stack-protector", "-fno-sanitize=all", "-fno-asynchronous-unwind-tables"),
     *("-mgeneral-regs-only", "-mno-red-zone", "-ffunction-sections", "-fdata-sections"),
-    *("-I.", f"-I{GENERATED}"),
+    *("-fdebug-compilation-dir=.", "-I.", f"-I{GENERATED}"),
     *("-isystem", str(ZIG_HOME / "lib/libc/include/x86-linux-any")),
     *("-isystem", str(ZIG_HOME / "lib/libc/include/any-linux-any")),
 )
 
-
-@dataclass(frozen=True)
-class Program:
-    """One executable, made of every C, assembly and Zig file under a folder."""
-
-    name: str
-    folder: str
-    link_flags: tuple[str, ...]
-    generated_sources: tuple[str, ...] = ()
-
-    @property
-    def flags(self) -> tuple[str, ...]:
-        return (*COMMON_FLAGS, f"-I{self.folder}")
-
-    def sources(self) -> list[Path]:
-        found = (path.relative_to(ROOT) for path in (ROOT / self.folder).rglob("*"))
-        own = sorted(path for path in found if path.suffix in {".c", ".S", ".zig"})
-        return [*own, *(GENERATED / name for name in self.generated_sources)]
-
-
-PROGRAMS = (
-    Program("runtime", "runtime-stub", ("-static", "-no-pie", "-T", "runtime-stub/runtime.ld")),
-    Program("loader", "loader", ("-static", "-pie", "-Wl,-z,noexecstack")),
-)
 
 # Zig sources are built once for each processor level; older SGX processors lack SHA-NI.
 ZIG_PROCESSORS = {
     "plain": "baseline+aes+pclmul+ssse3+sse4_1",
     "sha": "baseline+aes+pclmul+ssse3+sse4_1+sha+avx2",
 }
+ZIG_FLAGS = ("-OReleaseFast", "-fPIC", "-fstrip", "-mno-red-zone", "-ffunction-sections")
+FREESTANDING = (ZIG, "cc", *TARGET, "-mcpu=baseline")
+LINK = (ZIG, "cc", *TARGET, "-nostdlib", "-Wl,--gc-sections")
+CRYPTO = "runtime-stub/crypto/*.zig"
+INCLUDE = re.compile(rb'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
+
+Command = tuple[str | Path, ...]
+
+
+def find(*patterns: str) -> list[Path]:
+    found = {path for pattern in patterns for path in ROOT.glob(pattern) if path.is_file()}
+    return sorted(path.relative_to(ROOT) for path in found)
+
+
+@dataclass(frozen=True)
+class Program:
+    """One executable, made of every C and assembly file under a folder, and some from elsewhere."""
+
+    name: str
+    folder: str
+    link: Command
+    other_sources: tuple[str, ...] = ()
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        return (*COMMON_FLAGS, f"-I{self.folder}")
+
+    def sources(self) -> list[Path]:
+        return find(f"{self.folder}/**/*.[cS]", *self.other_sources)
+
+
+RUNTIME = Program(
+    "runtime",
+    "runtime-stub",
+    (*LINK, "-static", "-no-pie", "-T", Path("runtime-stub/runtime.ld")),
+    (CRYPTO, f"{GENERATED}/*.c"),
+)
+LOADER = Program(
+    "loader",
+    "loader",
+    (*LINK, "-static", "-pie", "-Wl,-z,noexecstack"),
+    (CRYPTO, f"{GENERATED}/loader/*.c"),
+)
+PROGRAMS = (RUNTIME, LOADER)
 
 
 def run(*command: str | Path) -> None:
     subprocess.run(command, cwd=ROOT, check=True)
 
 
-def compile_commands(program: Program, source: Path) -> list[list[str | Path]]:
+def fingerprint(command: Command, inputs: Iterable[Path]) -> str:
+    """Names a step by what it reads, whichever folders the checkout and the compiler are in."""
+    words = repr(command).replace(str(ZIG_HOME), ZIG_VERSION)
+    digest = hashlib.sha256(words.encode())
+    for path in inputs:
+        digest.update(hashlib.sha256((ROOT / path).read_bytes()).digest())
+    return digest.hexdigest()[:32]
+
+
+@contextmanager
+def step(name: str, key: str) -> Iterator[bool]:
+    """Yield whether the step is out of date, and remember when it has succeeded."""
+    stamp = ROOT / BUILD / f"{name}.stamp"
+    is_stale = not stamp.exists() or stamp.read_text() != key
+    stamp.unlink(missing_ok=True)
+    yield is_stale
+    stamp.write_text(key)
+
+
+@functools.cache
+def included_names(source: Path) -> list[str]:
+    return [name.decode() for name in INCLUDE.findall((ROOT / source).read_bytes())]
+
+
+def inputs_of(source: Path, flags: Iterable[str]) -> list[Path]:
+    """The source, and every file of ours that it may include."""
+    if source.suffix == ".zig":
+        return find(f"{source.parent}/*.zig")
+    folders = [Path(flag[2:]) for flag in flags if flag.startswith("-I")]
+    inputs = [source]
+    for path in inputs:
+        for name in included_names(path):
+            candidates = (Path(os.path.normpath(each / name)) for each in (path.parent, *folders))
+            inputs += [each for each in candidates if each not in inputs and (ROOT / each).exists()]
+    return inputs
+
+
+def compile_commands(program: Program, source: Path) -> list[Command]:
     if source.suffix != ".zig":
-        return [[ZIG, "cc", *TARGET, "-mcpu=baseline", *program.flags, "-c", source]]
-    options = ("-OReleaseFast", "-fPIC", "-fstrip", "-mno-red-zone", "-ffunction-sections")
+        return [(*FREESTANDING, *program.flags, "-c", source)]
     return [
-        [ZIG, "build-obj", *TARGET, f"-mcpu={cpu}", *options, source]
+        (ZIG, "build-obj", *TARGET, f"-mcpu={cpu}", *ZIG_FLAGS, source)
         for cpu in ZIG_PROCESSORS.values()
     ]
 
 
-def compile_object(command: Sequence[str | Path], headers_digest: bytes) -> Path:
+def compile_object(command: Command) -> Path:
     """Run one compiler command, whose last word is the source, unless its result is at hand."""
     source = Path(command[-1])
-    is_zig = source.suffix == ".zig"
-    inputs = repr(command).encode() + (ROOT / source).read_bytes()
-    key = hashlib.sha256(inputs + (b"" if is_zig else headers_digest)).hexdigest()[:16]
-    output = BUILD / "objects" / f"{source.stem}-{key}.o"
-    if not (ROOT / output).exists():
+    key = fingerprint(command, inputs_of(source, map(str, command)))
+    output = OBJECTS / f"{source.stem}-{key}.o"
+    if not output.exists():
         partial = output.with_suffix(f".{os.getpid()}.o")
-        run(*command, *([f"-femit-bin={partial}"] if is_zig else ["-o", partial]))
-        (ROOT / partial).replace(ROOT / output)
+        run(*command, *([f"-femit-bin={partial}"] if source.suffix == ".zig" else ["-o", partial]))
+        partial.replace(output)
     return output
 
 
-def build(program: Program) -> None:
-    """Write the stripped executable, and beside the objects one with symbols for debugging."""
-    folders = ("abi", program.folder, GENERATED)
-    headers = sorted(path for folder in folders for path in (ROOT / folder).rglob("*.h"))
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in headers)).digest()
+def compile_objects(program: Program) -> list[Path]:
     commands = [each for source in program.sources() for each in compile_commands(program, source)]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        objects = list(pool.map(lambda command: compile_object(command, digest), commands))
-    link = (ZIG, "cc", *TARGET, "-nostdlib", "-Wl,--gc-sections", *program.link_flags, *objects)
-    run(*link, "-o", BUILD / f"{program.name}.debug")
-    run(*link, "-s", "-o", BUILD / program.name)
-    (ROOT / BUILD / program.name).replace(ROOT / OUTPUT / program.name)
+        return list(pool.map(compile_object, commands))
 
 
-def main(names: Sequence[str] = ()) -> None:
-    for folder in (BUILD / "objects", GENERATED, OUTPUT):
+def generate_table() -> None:
+    """Turn the syscall table into C, and into data for the Python package."""
+    generator = TABLE / "generate.py"
+    if not (ROOT / generator).exists():
+        return
+    with step("table", fingerprint((), find(f"{TABLE}/**/*.py", f"{TABLE}/**/*.toml"))) as is_stale:
+        if is_stale:
+            shutil.rmtree(ROOT / GENERATED, ignore_errors=True)
+            (ROOT / GENERATED).mkdir()
+            run(sys.executable, generator, GENERATED)
+    for path in find(f"{GENERATED}/package/*"):
+        shutil.copyfile(ROOT / path, ROOT / OUTPUT / path.name)
+
+
+def build(program: Program) -> None:
+    """Write the stripped executable, and under build/ one with symbols for debugging."""
+    link = (*program.link, *compile_objects(program))
+    output = ROOT / OUTPUT / program.name
+    scripts = [word for word in program.link if isinstance(word, Path)]
+    with step(program.name, fingerprint(link, scripts)) as is_stale:
+        if is_stale or not output.exists():
+            run(*link, "-o", BUILD / f"{program.name}.debug")
+            run(*link, "-s", "-o", BUILD / program.name)
+            (ROOT / BUILD / program.name).replace(output)
+
+
+def main(names: Sequence[str] = ()) -> bool:
+    """Build the named programs, or all. One that fails is removed, so that no stale one is used."""
+    for folder in (OBJECTS, GENERATED, OUTPUT):
         (ROOT / folder).mkdir(parents=True, exist_ok=True)
-    for program in PROGRAMS:
-        if not names or program.name in names:
-            build(program)
+    succeeded = True
+    with (ROOT / BUILD / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        for program in (each for each in PROGRAMS if not names or each.name in names):
+            try:
+                generate_table()
+                build(program)
+            except subprocess.CalledProcessError:
+                print(f"the {program.name} did not build", file=sys.stderr)
+                (ROOT / OUTPUT / program.name).unlink(missing_ok=True)
+                succeeded = False
+    return succeeded
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    sys.exit(0 if main(sys.argv[1:]) else 1)
