@@ -1,0 +1,54 @@
+/* What the manifest allows. Each check reports its own refusal, with the line that would mend it.
+ */
+#pragma once
+#include "abi/policy.h"
+#include "base/base.h"
+#include "process/enclave.h"
+
+static inline const struct policy *policy(void) {
+    return (const struct policy *)(MANIFEST_BASE + manifest()->policy);
+}
+
+static inline const void *policy_data(uint32_t offset) {
+    return (const char *)policy() + offset;
+}
+
+static inline bool policy_has(uint32_t flag) {
+    return policy()->flags & flag;
+}
+
+bool policy_allows_generated_code(void);
+bool policy_allows_shared_memory(void);
+bool policy_allows_host_signal(int signal);
+
+static inline bool policy_denies_syscall(uint64_t number) {
+    return number < 64 * COUNT_OF(policy()->denied_syscalls) &&
+           (policy()->denied_syscalls[number / 64] >> (number % 64) & 1);
+}
+
+/* Reports a denied call and returns its errno. */
+long policy_refuse_syscall(const char *name);
+
+/* For a socket address that the program passes in, once copied inside. Returns 0 or -EACCES. */
+long policy_check_address(uint64_t number, const void *address, size_t size);
+
+/* NUL-ended strings in the arena: argv[1...], then the environment. */
+struct start_strings {
+    char *bytes;
+    size_t size, argument_count, environment_count;
+};
+
+/* Turns what the host sent at the first start into what the program gets. It may free `bytes` and
+ * allocate anew. Ends the enclave if an argument is refused. */
+void policy_filter_start_strings(struct start_strings *strings);
+
+/* The most specific rule that covers a normal, absolute path, or NULL. */
+const struct path_rule *policy_path_rule(const char *path);
+bool policy_has_rule_below(const char *directory);
+
+/* For a host path that no rule covers. */
+bool policy_allows_unnamed_path(const char *path, bool changes);
+
+/* For a host file, to be mapped as code or to be executed. */
+bool policy_allows_unmeasured_code(const char *path);
+bool policy_allows_exec_outside(const char *path);
