@@ -9,7 +9,7 @@
 
 /* Once per enclave, on slot 0. RDX is the `untrusted_boot`. */
 #define ENTER_START 1
-/* On a slot that OCALL_THREAD_START named; refused on any other. */
+/* On a slot that OCALL_THREAD_START or OCALL_VFORK named; refused on any other. */
 #define ENTER_THREAD 2
 /* The answer to the OCALL under way; refused if there is none. */
 #define ENTER_RETURN 3
@@ -52,7 +52,8 @@ enum ocall_code {
     OCALL_THREAD_START,
     /* (status): ends the host thread, as exit(2) does. */
     OCALL_THREAD_EXIT,
-    /* (thread id): gives that thread an ENTER_INTERRUPT if it is inside. Queues no signal. */
+    /* (thread id): gives that thread an ENTER_INTERRUPT if it is inside. Queues no signal. Its
+     * OCALL_SYSCALL, under way or next, may end with OCALL_NOT_STARTED. */
     OCALL_THREAD_INTERRUPT,
     /* (signal, enum host_action, SA_NOCLDSTOP and SA_NOCLDWAIT). */
     OCALL_SIGNAL_ACTION,
@@ -64,9 +65,34 @@ enum ocall_code {
     OCALL_CPUID,
     /* The staging area holds a blob's root. Returns the host address of the stored blob. */
     OCALL_MAP_BLOB,
-    /* (close-on-exec): returns the lowest free descriptor, open on a regular file, to stand for a
-     * file that the enclave serves. */
+    /* (close-on-exec): returns the lowest free descriptor, read-only on an empty regular file, to
+     * stand for a file that the enclave serves. */
     OCALL_PLACEHOLDER,
+
+    /* (clone flags): a new host process builds the same enclave, enters it with BOOT_FORK_CHILD,
+     * and shares a channel with the calling thread. Returns its id. Under CLONE_PIDFD the staging
+     * area's first word is the descriptor. */
+    OCALL_FORK,
+    /* (clone flags, TCS address): as OCALL_FORK, but the new process enters this enclave with
+     * ENTER_THREAD. Returns once it has ended or made OCALL_EXEC_ENCLAVE or OCALL_EXEC_HOST. */
+    OCALL_VFORK,
+    /* In a vfork child: builds the same enclave anew and enters it with BOOT_EXEC_CHILD, keeping
+     * the channel. Returns only on failure. */
+    OCALL_EXEC_ENCLAVE,
+    /* The other threads are about to be ended for OCALL_EXEC_IN_PLACE. */
+    OCALL_EXEC_PREPARE,
+    /* Does to the host process what execve would: closes descriptors marked close-on-exec, deletes
+     * timers, and makes the caller the thread whose id is the process's. */
+    OCALL_EXEC_IN_PLACE,
+    /* (directory, flags): execveat, leaving the enclave for good. The staging area holds the counts
+     * of arguments and of variables, a word each, then the path and those strings. */
+    OCALL_EXEC_HOST,
+    /* (host address, size): writes or reads exactly that many bytes of the thread's channel.
+     * Returns 0 or an errno. Only the enclave's own authentication vouches for the bytes. */
+    OCALL_CHANNEL_SEND,
+    OCALL_CHANNEL_RECEIVE,
+    /* (abandon): closes the channel. To abandon also kills and reaps the child of OCALL_FORK. */
+    OCALL_CHANNEL_CLOSE,
     OCALL_CODE_COUNT
 };
 
