@@ -1,0 +1,81 @@
+/* What the loader has in place of a C library. Errors are negative errno values throughout. */
+#pragma once
+#include <asm/unistd.h>
+#include <linux/errno.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "abi/layout.h"
+
+#define LOADER_FAILURE_STATUS 125
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define SIGNAL_BIT(signal) (1ULL << ((signal) - 1))
+
+static inline uint64_t round_down(uint64_t value, uint64_t power_of_two) {
+    return value & ~(power_of_two - 1);
+}
+
+static inline uint64_t round_up(uint64_t value, uint64_t power_of_two) {
+    return round_down(value + power_of_two - 1, power_of_two);
+}
+
+static inline long host_syscall6(long number, long a, long b, long c, long d, long e, long f) {
+    register long r10 __asm__("r10") = d;
+    register long r8 __asm__("r8") = e;
+    register long r9 __asm__("r9") = f;
+    __asm__ volatile("syscall"
+                     : "+a"(number)
+                     : "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9)
+                     : "rcx", "r11", "memory");
+    return number;
+}
+
+/* host_syscall(__NR_x, up to six integers or pointers); missing arguments are zero. */
+#define host_syscall(...) HOST_SYSCALL_PADDED(__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
+#define HOST_SYSCALL_PADDED(number, a, b, c, d, e, f, ...)                                         \
+    host_syscall6(number, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f))
+
+/* Private, zeroed, read-write memory that is committed as it is touched; NULL if there is none. */
+void *allocate_pages(size_t size);
+
+void *memcpy(void *destination, const void *source, size_t size);
+void *memmove(void *destination, const void *source, size_t size);
+void *memset(void *destination, int byte, size_t size);
+int memcmp(const void *left, const void *right, size_t size);
+size_t strlen(const char *text);
+int strcmp(const char *left, const char *right);
+bool starts_with(const char *text, const char *prefix);
+bool is_all_zero(const void *bytes, size_t size);
+/* False unless all of `text` is a decimal number that fits. */
+bool parse_number(const char *text, uint64_t *value);
+
+/* Formats know %s, %.*s, %c, %%, and %d, %u and %x with an optional zero-padded width and l or z.
+ * The result is cut to fit and NUL-ended; its length is returned. */
+[[gnu::format(printf, 3, 4)]] size_t format(char *buffer, size_t capacity, const char *text, ...);
+size_t format_list(char *buffer, size_t capacity, const char *text, va_list arguments);
+
+/* One line on stderr, after "sgxrewrite: ". */
+[[gnu::format(printf, 1, 2)]] void message(const char *text, ...);
+/* As message, then ends the process with LOADER_FAILURE_STATUS. */
+[[noreturn, gnu::format(printf, 1, 2)]] void fail(const char *text, ...);
+/* "permission denied" for -EACCES, and so on. */
+const char *error_text(long error);
+
+/* A futex lock; zero is free. It does not block signals. */
+struct lock {
+    uint32_t word;
+};
+void lock_acquire(struct lock *lock);
+void lock_release(struct lock *lock);
+
+/* The program's entry, called once the executable is relocated. Its result is the exit status. */
+int loader_main(int argument_count, char **arguments, char **environment);
+
+/* NULL, or 0, if there is none. */
+const char *environment_value(const char *name);
+uint64_t auxiliary_value(uint64_t type);
+void *vdso_function(const char *name);

@@ -1,0 +1,91 @@
+/* The SGX driver, the vDSO's entry function and the processor, as the loader sees them.
+ * Below this lie the kernel and the hardware, or the software model in sim/. A process has one
+ * enclave at a time. Errors are negative errno values. */
+#pragma once
+#include <asm/sgx.h>
+#include <asm/sigcontext.h>
+#include <asm/siginfo.h>
+#include <asm/signal.h>
+#include <asm/ucontext.h>
+
+#include "abi/sgx.h"
+#include "base/base.h"
+
+enum backend { BACKEND_HARDWARE, BACKEND_SIM, BACKEND_STRICT };
+
+/* NULL if this machine can run enclaves; otherwise the reason and its remedy. */
+const char *platform_hardware_problem(void);
+
+/* Runs on the thread's alternate stack, with every signal blocked. It may change `context` and its
+ * mask, and may call platform_enter with a `run` of its own.
+ *
+ * It gets the signals set to PLATFORM_HANDLE, and ALWAYS_RELAYED_SIGNALS when a process sends them.
+ * Under `strict` it is also called with signal 0 and no `info`, after an injected asynchronous
+ * exit: it should then interrupt the enclave as for a signal, and queue nothing. */
+typedef void platform_signal_handler(int signal, siginfo_t *info, struct ucontext *context);
+
+/* Once, before all that follows. Takes over ALWAYS_RELAYED_SIGNALS, which must stay unblocked
+ * whenever platform_enter is called outside the handler; read their inherited actions first.
+ * A fault in the loader's own code ends the process with a message. */
+void platform_start(enum backend backend, platform_signal_handler *handler);
+
+/* EAX, EBX, ECX, EDX, with the SGX leaves of the processor or of the model. */
+void platform_cpuid(uint32_t leaf, uint32_t subleaf, uint32_t registers[4]);
+
+/* A real descriptor, close-on-exec, which may be duplicated and moved. */
+long platform_open_device(void);
+long platform_ioctl(int device, unsigned long request, void *argument);
+/* MAP_SHARED | MAP_FIXED, over a range that the caller has reserved with an anonymous mapping. */
+long platform_mmap(int device, uint64_t address, uint64_t size, int rights);
+long platform_mprotect(uint64_t address, uint64_t size, int rights);
+long platform_munmap(uint64_t address, uint64_t size);
+
+/* After INIT and before the first entry. Only `sim` has a use for them. */
+void platform_declare_enclu_sites(const uint64_t *addresses, size_t count);
+
+/* The vDSO's function, with the registers it loses saved. `leaf` is ENCLU_EENTER or ENCLU_ERESUME.
+ * Returns -EINVAL, or else the enclave's RDI if `run->function` is ENCLU_EEXIT; with any other
+ * `function` the exception fields are filled. ERESUME must be called at the stack depth of the
+ * EENTER that it continues, so use one call site for both. */
+long platform_enter(uint64_t rdi, uint64_t rsi, uint64_t rdx, unsigned leaf,
+                    struct sgx_enclave_run *run);
+
+/* Whether a signal made this thread leave the enclave, which it resumes when the handler returns.
+ * The TCS is then in the context's RBX. */
+bool platform_interrupted_enclave(const struct ucontext *context);
+
+enum platform_action { PLATFORM_DEFAULT, PLATFORM_IGNORE, PLATFORM_HANDLE };
+
+/* `flags` are added to the action: SA_RESTART, SA_NOCLDSTOP, SA_NOCLDWAIT. Any signal may be set
+ * to PLATFORM_DEFAULT in order to die of it. */
+long platform_set_signal_action(int signal, enum platform_action action, unsigned long flags);
+
+/* Every host thread, the first and a vfork child included, calls this before it takes a signal or
+ * enters. `area` is zeroed or reused memory of this size, page-aligned, that only this thread uses
+ * while it lives: its alternate stack and its record. The host's GS base is taken to point at it. */
+#define PLATFORM_THREAD_AREA_SIZE 0x20000
+void platform_thread_start(void *area, void *data);
+/* Before a thread ends by itself. A vfork child that execs or dies need not call it. */
+void platform_thread_end(void);
+
+/* The `data` of the calling thread; also right in the signal handler. */
+static inline void *platform_thread_data(void) {
+    void *data;
+    __asm__ volatile("mov %%gs:8, %0" : "=r"(data));
+    return data;
+}
+
+/* In a fork child, first of all; it stands for platform_thread_start. The child must then unmap
+ * the inherited enclave with platform_munmap, and build its own from a fresh descriptor. */
+void platform_after_fork(void);
+
+/* Around the host's execve; the second is for when it fails. */
+void platform_before_exec(void);
+void platform_after_failed_exec(void);
+
+/* Exits that the kernel hides from the loader, so that only the model can count them. */
+struct platform_counters {
+    uint64_t added_pages; /* pages that the kernel added on a first touch */
+    uint64_t injected_exits;
+};
+struct platform_counters platform_counters(void);
