@@ -198,7 +198,7 @@ def main(names: Sequence[str] = ()) -> bool:
             try:
                 generate_table()
                 build(program)
-            except subprocess.CalledProcessError:
+            except (subprocess.CalledProcessError, FileNotFoundError):
                 print(f"the {program.name} did not build", file=sys.stderr)
                 (ROOT / OUTPUT / program.name).unlink(missing_ok=True)
                 succeeded = False
