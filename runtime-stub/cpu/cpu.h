@@ -1,0 +1,30 @@
+/* What a program asks of the processor: its features, randomness and the time. */
+#pragma once
+#include "abi/boundary.h"
+#include "base/base.h"
+#include "threads/context.h"
+
+/* First thing at boot, once `enclave.xfrm` is set. Also chooses the cryptography's code. */
+void cpu_start(const struct untrusted_boot *trusted_copy);
+
+/* Each sets the registers that its instruction sets, and leaves RIP alone. */
+void emulate_cpuid(struct context *context);
+void emulate_rdtsc(struct context *context);
+void emulate_rdtscp(struct context *context);
+
+uint64_t random_word(void);
+void random_fill(void *buffer, size_t size);
+/* As a read of /dev/urandom: the count written, or -EFAULT. */
+long random_to_program(uint64_t address, size_t size);
+
+/* 0, or the host's errno for a clock that it does not have. The host chooses the time, but no
+ * system-wide clock ever steps back. */
+long clock_now(int clock_id, uint64_t *nanoseconds);
+
+/* The latest time given out on each clock. A new enclave takes them over from its parent. */
+struct clock_floors {
+    uint64_t nanoseconds[12];
+};
+
+void clock_floors_save(struct clock_floors *floors);
+void clock_floors_restore(const struct clock_floors *floors);

@@ -1,0 +1,107 @@
+//! C entry points to std.crypto, declared in primitives.h.
+//! This file is built once for each processor level, and each build exports what it does best.
+
+const builtin = @import("builtin");
+const std = @import("std");
+
+const Gcm = std.crypto.aead.aes_gcm.Aes128Gcm;
+
+// The host can withhold AVX, and with it the library's AES-NI code. What is left must not leak.
+pub const std_options: std.Options = .{ .side_channels_mitigations = .full };
+
+comptime {
+    if (builtin.cpu.has(.x86, .sha)) {
+        @export(&sha256, .{ .name = "sha256_sha" });
+    }
+    if (!builtin.cpu.has(.x86, .sha) and builtin.cpu.has(.x86, .avx)) {
+        exportAes("_avx");
+    }
+    if (!builtin.cpu.has(.x86, .avx)) {
+        exportAes("_plain");
+        @export(&sha256, .{ .name = "sha256_plain" });
+        @export(&x25519, .{ .name = "x25519_plain" });
+        @export(&hkdf, .{ .name = "hkdf_plain" });
+        @export(&blocksEqual, .{ .name = "blocks_equal_plain" });
+    }
+}
+
+fn exportAes(comptime suffix: []const u8) void {
+    @export(&gcmEncrypt, .{ .name = "gcm_encrypt" ++ suffix });
+    @export(&gcmDecrypt, .{ .name = "gcm_decrypt" ++ suffix });
+    @export(&cmac, .{ .name = "cmac" ++ suffix });
+}
+
+/// `struct gcm_context` of crypto.h.
+const GcmContext = extern struct {
+    key: *const [Gcm.key_length]u8,
+    nonce: [Gcm.nonce_length]u8,
+    associated: ?[*]const u8,
+    associated_size: usize,
+};
+
+/// C passes NULL for an empty buffer.
+fn bytes(start: ?[*]const u8, size: usize) []const u8 {
+    return (start orelse return "")[0..size];
+}
+
+fn sha256(digest: *[32]u8, data: ?[*]const u8, size: usize) callconv(.c) void {
+    std.crypto.hash.sha2.Sha256.hash(bytes(data, size), digest, .{});
+}
+
+fn gcmEncrypt(
+    context: *const GcmContext,
+    ciphertext: [*]u8,
+    plaintext: ?[*]const u8,
+    size: usize,
+    tag: *[16]u8,
+) callconv(.c) void {
+    const associated = bytes(context.associated, context.associated_size);
+    const message = bytes(plaintext, size);
+    Gcm.encrypt(ciphertext[0..size], tag, message, associated, context.nonce, context.key.*);
+}
+
+fn gcmDecrypt(
+    context: *const GcmContext,
+    plaintext: [*]u8,
+    ciphertext: ?[*]const u8,
+    size: usize,
+    tag: *const [16]u8,
+) callconv(.c) bool {
+    const associated = bytes(context.associated, context.associated_size);
+    const message = bytes(ciphertext, size);
+    Gcm.decrypt(plaintext[0..size], message, tag.*, associated, context.nonce, context.key.*) catch
+        return false;
+    return true;
+}
+
+fn cmac(tag: *[16]u8, key: *const [16]u8, data: ?[*]const u8, size: usize) callconv(.c) void {
+    std.crypto.auth.cmac.CmacAes128.create(tag, bytes(data, size), key);
+}
+
+fn x25519(product: *[32]u8, secret: *const [32]u8, point: *const [32]u8) callconv(.c) bool {
+    product.* = std.crypto.dh.X25519.scalarmult(secret.*, point.*) catch return false;
+    return true;
+}
+
+fn hkdf(
+    key: [*]u8,
+    key_size: usize,
+    secret: ?[*]const u8,
+    secret_size: usize,
+    salt: ?[*]const u8,
+    salt_size: usize,
+    info: ?[*]const u8,
+    info_size: usize,
+) callconv(.c) void {
+    const Hkdf = std.crypto.kdf.hkdf.HkdfSha256;
+    const extracted = Hkdf.extract(bytes(salt, salt_size), bytes(secret, secret_size));
+    Hkdf.expand(key[0..key_size], bytes(info, info_size), extracted);
+}
+
+fn blocksEqual(left: [*]const [16]u8, right: [*]const [16]u8, count: usize) callconv(.c) bool {
+    var all_equal: u1 = 1;
+    for (left[0..count], right[0..count]) |one, other| {
+        all_equal &= @intFromBool(std.crypto.timing_safe.eql([16]u8, one, other));
+    }
+    return all_equal == 1;
+}
