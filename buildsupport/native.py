@@ -42,11 +42,9 @@ COMMON_FLAGS = (
 )
 
 
-# Zig sources are built once for each processor level; older SGX processors lack SHA-NI.
-ZIG_PROCESSORS = {
-    "plain": "baseline+aes+pclmul+ssse3+sse4_1",
-    "sha": "baseline+aes+pclmul+ssse3+sse4_1+sha+avx2",
-}
+# Zig sources are built once for each processor level. Older SGX processors lack SHA-NI,
+# and Zig's AES-NI code needs AVX.
+ZIG_PROCESSORS = {"plain": "baseline", "avx": "baseline+aes+pclmul+avx", "sha": "baseline+sha+avx2"}
 ZIG_FLAGS = ("-OReleaseFast", "-fPIC", "-fstrip", "-mno-red-zone", "-ffunction-sections")
 FREESTANDING = (ZIG, "cc", *TARGET, "-mcpu=baseline")
 LINK = (ZIG, "cc", *TARGET, "-nostdlib", "-Wl,--gc-sections")
