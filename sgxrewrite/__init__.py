@@ -1,6 +1,54 @@
-"""Turn unmodified Linux x86-64 programs into signed SGX enclave images."""
+"""Turn unmodified Linux x86-64 programs into signed SGX enclave images.
 
-from sgxrewrite.errors import SgxRewriteError
-from sgxrewrite.version import __version__
+Each name's module is imported on first use, which keeps the command line quick to start.
+"""
 
-__all__ = ["SgxRewriteError", "__version__"]
+import importlib
+from typing import TYPE_CHECKING
+
+from sgxrewrite.errors import SgxRewriteError as SgxRewriteError
+from sgxrewrite.version import __version__ as __version__
+
+_API = {
+    "building": ("build",),
+    "comparison": ("Comparison", "Difference", "diff"),
+    "exporting": ("export",),
+    "inspection": ("FileInfo", "ImageInfo", "Site", "SiteCounts", "inspect"),
+    "manifest": ("parse_manifest", "read_manifest"),
+    "policy": ("EncryptedDirectory", "Manifest"),
+    "running": ("run",),
+    "signing": ("attach_signature", "sign", "signing_material"),
+    "verification": ("verify",),
+}
+_MODULE_OF = {name: module for module, names in _API.items() for name in names}
+
+if TYPE_CHECKING:
+    from sgxrewrite.building import build as build
+    from sgxrewrite.comparison import Comparison as Comparison
+    from sgxrewrite.comparison import Difference as Difference
+    from sgxrewrite.comparison import diff as diff
+    from sgxrewrite.exporting import export as export
+    from sgxrewrite.inspection import FileInfo as FileInfo
+    from sgxrewrite.inspection import ImageInfo as ImageInfo
+    from sgxrewrite.inspection import Site as Site
+    from sgxrewrite.inspection import SiteCounts as SiteCounts
+    from sgxrewrite.inspection import inspect as inspect
+    from sgxrewrite.manifest import parse_manifest as parse_manifest
+    from sgxrewrite.manifest import read_manifest as read_manifest
+    from sgxrewrite.policy import EncryptedDirectory as EncryptedDirectory
+    from sgxrewrite.policy import Manifest as Manifest
+    from sgxrewrite.running import run as run
+    from sgxrewrite.signing import attach_signature as attach_signature
+    from sgxrewrite.signing import sign as sign
+    from sgxrewrite.signing import signing_material as signing_material
+    from sgxrewrite.verification import verify as verify
+else:
+    __all__ = ["SgxRewriteError", "__version__", *_MODULE_OF]
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,63 @@
+"""The lines about an image that several commands print."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import click
+
+from sgxrewrite.commands import print_json
+from sgxrewrite.errors import printable
+
+if TYPE_CHECKING:
+    from sgxrewrite.inspection import ImageInfo
+
+LABEL_WIDTH = 13
+
+
+def print_rows(label: str, values: Iterable[str]) -> None:
+    for index, value in enumerate(values):
+        click.echo(f"  {'' if index else label:{LABEL_WIDTH}}{printable(value)}")
+
+
+def readable_size(size: float) -> str:
+    for unit in ("B", "KiB", "MiB"):
+        if size < 1024:
+            return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
+        size /= 1024
+    return f"{size:.1f} GiB"
+
+
+def print_warnings(info: ImageInfo) -> None:
+    for warning in info.warnings:
+        click.echo(f"sgxrewrite: warning: {printable(warning)}", err=True)
+
+
+def print_identity(info: ImageInfo) -> None:
+    print_rows("MRENCLAVE", [info.mrenclave])
+    print_rows("MRSIGNER", [info.mrsigner or "none: it runs after `sgxrewrite sign`"])
+
+
+def print_verdict(info: ImageInfo, verdict: str, as_json: bool) -> None:
+    print_warnings(info)
+    if as_json:
+        print_json(info.to_json())
+        return
+    click.echo(printable(f"{info.image}: {verdict}"))
+    print_identity(info)
+
+
+def print_summary(info: ImageInfo) -> None:
+    traits = {"SGX1" if info.sgx1 else "SGX2": True, "debug": info.debug, "thin": info.thin}
+    kind = ", ".join(name for name, applies in traits.items() if applies)
+    heading = f"{info.program} ({kind}, profile {info.policy['profile']})"
+    click.echo(printable(f"{info.image}: {heading}, {readable_size(info.size)}"))
+    files = [file for file in info.files if file.kind == "file"]
+    code = sum(file.code for file in files)
+    total = readable_size(sum(file.size for file in files))
+    print_rows("files", [f"{len(files)} measured, {code} of them code, {total}"])
+    sites = info.sites
+    print_rows("sites", [f"{sites.patched} patched, {sites.trapped} left to trap"])
+    print_identity(info)
+    print_rows("unprotected", info.unprotected)

@@ -1,0 +1,29 @@
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+import sgxrewrite
+from sgxrewrite.commands import PATH, json_option
+from sgxrewrite.commands._summary import print_verdict
+
+
+def digest(text: str) -> str:
+    if not re.fullmatch(r"[0-9a-fA-F]{64}", text):
+        raise ValueError("give 64 hexadecimal digits, as `sgxrewrite inspect --json` prints them")
+    return text
+
+
+@click.command()
+@click.argument("image", type=PATH)
+@click.option("--mrenclave", type=digest, help="Fail unless this is the measurement.")
+@click.option("--mrsigner", type=digest, help="Fail unless this is the signer.")
+@click.option("--loader-sha256", type=digest, help="Expect this loader, not this release's.")
+@click.option("--allow-unsigned", is_flag=True, help="Accept an image that is not signed yet.")
+@json_option
+def command(image: Path, as_json: bool, **expected: Any) -> None:
+    """Recompute every hash, and check the signature and the loader."""
+    print_verdict(sgxrewrite.verify(image, **expected), "verified", as_json)
