@@ -83,7 +83,7 @@ class ImageInfo:
 
     def settings(self) -> dict[str, Any]:
         """The policy under dotted keys, such as `memory.limit`."""
-        flat = {}
+        flat: dict[str, Any] = {}
         for name, value in self.policy.items():
             is_table = isinstance(value, dict)
             flat |= {f"{name}.{key}": value[key] for key in value} if is_table else {name: value}

@@ -39,7 +39,9 @@ def state_policy(manifest: Manifest) -> dict[str, Any]:
 def read_stated_policy(image: Image) -> Manifest:
     """The statement is not measured, so it counts only if it compiles to the measured bytes."""
     stated = image.description["policy"]
-    fields = {name: tuple(each) if type(each) is list else each for name, each in stated.items()}
+    fields: dict[str, Any] = {
+        name: tuple(each) if type(each) is list else each for name, each in stated.items()
+    }
     fields["encrypted_directories"] = tuple(
         EncryptedDirectory(**each) for each in fields["encrypted_directories"]
     )
