@@ -1,7 +1,9 @@
 /* A test program is a list of named cases; `program CASE` runs one. Each case states what Linux
  * does, and tests/differential.py holds the native run and the image to it. */
 #pragma once
+#ifndef _GNU_SOURCE
 #define _GNU_SOURCE
+#endif
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>

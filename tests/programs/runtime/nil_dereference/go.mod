@@ -1,0 +1,3 @@
+module nildereference
+
+go 1.19
