@@ -7,3 +7,8 @@
 void *arena_allocate(size_t size);
 void arena_free(void *block);
 char *arena_copy_string(const char *text);
+
+/* For fork. The arena is the bytes from ARENA_BASE up to this size, its own state among them. */
+size_t arena_size(void);
+/* In the child, before any other use: commits that much, to be overwritten with the parent's. */
+bool arena_prepare_copy(size_t size);

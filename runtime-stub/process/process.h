@@ -1,6 +1,7 @@
 /* All state of one process. It lives in the arena, and each part belongs to one subsystem. */
 #pragma once
 #include "base/base.h"
+#include "threads/thread.h"
 
 struct address_space;
 struct catalog_entry;
@@ -22,6 +23,9 @@ struct process {
     uint64_t auxiliary_vector, auxiliary_vector_size;
     /* The dynamic linker's pages; empty for a static program. */
     uint64_t linker_start, linker_end;
+    bool linker_is_libc;
 };
 
-struct process *current_process(void);
+static inline struct process *current_process(void) {
+    return current_thread()->process;
+}

@@ -1,0 +1,14 @@
+/* The ENCLU leaves that an enclave may use. Operands need no special alignment here. */
+#pragma once
+#include "abi/sgx.h"
+#include "base/base.h"
+
+/* With no target, the report only tells the enclave its own identity. `data` may be NULL. */
+void enclu_report(struct sgx_report *report, const struct sgx_targetinfo *target,
+                  const uint8_t data[SGX_REPORTDATA_SIZE]);
+
+/* Returns 0 or the processor's error. */
+uint64_t enclu_get_key(uint8_t key[SGX_KEY_SIZE], const struct sgx_keyrequest *request);
+
+/* The bare instruction, for the leaves that change pages. */
+uint64_t enclu(uint64_t leaf, const void *rbx, uint64_t rcx, const void *rdx);

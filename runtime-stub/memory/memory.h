@@ -1,0 +1,81 @@
+/* The program's address space, for the rest of the runtime. */
+#pragma once
+#include <linux/mman.h>
+
+#include "abi/manifest.h"
+#include "base/base.h"
+
+struct address_space;
+
+enum mapping_kind {
+    MAPPING_ANONYMOUS,
+    MAPPING_HEAP,
+    MAPPING_STACK,
+    MAPPING_MEASURED, /* a file of the image, loaded as it is touched */
+    MAPPING_COPIED,   /* any other file, copied in when it was mapped */
+    MAPPING_TRAMPOLINES,
+    MAPPING_HOST, /* shared memory, which lies outside the enclave */
+};
+
+/* Empty, with its regions placed at random. */
+struct address_space *address_space_create(void);
+
+/* For an exec in place: unmaps everything and places the regions anew. */
+void address_space_reset(void);
+
+struct mapping_info {
+    uint64_t start, end, offset;
+    int rights;
+    enum mapping_kind kind;
+    const struct catalog_entry *entry; /* for MAPPING_MEASURED */
+    uint64_t committed_size;
+};
+
+/* The first mapping that ends above `from`. */
+bool memory_next_mapping(uint64_t from, struct mapping_info *info);
+
+/* mmap for the runtime's own use, of an image file or, without one, of zeros. */
+long memory_map(uint64_t address, uint64_t size, int rights, int flags,
+                const struct catalog_entry *entry, uint64_t offset);
+long memory_protect(uint64_t address, uint64_t size, int rights);
+long memory_unmap(uint64_t address, uint64_t size);
+
+/* Places the first stack and the heap of a new program. Returns the stack's top, or an errno. */
+long memory_map_stack(uint64_t size, int rights);
+void memory_start_heap(void);
+
+/* A free, random place for the executable's `size` bytes. */
+uint64_t memory_random_place(uint64_t size, uint64_t alignment);
+
+/* Whether the address lies in memory shared with the host. */
+bool memory_is_shared(uint64_t address);
+
+/* Commits the page if `access` is allowed there. Otherwise says which signal is due. */
+enum fault_outcome {
+    FAULT_RESOLVED,
+    FAULT_UNMAPPED,
+    FAULT_FORBIDDEN,
+    FAULT_NO_BACKING,
+    FAULT_NO_MEMORY
+};
+enum fault_outcome memory_handle_fault(uint64_t address, int access);
+
+/* Between a trampoline's instruction and the one it stands for. Any other address is kept. */
+uint64_t original_address(uint64_t address);
+uint64_t trampoline_address(uint64_t address);
+
+/* For fork, with the other threads stopped: pages that a child cannot get from the image or as
+ * fresh zeros. A run is readable while the parent holds it, whatever its rights. */
+struct page_run {
+    uint64_t start, end;
+    uint64_t state; /* opaque */
+};
+bool memory_hold_next_run(uint64_t from, struct page_run *run);
+void memory_release_run(const struct page_run *run);
+
+/* In the child, once the arena has arrived and current_process() works: call memory_adopt, then
+ * restore each run, whole or in pieces. Content is page-aligned, or NULL for zeros. Pages of zeros
+ * may be left out where memory_run_is_anonymous. */
+void memory_adopt(void);
+void memory_restore_pages(uint64_t address, uint64_t size, uint64_t state, const void *content);
+bool memory_run_is_anonymous(const struct page_run *run);

@@ -1,0 +1,27 @@
+/* A thread's own part of signal handling. */
+#pragma once
+#include "base/base.h"
+
+#include <asm/siginfo.h>
+#include <linux/signal.h>
+
+/* What becomes of a system call that a signal cut short. It starts again if no handler runs. */
+enum interruption {
+    NOT_INTERRUPTED,
+    RESTART_ALWAYS,
+    RESTART_IF_ASKED, /* by SA_RESTART */
+    RESTART_UNLESS_HANDLED,
+};
+
+struct held_signal;
+
+struct signal_state {
+    uint64_t mask;
+    uint64_t host_mask;      /* what the host thread blocks now */
+    uint64_t temporary_mask; /* of sigsuspend and its kin, for the call under way */
+    bool has_temporary_mask;
+    enum interruption interruption;
+    uint64_t taken; /* from the host's queue */
+    struct held_signal *held;
+    stack_t alternate_stack;
+};

@@ -1,0 +1,53 @@
+/* Signals, for the rest of the runtime.
+ *
+ * The host kernel keeps what is pending, chooses the thread and carries out default actions, by
+ * masks and actions mirrored to it. The enclave holds only what the host cannot block. */
+#pragma once
+#include "boundary/untrusted.h"
+#include "threads/thread.h"
+
+#define SIGNAL_COUNT 64
+
+/* As rt_sigaction takes it. */
+struct signal_action {
+    uint64_t handler, flags, restorer, mask;
+};
+
+/* Plain data: copy it for a vfork child. Signal n is at index n - 1. */
+struct signal_actions {
+    struct lock lock;
+    struct signal_action actions[SIGNAL_COUNT];
+    uint64_t handled;
+    uint32_t sent_from_inside[SIGNAL_COUNT]; /* on their way through the host */
+};
+
+static inline uint64_t signal_bit(int signal) {
+    return 1ULL << (signal - 1);
+}
+
+static inline bool host_signal_is_waiting(const struct thread *thread) {
+    return read_untrusted(&thread->untrusted->signals_queued) != thread->signals.taken;
+}
+
+/* For a host process whose actions are already like this. */
+struct signal_actions *signal_actions_create(uint64_t ignored);
+uint64_t signals_ignored(void);
+
+/* What an exec does: handlers become the default, and the alternate stack goes. */
+void signals_reset_for_exec(void);
+void signals_reset_handlers(void);
+
+/* Returns the mask to give the host. The way back to the program undoes it. */
+uint64_t signals_begin_temporary_mask(uint64_t mask);
+
+/* Sets the thread's mask, and tells the host at once if it must know. */
+void signals_set_mask(uint64_t mask);
+
+/* Builds a frame for each signal that waits, and settles an interrupted call. */
+void signals_deliver(struct thread *thread);
+
+/* Blocks everything, and gives back to the process what this thread had been sent. */
+void signals_leave_thread(struct thread *thread);
+
+/* Ends the process as that signal's default action does. */
+_Noreturn void die_by_signal(int signal);

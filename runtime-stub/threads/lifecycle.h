@@ -1,0 +1,64 @@
+/* Making, stopping and ending threads. */
+#pragma once
+#include "threads/thread.h"
+
+struct thread_group {
+    struct lock lock;
+    struct thread *first;
+    uint32_t count;
+    struct thread *stopper; /* the thread for which all others rest, or end */
+    bool ending;
+};
+
+struct clone_request {
+    uint64_t flags; /* without the exit signal */
+    int exit_signal;
+    uint64_t stack_pointer;                /* 0 keeps the caller's */
+    uint64_t parent_tid, child_tid, pidfd; /* addresses in the program */
+    uint64_t tls;
+};
+
+/* What a child takes from the thread that made it. Plain data, fit to send to another enclave. */
+struct thread_image {
+    struct context context;
+    uint64_t fs_base, gs_base;
+    uint64_t clear_tid_address, set_tid_address;
+    uint64_t signal_mask;
+    stack_t alternate_stack;
+    uint8_t vector_state[VECTOR_STATE_LIMIT];
+};
+
+/* The calling thread as the child that `request` describes will start. */
+void thread_image_capture(struct thread_image *image, const struct clone_request *request);
+
+/* Takes a slot that ENTER_THREAD will start from `image`, as a member of `process`. Reports a lack
+ * and returns NULL. If the process's pid is 0, the thread's id becomes its pid. */
+struct thread *thread_prepare(struct process *process, const struct thread_image *image);
+
+/* Takes back a prepared slot that never started, or whose host process has left during an OCALL.
+ * A thread that is still inside keeps its slot. */
+void thread_reclaim(struct thread *thread);
+
+uint64_t thread_tcs_address(const struct thread *thread);
+
+/* Makes the caller the one thread of `process`, whatever its group held; `threads` may be NULL.
+ * A fork child passes the image of its parent, anyone else NULL. */
+void thread_become_only(struct process *process, const struct thread_image *image);
+
+/* Returns once every other thread rests: it runs no program code and holds no lock. */
+void threads_stop_others(void);
+void threads_resume_others(void);
+
+/* For an exec: returns once the caller is alone. It has then the process's id. */
+void threads_end_others(void);
+
+/* Rests or ends here, if another thread has asked for that. */
+void thread_obey_stop(struct thread *thread);
+
+bool thread_exists(int tid);
+
+/* Where ENTER_THREAD arrives. */
+_Noreturn void thread_main(uint64_t untrusted_thread);
+
+/* Releases the thread's robust futexes, and clears and wakes its tid word. */
+void thread_release_futexes(struct thread *thread);

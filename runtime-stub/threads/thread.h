@@ -1,0 +1,80 @@
+/* The runtime's block for one thread. GS points to it whenever the runtime runs. */
+#pragma once
+#include "abi/boundary.h"
+#include "base/base.h"
+#include "base/lock.h"
+#include "signals/signal_state.h"
+#include "threads/context.h"
+#include "threads/thread_offsets.h"
+
+struct process;
+
+/* What the first stage found in the SSA. */
+struct fault {
+    bool happened;
+    uint8_t vector;
+    uint32_t error_code;
+    uint64_t address;
+};
+
+struct thread {
+    /* Shared with assembly. */
+    struct context context;
+    struct thread *self;
+    uint64_t untrusted_rsp, untrusted_rbp, untrusted_rip;
+    uint64_t ocall_rsp; /* nonzero only while an OCALL awaits its answer */
+    uint32_t slot_state;
+    volatile bool needs_attention; /* makes the gate look again before it returns */
+    bool vector_state_saved;
+
+    /* The rest is zeroed for each new thread. */
+    struct process *process;
+    struct thread *next, *previous;
+    int tid;
+    uint64_t fs_base; /* as of the last trap; the processor's is the true one */
+    uint64_t gs_base; /* the program's; 0 unless it has claimed GS */
+    uint64_t clear_tid_address, set_tid_address, robust_list;
+    struct signal_state signals;
+    struct fault fault;
+
+    struct untrusted_thread *untrusted;
+    uint64_t untrusted_staging, staging_used;
+    uint32_t locks_held;
+    bool at_rest; /* outside, and holding no lock */
+};
+
+static_assert(offsetof(struct thread, context.rip) == THREAD_RIP);
+static_assert(offsetof(struct thread, self) == THREAD_SELF);
+static_assert(offsetof(struct thread, untrusted_rsp) == THREAD_HOST_RSP);
+static_assert(offsetof(struct thread, ocall_rsp) == THREAD_OCALL_RSP);
+static_assert(offsetof(struct thread, slot_state) == THREAD_SLOT_STATE);
+static_assert(offsetof(struct thread, needs_attention) == THREAD_NEEDS_ATTENTION);
+static_assert(offsetof(struct thread, vector_state_saved) == THREAD_VECTOR_STATE_SAVED);
+static_assert(SLOT_STACK_TOP == SLOT_THREAD_BLOCK && sizeof(struct thread) <= PAGE_SIZE);
+
+static inline struct thread *current_thread(void) {
+    return *(struct thread *const __seg_gs *)THREAD_SELF;
+}
+
+/* The XSAVE image of the program's vector state, valid while `vector_state_saved`. */
+static inline uint8_t *saved_vector_state(struct thread *thread) {
+    return (uint8_t *)thread + THREAD_VECTOR_STATE;
+}
+
+/* Saves the program's vector state, unless it is saved, so that the runtime may use the registers.
+ * The way back to the program restores it, and so does the return from an OCALL. */
+void vector_state_borrow(void);
+
+/* Gives the thread the state of a new program. */
+void vector_state_reset(struct thread *thread);
+
+static inline uint64_t read_fs_base(void) {
+    uint64_t base;
+    __asm__ volatile("rdfsbase %0" : "=r"(base));
+    return base;
+}
+
+static inline void set_fs_base(uint64_t base) {
+    current_thread()->fs_base = base;
+    __asm__ volatile("wrfsbase %0" : : "r"(base));
+}
