@@ -1,0 +1,24 @@
+/* Results and flags. */
+#pragma once
+#include <asm/processor-flags.h>
+
+#include "interpreter/instruction.h"
+
+#define ARITHMETIC_FLAGS                                                                           \
+    (X86_EFLAGS_CF | X86_EFLAGS_PF | X86_EFLAGS_AF | X86_EFLAGS_ZF | X86_EFLAGS_SF | X86_EFLAGS_OF)
+
+/* The other flags that a program can change. */
+#define CONTROL_FLAGS                                                                              \
+    (X86_EFLAGS_TF | X86_EFLAGS_DF | X86_EFLAGS_NT | X86_EFLAGS_AC | X86_EFLAGS_ID)
+
+/* `left` is the destination and holds the result. `high` is RDX, for MUL and DIV. */
+struct calculation {
+    uint64_t left, right, high, flags;
+};
+
+/* For OP_ADD to OP_DIV. Bits of `left` and `high` beyond `size` bytes mean nothing afterwards.
+ * A division must not overflow. */
+void calculate(enum operation operation, unsigned size, struct calculation *calculation);
+
+/* `condition` is the low half of a Jcc, SETcc or CMOVcc opcode. */
+bool condition_holds(unsigned condition, uint64_t flags);

@@ -1,0 +1,216 @@
+/* From bytes to a `struct instruction`. It touches nothing but its arguments. */
+#include "interpreter/opcodes.h"
+#include "threads/context.h"
+
+#define REX_B 0x1
+#define REX_X 0x2
+#define REX_R 0x4
+#define REX_W 0x8
+#define NOP_OPCODE 0x90
+
+struct decoder {
+    const uint8_t *code;
+    size_t size, position; /* the position may pass the size; zeros are read there */
+    uint64_t rip;
+
+    bool has_lock, has_rep, has_operand_prefix, has_address_prefix;
+    uint8_t rex;
+    uint8_t opcode, modrm;
+    bool is_rip_relative;
+    struct instruction *instruction;
+};
+
+static uint8_t peek(const struct decoder *decoder) {
+    return decoder->position < decoder->size ? decoder->code[decoder->position] : 0;
+}
+
+static uint8_t take_byte(struct decoder *decoder) {
+    uint8_t byte = peek(decoder);
+    decoder->position++;
+    return byte;
+}
+
+static uint64_t take_signed(struct decoder *decoder, unsigned size) {
+    uint64_t value = 0;
+    for (unsigned i = 0; i < size; i++)
+        value |= (uint64_t)take_byte(decoder) << 8 * i;
+    return sign_extend(value, size);
+}
+
+static bool note_legacy_prefix(struct decoder *decoder, uint8_t byte) {
+    switch (byte) {
+    case 0x26: /* ES, CS, SS and DS mean nothing in 64-bit mode */
+    case 0x2e:
+    case 0x36:
+    case 0x3e:
+        return true;
+    case 0x64:
+    case 0x65:
+        decoder->instruction->address.segment = byte == 0x64 ? SEGMENT_FS : SEGMENT_GS;
+        return true;
+    case 0x66:
+        decoder->has_operand_prefix = true;
+        return true;
+    case 0x67:
+        decoder->has_address_prefix = true;
+        return true;
+    case 0xf0:
+        decoder->has_lock = true;
+        return true;
+    case 0xf2:
+    case 0xf3:
+        decoder->has_rep = true;
+        return true;
+    default:
+        return false;
+    }
+}
+
+static void take_prefixes(struct decoder *decoder) {
+    for (;; decoder->position++) {
+        uint8_t byte = peek(decoder);
+        if ((byte & 0xf0) == 0x40)
+            decoder->rex = byte;
+        else if (note_legacy_prefix(decoder, byte))
+            decoder->rex = 0; /* a REX prefix counts only if it comes last */
+        else
+            return;
+    }
+}
+
+/* Three bits of a register's number, and its fourth from the REX prefix. */
+static uint8_t register_number(const struct decoder *decoder, unsigned low_bits, unsigned rex_bit) {
+    return (low_bits & 7) | (decoder->rex & rex_bit ? 8 : 0);
+}
+
+static void take_modrm(struct decoder *decoder) {
+    struct address *address = &decoder->instruction->address;
+    decoder->modrm = take_byte(decoder);
+    unsigned mode = decoder->modrm >> 6;
+    unsigned base = decoder->modrm & 7;
+    if (mode == 3)
+        return;
+
+    decoder->is_rip_relative = mode == 0 && base == RBP;
+    address->index = NO_REGISTER;
+    if (base == RSP) {
+        uint8_t sib = take_byte(decoder);
+        uint8_t index = register_number(decoder, sib >> 3, REX_X);
+        address->index = index == RSP ? NO_REGISTER : index;
+        address->scale = 1 << (sib >> 6);
+        base = sib & 7;
+    }
+    bool has_base = mode != 0 || base != RBP;
+    address->base = has_base ? register_number(decoder, base, REX_B) : NO_REGISTER;
+    if (mode != 0 || !has_base)
+        address->displacement = take_signed(decoder, mode == 1 ? 1 : 4);
+}
+
+static struct operand constant(uint64_t value) {
+    return (struct operand){OPERAND_CONSTANT, sizeof value, value};
+}
+
+static struct operand in_register(const struct decoder *decoder, uint8_t number, uint8_t size) {
+    if (size == 1 && !decoder->rex && number >= RSP)
+        return (struct operand){OPERAND_HIGH_BYTE, size, number - RSP};
+    return (struct operand){OPERAND_REGISTER, size, number};
+}
+
+static struct operand in_register_or_memory(const struct decoder *decoder, uint8_t size) {
+    if (decoder->modrm >> 6 != 3)
+        return (struct operand){OPERAND_MEMORY, size, 0};
+    return in_register(decoder, register_number(decoder, decoder->modrm, REX_B), size);
+}
+
+/* The offset is always the instruction's last field. */
+static struct operand take_branch_target(struct decoder *decoder, unsigned size) {
+    uint64_t offset = take_signed(decoder, size);
+    return constant(decoder->rip + decoder->position + offset);
+}
+
+static struct operand take_operand(struct decoder *decoder, enum encoding encoding) {
+    uint8_t size = decoder->instruction->size;
+    switch (encoding) {
+    case ACCUMULATOR:
+        return in_register(decoder, RAX, size);
+    case COUNT_IN_CL:
+        return in_register(decoder, RCX, 1);
+    case ONE:
+        return constant(1);
+    case IN_OPCODE:
+        return in_register(decoder, register_number(decoder, decoder->opcode, REX_B), size);
+    case IMMEDIATE_8:
+        return constant(take_signed(decoder, 1));
+    case IMMEDIATE_16:
+        return constant((uint16_t)take_signed(decoder, 2));
+    case IMMEDIATE:
+        return constant(take_signed(decoder, smaller(size, 4)));
+    case IMMEDIATE_FULL:
+        return constant(take_signed(decoder, size));
+    case RELATIVE_8:
+        return take_branch_target(decoder, 1);
+    case RELATIVE_32:
+        return take_branch_target(decoder, 4);
+    case REG:
+        return in_register(decoder, register_number(decoder, decoder->modrm >> 3, REX_R), size);
+    case RM:
+        return in_register_or_memory(decoder, size);
+    case RM_8:
+        return in_register_or_memory(decoder, 1);
+    case RM_16:
+        return in_register_or_memory(decoder, 2);
+    case RM_32:
+        return in_register_or_memory(decoder, smaller(size, 4));
+    default:
+        return constant(0);
+    }
+}
+
+static uint8_t operation_size(const struct decoder *decoder, enum width width) {
+    if (width == BYTE)
+        return 1;
+    if (width == STACK || decoder->rex & REX_W)
+        return 8;
+    return decoder->has_operand_prefix ? 2 : 4;
+}
+
+static bool prefixes_are_known(const struct decoder *decoder, struct opcode opcode) {
+    if (decoder->has_lock)
+        return false;
+    if (opcode.operation >= FIRST_FORBIDDEN)
+        return true;
+    return !decoder->has_address_prefix &&
+           !(decoder->has_rep && opcode.operation < FIRST_IGNORING_REP) &&
+           !(decoder->has_operand_prefix && opcode.width == STACK);
+}
+
+bool decode(const uint8_t *code, size_t size, uint64_t rip, struct instruction *instruction) {
+    *instruction = (struct instruction){};
+    struct decoder decoder = {.code = code,
+                              .size = smaller(size, LONGEST_INSTRUCTION),
+                              .rip = rip,
+                              .instruction = instruction};
+    take_prefixes(&decoder);
+    bool in_second_page = peek(&decoder) == 0x0f;
+    decoder.position += in_second_page;
+    decoder.opcode = take_byte(&decoder);
+
+    struct opcode opcode = look_up_opcode(in_second_page, decoder.opcode, peek(&decoder));
+    if (!in_second_page && decoder.opcode == NOP_OPCODE && !(decoder.rex & REX_B))
+        opcode.operation = OP_NOP; /* as an exchange it would clear the upper half of RAX */
+    if (opcode.operation == OP_UNKNOWN || !prefixes_are_known(&decoder, opcode))
+        return false;
+
+    instruction->operation = opcode.operation;
+    instruction->size = operation_size(&decoder, opcode.width);
+    instruction->condition = decoder.opcode & 0xf;
+    if (opcode.destination >= FIRST_IN_MODRM || opcode.source >= FIRST_IN_MODRM)
+        take_modrm(&decoder);
+    instruction->destination = take_operand(&decoder, opcode.destination);
+    instruction->source = take_operand(&decoder, opcode.source);
+    instruction->factor = take_operand(&decoder, opcode.factor);
+    instruction->length = decoder.position;
+    if (decoder.is_rip_relative)
+        instruction->address.displacement += rip + decoder.position;
+    return decoder.position <= decoder.size;
+}

@@ -1,0 +1,42 @@
+/* How each known opcode is encoded. */
+#pragma once
+#include "interpreter/instruction.h"
+
+/* Where an operand comes from. */
+enum encoding : uint8_t {
+    ABSENT,
+    ACCUMULATOR,
+    COUNT_IN_CL,
+    ONE,
+    IN_OPCODE,
+    IMMEDIATE_8,
+    IMMEDIATE_16,
+    IMMEDIATE,      /* as wide as the operation, up to 32 bits */
+    IMMEDIATE_FULL, /* as wide as the operation */
+    RELATIVE_8,
+    RELATIVE_32,
+
+    /* These need a ModRM byte. The last three have a width of their own. */
+    REG,
+    FIRST_IN_MODRM = REG,
+    RM,
+    RM_8,
+    RM_16,
+    RM_32,
+};
+
+enum width : uint8_t {
+    FULL, /* 32 bits, unless a prefix says 16 or 64 */
+    BYTE,
+    STACK, /* 64 bits; the 16-bit forms are left to the processor */
+};
+
+struct opcode {
+    enum operation operation;
+    enum width width;
+    enum encoding destination, source, factor;
+};
+
+/* `in_second_page` is for opcodes after 0F. `next` is the byte after the opcode, which for some
+ * chooses the operation. */
+struct opcode look_up_opcode(bool in_second_page, uint8_t opcode, uint8_t next);

@@ -1,0 +1,7 @@
+#pragma once
+#include "interpreter/instruction.h"
+#include "threads/context.h"
+
+/* Runs an instruction that is legal in an enclave. False, with nothing changed, if it would fault
+ * or must be atomic: the processor then runs it, and any signal is exactly the native one. */
+bool run_ordinary(struct context *context, const struct instruction *instruction);
