@@ -1,0 +1,180 @@
+"""Decodes the regions that are asked about, and keeps only what is shown to be code.
+
+A region is taken whole if all of it decodes, nothing in it is privileged and each of its branches
+lands on an instruction. Failing that, only what control reaches from its entry points is taken.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from sgxrewrite.elf import Elf
+from sgxrewrite.passes.find_functions import CodeMap, Region
+from sgxrewrite.passes.instructions import BRANCHES, IMPLAUSIBLE, TERMINATORS, Instruction, decode
+
+LOCK_PREFIX = 0xF0
+UNKNOWN_SOURCE = -1
+
+
+class Disassembly:
+    def __init__(self, elf: Elf, code_map: CodeMap) -> None:
+        self.elf = elf
+        self.code_map = code_map
+        self._decoded: set[Region] = set()
+        self._with_indirect_jumps: set[Region] = set()
+        self._by_start: dict[int, Instruction] = {}
+        self._by_end: dict[int, Instruction] = {}
+        self._sources: defaultdict[int, set[int]] = defaultdict(set)
+
+    def starting_at(self, address: int) -> Instruction | None:
+        self._decode_around(address)
+        return self._by_start.get(address)
+
+    def ending_at(self, address: int) -> Instruction | None:
+        self._decode_around(address - 1)
+        return self._by_end.get(address)
+
+    def holding(self, address: int) -> Instruction | None:
+        self._decode_around(address)
+        for start in range(address, address - 15, -1):
+            if instruction := self._by_start.get(start):
+                return instruction if address < instruction.end else None
+        return None
+
+    def jumps_to(self, address: int) -> set[int]:
+        """Where the known ways in come from. Jump tables and undecoded regions add more."""
+        return self._sources.get(address, set())
+
+    def has_indirect_jumps_around(self, address: int) -> bool:
+        return self.code_map.region_at(address) in self._with_indirect_jumps
+
+    def bytes_of(self, instruction: Instruction) -> bytes:
+        return self.elf.read(instruction.address, instruction.size)
+
+    def _decode_around(self, address: int) -> None:
+        region = self.code_map.region_at(address)
+        if region is None or region in self._decoded:
+            return
+        self._decoded.add(region)
+        code = self.elf.read(region.start, region.end - region.start)
+        entry_points = self.code_map.entry_points_in(region)
+        instructions = _sweep(code, region)
+        if instructions is None or not _agree(instructions, code, region, entry_points):
+            instructions = _follow(code, region, entry_points)
+            self._with_indirect_jumps.add(region)
+        for entry_point in entry_points:
+            self._sources[entry_point].add(UNKNOWN_SOURCE)
+        for each in instructions:
+            self._by_start[each.address] = self._by_end[each.address + each.size] = each
+            self._note_references(each, region)
+
+    def _note_references(self, instruction: Instruction, region: Region) -> None:
+        if instruction.mnemonic in BRANCHES:
+            if (target := instruction.branch_target) is not None:
+                self._sources[target].add(instruction.address)
+            elif instruction.mnemonic == "jmp":
+                self._with_indirect_jumps.add(region)
+        elif instruction.mnemonic == "lea" and (target := instruction.rip_target) is not None:
+            self._sources[target].add(UNKNOWN_SOURCE)
+
+
+def _sweep(code: bytes, region: Region) -> list[Instruction] | None:
+    """Every instruction of the region in order, or None if some of it is not code."""
+    instructions: list[Instruction] = []
+    position = 0
+    # Linkers fill the space between sections with zeros, which throw a decoder out of step.
+    while (position := _skip_zeros(code, position)) < len(code):
+        first = position
+        for each in decode(code, region.start, position):
+            if each.mnemonic in IMPLAUSIBLE:
+                return None
+            instructions.append(each)
+            position += each.size
+            if code[position : position + 2] == b"\0\0":
+                break
+        if position == first or (position < len(code) and not _is_at_rest(instructions)):
+            return None
+    return instructions if region.is_function or _is_at_rest(instructions) else None
+
+
+def _skip_zeros(code: bytes, position: int) -> int:
+    if code[position : position + 2] == b"\0\0" or code[position:] == b"\0":
+        while position < len(code) and code[position] == 0:
+            position += 1
+    return position
+
+
+def _is_at_rest(instructions: list[Instruction]) -> bool:
+    """Whether control may stop before the end of these, as it does in real code."""
+    for each in reversed(instructions):
+        if each.mnemonic != "nop":
+            return each.mnemonic != "ud1" and each.mnemonic in (*TERMINATORS, "call")
+    return True
+
+
+def _agree(
+    instructions: list[Instruction], code: bytes, region: Region, entry_points: Iterable[int]
+) -> bool:
+    """Whether every way into the region lands on an instruction, and none is read as data."""
+    starts = {each.address for each in instructions}
+    targets = list(entry_points)
+    for each in instructions:
+        if each.mnemonic in BRANCHES:
+            targets.append(each.branch_target or region.end)
+        elif "rip" in each.operands and each.mnemonic != "lea" and each.rip_target in starts:
+            return False
+    return all(
+        target in starts
+        or not region.start <= target < region.end
+        or _skips_lock_prefix(target, starts, code, region)
+        for target in targets
+    )
+
+
+def _skips_lock_prefix(target: int, starts: set[int], code: bytes, region: Region) -> bool:
+    return target - 1 in starts and code[target - 1 - region.start] == LOCK_PREFIX
+
+
+def _follow(code: bytes, region: Region, entry_points: list[int]) -> list[Instruction]:
+    """What direct control flow reaches. A straight run that ends in nonsense is left out."""
+    found: dict[int, Instruction] = {}
+    tried: set[int] = set()
+    pending = list(entry_points)
+    while pending:
+        start = pending.pop()
+        if start in tried or not region.start <= start < region.end:
+            continue
+        for each in _straight_run(code, region, start, found, tried):
+            found[each.address] = each
+            if (target := each.branch_target) is not None:
+                pending.append(target)
+    instructions = []
+    end = region.start
+    for address in sorted(found):
+        if address >= end:
+            instructions.append(found[address])
+            end = found[address].end
+        elif not _skips_lock_prefix(address, {instructions[-1].address}, code, region):
+            return []
+    return instructions
+
+
+def _straight_run(
+    code: bytes, region: Region, start: int, found: dict[int, Instruction], tried: set[int]
+) -> list[Instruction]:
+    run: list[Instruction] = []
+    tried.add(start)
+    for each in decode(code, region.start, start - region.start):
+        offset = each.address - region.start
+        if each.mnemonic in IMPLAUSIBLE or code[offset : offset + 2] == b"\0\0":
+            break
+        run.append(each)
+        if each.mnemonic in TERMINATORS or each.end in found:
+            return run
+        if each.end == region.end and region.is_function:
+            return run
+        if each.end in tried:
+            break
+        tried.add(each.end)
+    return []

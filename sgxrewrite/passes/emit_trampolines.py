@@ -1,0 +1,75 @@
+"""Turns plans into bytes: the patches, the trampolines, and the map from these to the original."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from sgxrewrite.passes import templates
+from sgxrewrite.passes.disassemble import Disassembly
+from sgxrewrite.passes.find_candidates import SITE_KINDS
+from sgxrewrite.passes.plan_patches import TRAP, Plan
+
+SLOT_SIZE = 8
+INT3 = b"\xcc"
+
+
+class Patch(NamedTuple):
+    address: int
+    code: bytes
+    stands_for: int  # the original instruction that a thread stopped here is about to run
+
+
+@dataclass
+class Edits:
+    """All addresses are the object's own."""
+
+    trampolines_address: int
+    trampolines: bytearray = field(default_factory=lambda: bytearray(SLOT_SIZE * len(SITE_KINDS)))
+    patches: list[Patch] = field(default_factory=list)
+    address_map: list[tuple[int, int]] = field(default_factory=list)  # trampoline, original
+
+
+def emit_trampolines(disassembly: Disassembly, plans: list[Plan]) -> Edits:
+    edits = Edits(disassembly.elf.image_end)
+    for plan in plans:
+        if plan.tactic != TRAP:
+            trampoline = _emit_trampoline(disassembly, plan, edits)
+            edits.patches += _patches(plan, trampoline)
+    edits.patches.sort()
+    return edits
+
+
+def _emit_trampoline(disassembly: Disassembly, plan: Plan, edits: Edits) -> int:
+    *displaced, site = plan.window
+    start = edits.trampolines_address + len(edits.trampolines)
+    # The first round only finds the sizes, so that a branch inside the window can stay inside.
+    copies: dict[int, int] = {}
+    for _round in range(2):
+        code = b""
+        for each in displaced:
+            copies[each.address] = start + len(code)
+            target = None if each.branch_target is None else copies.get(each.branch_target)
+            original = disassembly.bytes_of(each)
+            copy = templates.copy_instruction(each, original, copies[each.address], target)
+            assert copy is not None
+            code += copy
+        copies[site.address] = start + len(code)
+
+    register = "rcx" if plan.site.kind == "syscall" else "rdx"
+    slot = edits.trampolines_address + SLOT_SIZE * SITE_KINDS.index(plan.site.kind)
+    edits.trampolines += code + templates.enter_gate(copies[site.address], register, site.end, slot)
+    edits.address_map += [(copy, original) for original, copy in copies.items()]
+    return start
+
+
+def _patches(plan: Plan, trampoline: int) -> list[Patch]:
+    first = plan.window[0]
+    if plan.padding is None:
+        jump = templates.jump(first.address, trampoline)
+        return [Patch(first.address, jump.ljust(first.size, INT3), first.address)]
+    jump = templates.short_jump(first.address, plan.padding)
+    return [
+        Patch(first.address, jump.ljust(first.size, INT3), first.address),
+        Patch(plan.padding, templates.jump(plan.padding, trampoline), first.address),
+    ]

@@ -1,0 +1,152 @@
+"""Chooses how each site reaches its trampoline.
+
+A plan replaces one instruction with a jump and leaves every other where it is, the site too. So a
+jump that nobody foresaw into the middle of a window runs the original code, which traps: slow,
+never wrong.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from sgxrewrite.elf import PF_W, page_down
+from sgxrewrite.passes.disassemble import LOCK_PREFIX, Disassembly
+from sgxrewrite.passes.find_candidates import SITE_KINDS
+from sgxrewrite.passes.find_functions import SIGNAL_RESTORER
+from sgxrewrite.passes.find_padding import JUMP_SIZE, find_padding
+from sgxrewrite.passes.find_sites import Site
+from sgxrewrite.passes.instructions import (
+    BRANCHES,
+    CONDITIONAL_JUMPS,
+    TERMINATORS,
+    Instruction,
+)
+from sgxrewrite.passes.templates import copy_instruction
+
+OVERWRITE, PADDING, TRAP = "overwrite", "padding", "trap"
+SHORT_JUMP_SIZE = 2
+WINDOW_LIMIT = 16
+# Every distance must fit 32 signed bits, with room left for the trampolines themselves.
+OBJECT_SIZE_LIMIT = (1 << 31) - (1 << 26)
+# A copy of one of these would show its own address, or reach the kernel.
+UNMOVABLE = frozenset(
+    {*(BRANCHES - CONDITIONAL_JUMPS), *TERMINATORS, *SITE_KINDS}
+    | {"int", "sysenter", "popf", "popfq", "enclu", "endbr64"}
+)
+
+Window = tuple[Instruction, ...]  # the displaced instructions, then the site
+
+
+class Plan(NamedTuple):
+    site: Site
+    tactic: str
+    window: Window = ()
+    padding: int | None = None  # where the 5-byte jump goes, if not over the window's start
+    reason: str = ""  # why the site traps, always or on some paths
+
+
+def plan_patches(disassembly: Disassembly, sites: list[Site]) -> list[Plan]:
+    planner = Planner(disassembly)
+    plans = {site: planner.plan(site, (planner.overwrite,), whole=True) for site in sites}
+    # Padding is handed out last, so that it is never a no-op that some window starts with.
+    for site, plan in plans.items():
+        if plan.tactic == TRAP:
+            plan = planner.plan(site, (planner.jump_to_padding,), whole=True)
+        if plan.tactic == TRAP:
+            plan = planner.plan(site, (planner.overwrite, planner.jump_to_padding), whole=False)
+        plans[site] = plan
+    return list(plans.values())
+
+
+Tactic = Callable[[Site, Window], Plan | None]
+
+
+class Planner:
+    def __init__(self, disassembly: Disassembly) -> None:
+        self._disassembly = disassembly
+        self._elf = disassembly.elf
+        self._taken: set[int] = set()  # bytes that some plan writes
+
+    def plan(self, site: Site, tactics: tuple[Tactic, ...], whole: bool) -> Plan:
+        """The first tactic that works. With `whole`, no known jump may enter its window."""
+        if obstacle := self._obstacle(site):
+            return Plan(site, TRAP, reason=obstacle)
+        for tactic in tactics:
+            for window in self._windows(site):
+                is_entered = self._is_entered(window)
+                if not (whole and is_entered) and (plan := tactic(site, window)):
+                    reason = "a known jump enters its window, and that path traps"
+                    return plan._replace(reason=reason) if is_entered else plan
+        return Plan(site, TRAP, reason="no long instruction before it and no padding near it")
+
+    def overwrite(self, site: Site, window: Window) -> Plan | None:
+        first = window[0]
+        if first.size >= JUMP_SIZE and self._take((first.address, first.size)):
+            return Plan(site, OVERWRITE, window)
+        return None
+
+    def jump_to_padding(self, site: Site, window: Window) -> Plan | None:
+        first = window[0]
+        if first.size < SHORT_JUMP_SIZE:
+            return None
+        origin = first.address + SHORT_JUMP_SIZE
+        for padding in find_padding(self._disassembly, range(origin - 128, origin + 128)):
+            if self._take((first.address, first.size), (padding, JUMP_SIZE)):
+                return Plan(site, PADDING, window, padding)
+        return None
+
+    def _take(self, *spans: tuple[int, int]) -> bool:
+        addresses = [each for start, size in spans for each in range(start, start + size)]
+        wanted = set(addresses)
+        in_one_page = page_down(min(wanted)) == page_down(max(wanted))
+        if not in_one_page or len(wanted) < len(addresses) or not wanted.isdisjoint(self._taken):
+            return False
+        self._taken |= wanted
+        return True
+
+    def _obstacle(self, site: Site) -> str | None:
+        elf, instruction = self._elf, site.instruction
+        load = elf.load_at(instruction.address)
+        assert load is not None
+        if site.has_prefix:
+            return "it has a prefix"
+        if elf.linkage.has_text_relocations or load.flags & PF_W:
+            return "its code is written to at run time"
+        if max(elf.image_end - elf.image_start, len(elf.data)) > OBJECT_SIZE_LIMIT:
+            return "the object is too large for a jump to span"
+        restorer = instruction.end - len(SIGNAL_RESTORER)
+        is_restorer = elf.read(restorer, len(SIGNAL_RESTORER)) == SIGNAL_RESTORER
+        if is_restorer and restorer not in self._disassembly.code_map.described_restorers:
+            return "a signal restorer, which unwinders know only by its bytes"
+        return None
+
+    def _windows(self, site: Site) -> Iterator[Window]:
+        """Ever longer runs of instructions that lead straight to the site."""
+        window: Window = (site.instruction,)
+        yield window
+        while len(window) <= WINDOW_LIMIT:
+            earlier = self._disassembly.ending_at(window[0].address)
+            if earlier is None or not self._is_movable(earlier):
+                return
+            window = (earlier, *window)
+            if self._can_start_window(earlier):
+                yield window
+
+    def _is_movable(self, instruction: Instruction) -> bool:
+        if instruction.mnemonic in UNMOVABLE or "eip" in instruction.operands:
+            return False
+        if instruction.operands.startswith("ss,"):
+            return False
+        code = self._disassembly.bytes_of(instruction)
+        return copy_instruction(instruction, code, self._elf.image_end) is not None
+
+    def _can_start_window(self, instruction: Instruction) -> bool:
+        # Code may jump over a LOCK prefix, and a no-op may be padding that never runs.
+        is_locked = self._disassembly.bytes_of(instruction)[0] == LOCK_PREFIX
+        return not is_locked and instruction.mnemonic != "nop"
+
+    def _is_entered(self, window: Window) -> bool:
+        """Branches from inside do not count: their copies lead to copies."""
+        inside = {each.address for each in window}
+        return any(self._disassembly.jumps_to(each.address) - inside for each in window[1:])
