@@ -1,0 +1,54 @@
+"""Build images through the public command, and read their counters."""
+
+from __future__ import annotations
+
+import glob
+import json
+import os
+import subprocess
+import sys
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from corpus.workload import FOLDER, locate
+
+SGXREWRITE = (sys.executable, "-m", "sgxrewrite")
+
+
+class BuildError(Exception):
+    pass
+
+
+def cache_folder() -> Path:
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sgxrewrite-corpus"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def build_environment() -> dict[str, str]:
+    """This checkout's product, and a signing key that is not the user's."""
+    return {**os.environ, "PYTHONPATH": str(FOLDER.parent), "XDG_CONFIG_HOME": str(cache_folder())}
+
+
+def build_image(
+    program: Path, image: Path, include: Iterable[str] = (), options: Sequence[str] = ()
+) -> Path:
+    command = [*SGXREWRITE, "build", str(program), "-o", str(image), *options]
+    for name in include:
+        pattern = str(locate(name, program.parent))
+        for path in sorted(glob.glob(pattern)) or [pattern]:
+            command += ["--include", path]
+    result = subprocess.run(command, capture_output=True, text=True, env=build_environment())
+    if result.returncode != 0:
+        raise BuildError(result.stderr.strip())
+    return image
+
+
+def read_counters(path: Path) -> Counter[str]:
+    """Totals of a SGXREWRITE_STATS file, with the number of `processes`."""
+    totals: Counter[str] = Counter()
+    for line in path.read_text().splitlines():
+        record = json.loads(line)
+        totals.update({key: record[key] for key in ("exits", "ocalls", "traps")}, processes=1)
+    return totals

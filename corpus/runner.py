@@ -1,0 +1,89 @@
+"""Run a workload natively and as an image, and say what differs."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import zip_longest
+from pathlib import Path
+
+from corpus.images import BuildError, build_image
+from corpus.processes import StalledError
+from corpus.stage import Observation, SetupError, Stage
+from corpus.workload import Workload
+
+
+@dataclass
+class Result:
+    workload: str
+    program: str  # with symbolic links resolved, so that two names count once
+    backend: str  # `native` compares two native runs, which shows that a workload is repeatable
+    verdict: str  # same, different, or invalid when the native run gives nothing to compare with
+    details: list[str] = field(default_factory=list)
+    counters: dict[str, int] = field(default_factory=dict)
+
+
+def run_workload(
+    workload: Workload, backends: Sequence[str], build_options: Sequence[str] = ()
+) -> list[Result]:
+    with tempfile.TemporaryDirectory(prefix="corpus-") as folder:
+        try:
+            stage = Stage(workload, Path(folder))
+            native = _observe_native(stage)
+        except (SetupError, StalledError) as error:
+            return [
+                Result(workload.name, workload.program, backend, "invalid", [str(error)])
+                for backend in backends
+            ]
+        return [_compare(stage, native, backend, build_options) for backend in backends]
+
+
+def _observe_native(stage: Stage) -> Observation:
+    untouched = stage.files()
+    native = stage.observe(stage.program, "native")
+    if native.status != 0:
+        output = (native.stdout[-200:] + native.stderr[-500:]).decode(errors="replace")
+        raise SetupError(f"the native run ended with status {native.status}: {output}")
+    if not (native.stdout or native.stderr) and native.files == untouched:
+        raise SetupError("the native run prints nothing and writes nothing")
+    return native
+
+
+def _compare(stage: Stage, native: Observation, backend: str, options: Sequence[str]) -> Result:
+    workload = stage.workload
+    program = str(stage.program.resolve()).replace(str(stage.work), ".")
+    executable = stage.program if backend == "native" else stage.folder / "image.sgx"
+    try:
+        if not executable.exists():
+            build_image(stage.program, executable, workload.include, options)
+        other = stage.observe(executable, backend)
+    except (BuildError, StalledError) as error:
+        return Result(workload.name, program, backend, "different", [str(error)])
+    details = list(differences(native, other))
+    if backend != "native" and not other.counters["processes"]:
+        details.append("no enclave reported its counters")
+    if workload.most_traps is not None and other.counters["traps"] > workload.most_traps:
+        details.append(f"{other.counters['traps']} traps, above {workload.most_traps}")
+    verdict = "different" if details else "same"
+    return Result(workload.name, program, backend, verdict, details, dict(other.counters))
+
+
+def differences(native: Observation, other: Observation) -> Iterator[str]:
+    if other.status != native.status:
+        yield f"status {other.status}, natively {native.status}"
+    if other.server_status != native.server_status:
+        yield f"server status {other.server_status}, natively {native.server_status}"
+    yield from _first_different_line("stderr", native.stderr, other.stderr)
+    yield from _first_different_line("stdout", native.stdout, other.stdout)
+    names = sorted(native.files.keys() | other.files.keys())
+    for name in [name for name in names if native.files.get(name) != other.files.get(name)][:3]:
+        yield f"file {name}: {other.files.get(name)}, natively {native.files.get(name)}"
+
+
+def _first_different_line(stream: str, native: bytes, other: bytes) -> Iterator[str]:
+    pairs = zip_longest(native.splitlines(True), other.splitlines(True), fillvalue=b"")
+    for number, (expected, found) in enumerate(pairs, 1):
+        if expected != found:
+            yield f"{stream} line {number}: {found[:300]!r}, natively {expected[:300]!r}"
+            return

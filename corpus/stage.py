@@ -1,0 +1,171 @@
+"""A workload's scratch folder, and one observed run in it."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import shlex
+import shutil
+import signal
+import stat
+import subprocess
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+from corpus.images import read_counters
+from corpus.processes import (
+    Process,
+    StalledError,
+    await_listener,
+    converse,
+    free_port,
+    session,
+    wait,
+)
+from corpus.workload import FOLDER, SYSTEM_PATH, Workload, locate
+
+NOBODY = 65534
+BASH = ("bash", "-e", "-o", "pipefail", "-c")
+SETUP_TIME_LIMIT = 600
+
+
+class SetupError(Exception):
+    pass
+
+
+@dataclass
+class Observation:
+    status: int
+    server_status: int | None
+    stdout: bytes
+    stderr: bytes
+    files: dict[str, str]
+    counters: Counter[str]
+
+
+class Stage:
+    """Every run starts from a copy of the same files, at the same path, with the same port."""
+
+    def __init__(self, workload: Workload, folder: Path) -> None:
+        self.workload = workload
+        self.folder = folder
+        self.work = folder / "work"
+        self.program = locate(workload.program, self.work)
+        self.port = free_port()
+        self.as_nobody = workload.unprivileged and os.getuid() == 0
+        folder.chmod(0o755)
+        shutil.copytree(FOLDER / "inputs", self.work)
+        self._set_up()
+        subprocess.run(["cp", "-a", self.work, folder / "prepared"], check=True)
+
+    def _set_up(self) -> None:
+        """With the caller's environment, which is where compilers and their caches are found."""
+        environment = {**os.environ, "SOURCES": str(FOLDER / "sources"), "PORT": str(self.port)}
+        if self.as_nobody:
+            subprocess.run(["chown", "-R", f"{NOBODY}:{NOBODY}", self.work], check=True)
+        log = self.folder / "setup.log"
+        with log.open("wb") as output:
+            options = {**self._options(), "env": environment, "stdout": output, "stderr": output}
+            with session([*BASH, self.workload.setup], **options) as process:
+                if wait(process, SETUP_TIME_LIMIT) != 0:
+                    raise SetupError(f"setup failed: {log.read_text(errors='replace')[-500:]}")
+
+    def _options(self, **variables: str) -> dict[str, Any]:
+        environment = {
+            "PATH": SYSTEM_PATH,
+            "HOME": str(self.work),
+            "TMPDIR": str(self.work),
+            "LANG": "C.UTF-8",
+            "TERM": "xterm",
+            "TZ": "UTC",
+            "PORT": str(self.port),
+            "SOURCE_DATE_EPOCH": "1700000000",
+            "PYTHONDONTWRITEBYTECODE": "1",
+            **variables,
+        }
+        identity = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if self.as_nobody else {}
+        return {"cwd": self.work, "env": environment, "umask": 0o022, **identity}
+
+    def command(self, script: str, executable: Path, replace_shell: bool = False) -> list[str]:
+        """A shell function stands for the program, so PATH and its children are not affected."""
+        name = self.workload.command_name
+        call = f'{"exec " if replace_shell else ""}{shlex.quote(str(executable))} "$@"'
+        if replace_shell and script.split()[0] != name:
+            return [*BASH, f"exec {script}"]
+        return [*BASH, f"function {name} {{ {call}; }}\n{script}"]
+
+    def reset(self, **variables: str) -> dict[str, Any]:
+        """Restore the files and the counters. Returns the options with which to start a process."""
+        subprocess.run(["chmod", "-R", "u+rwx", self.work], check=True)
+        shutil.rmtree(self.work)
+        subprocess.run(["cp", "-a", self.folder / "prepared", self.work], check=True)
+        stats = self.folder / "stats"
+        stats.write_text("")
+        stats.chmod(0o666)
+        return self._options(SGXREWRITE_STATS=str(stats), **variables)
+
+    def counters(self) -> Counter[str]:
+        return read_counters(self.folder / "stats")
+
+    def observe(self, executable: Path, backend: str) -> Observation:
+        options = self.reset(SGXREWRITE_BACKEND=backend)
+        with self.serving(executable, options) as server:
+            status, stdout, stderr = self.run(executable, options)
+        server_status = server.returncode if server else None
+        return Observation(status, server_status, stdout, stderr, self.files(), self.counters())
+
+    @contextlib.contextmanager
+    def serving(self, executable: Path, options: dict[str, Any]) -> Iterator[Process | None]:
+        if not self.workload.server:
+            yield None
+            return
+        command = self.command(self.workload.server, executable, replace_shell=True)
+        log = self.folder / "server.log"
+        with (
+            log.open("wb") as output,
+            session(command, stdout=output, stderr=output, **options) as server,
+        ):
+            try:
+                await_listener(server, self.port, self.workload.time_limit)
+                yield server
+                server.send_signal(signal.Signals[self.workload.stop_signal])
+                wait(server, self.workload.time_limit)
+            except StalledError as error:
+                raise StalledError(f"{error}; its log ends {log.read_bytes()[-500:]!r}") from None
+
+    def run(self, executable: Path, options: dict[str, Any]) -> tuple[int, bytes, bytes]:
+        workload = self.workload
+        command = self.command(workload.run, executable, replace_shell=bool(workload.terminal))
+        if workload.terminal:
+            return (*converse(command, workload.terminal, workload.time_limit, **options), b"")
+        stdout, stderr = self.folder / "stdout", self.folder / "stderr"
+        with (
+            stdout.open("wb") as output,
+            stderr.open("wb") as errors,
+            session(command, stdout=output, stderr=errors, **options) as process,
+        ):
+            return wait(process, workload.time_limit), stdout.read_bytes(), stderr.read_bytes()
+
+    def files(self) -> dict[str, str]:
+        paths = {str(path.relative_to(self.work)): path for path in self.work.rglob("*")}
+        return {
+            name: _describe(path)
+            for name, path in paths.items()
+            if not any(fnmatch(name, pattern) for pattern in self.workload.volatile)
+        }
+
+
+def _describe(path: Path) -> str:
+    status = path.lstat()
+    description = f"{stat.filemode(status.st_mode)} {status.st_uid}:{status.st_gid}"
+    if stat.S_ISLNK(status.st_mode):
+        return f"{description} to {path.readlink()}"
+    if stat.S_ISREG(status.st_mode):
+        digest = hashlib.sha256(path.read_bytes()).hexdigest()
+        return f"{description}, {status.st_nlink} links, {status.st_size} bytes, {digest}"
+    return description

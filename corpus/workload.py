@@ -1,0 +1,73 @@
+"""Workloads as data: one TOML table each, under workloads/."""
+
+from __future__ import annotations
+
+import shutil
+import subprocess
+import tomllib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+FOLDER = Path(__file__).resolve().parent
+SYSTEM_PATH = "/usr/bin:/usr/sbin:/bin:/sbin"
+TIERS = ("quick", "utilities", "applications")
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Scripts are bash. In `run` and `server`, the program's base name is what is under test."""
+
+    name: str
+    tier: str
+    program: str  # a name on SYSTEM_PATH, an absolute path, or ./made-by-setup
+    run: str
+    packages: Sequence[str] = ()  # Debian's
+    setup: str = ""  # run once, natively
+    include: Sequence[str] = ()  # for `build --include`; named as `program` is, or by a glob
+    server: str = ""  # one command that listens on $PORT while `run` runs
+    stop_signal: str = "SIGTERM"
+    terminal: Sequence[Sequence[str]] = ()  # pairs of text to await and text to type
+    volatile: Sequence[str] = ()  # globs of files that differ between two native runs
+    unprivileged: bool = False  # run as nobody when started by root
+    most_traps: int | None = None
+    time_limit: int = 120
+    known_difference: str = ""  # why the image does not match
+
+    @property
+    def command_name(self) -> str:
+        return Path(self.program).name
+
+
+def load_workloads() -> list[Workload]:
+    """A file's top-level values are defaults for its tables."""
+    workloads: dict[str, Workload] = {}
+    for path in sorted((FOLDER / "workloads").glob("*.toml")):
+        document = tomllib.loads(path.read_text())
+        defaults = {key: value for key, value in document.items() if not isinstance(value, dict)}
+        for name in (name for name in document if name not in defaults):
+            try:
+                workload = Workload(name=name, **{"program": name, **defaults, **document[name]})
+            except TypeError as error:
+                raise click.ClickException(f"{path}: [{name}]: {error}") from None
+            if name in workloads or workload.tier not in TIERS:
+                raise click.ClickException(f"{path}: [{name}] needs a new name and a known tier")
+            workloads[name] = workload
+    return list(workloads.values())
+
+
+def locate(name: str, folder: Path) -> Path:
+    if "/" in name:
+        return folder / name
+    return Path(shutil.which(name, path=SYSTEM_PATH) or f"/usr/bin/{name}")
+
+
+def missing_packages(workloads: Iterable[Workload]) -> list[str]:
+    wanted = {package for workload in workloads for package in workload.packages}
+    if not shutil.which("dpkg-query"):
+        return sorted(wanted)
+    query = ["dpkg-query", "--show", "--showformat=${db:Status-Status} ${Package}\n"]
+    states = subprocess.run(query, capture_output=True, text=True, check=True).stdout.splitlines()
+    return sorted(package for package in wanted if f"installed {package}" not in states)

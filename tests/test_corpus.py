@@ -1,0 +1,51 @@
+"""Real programs match their native runs, and the runner notices when they do not."""
+
+import pytest
+
+from corpus.runner import differences, run_workload
+from corpus.stage import Stage
+from corpus.workload import Workload, load_workloads
+
+
+def parameter(workload):
+    marks = [] if workload.tier == "quick" else [pytest.mark.corpus]
+    if workload.known_difference:
+        marks.append(pytest.mark.xfail(reason=workload.known_difference, strict=True))
+    return pytest.param(workload, id=workload.name, marks=marks)
+
+
+@pytest.mark.parametrize("workload", [parameter(workload) for workload in load_workloads()])
+def test_same_as_native(workload):
+    results = run_workload(workload, ["sim", "strict"])
+    assert {each.backend: each.details for each in results if each.verdict != "same"} == {}
+
+
+@pytest.mark.parametrize(
+    ("impostor", "complaint"),
+    [
+        ("echo other; touch made", "stdout line 1"),
+        ("echo hi; touch made; echo noise >&2", "stderr line 1"),
+        ("echo hi; touch made; exit 3", "status 3"),
+        ("echo hi", "file made"),
+        ("echo hi; echo text > made", "file made"),
+        ("echo hi; touch made; chmod 600 prose.txt", "file prose.txt"),
+    ],
+)
+def test_each_kind_of_difference_is_noticed(impostor, complaint, tmp_path):
+    stage = Stage(Workload("sh", "quick", "sh", "sh -c 'echo hi; touch made'"), tmp_path)
+    script = tmp_path / "impostor"
+    script.write_text(f"#!/bin/sh\n{impostor}\n")
+    script.chmod(0o755)
+    [found] = differences(stage.observe(stage.program, "native"), stage.observe(script, "native"))
+    assert found.startswith(complaint)
+
+
+@pytest.mark.parametrize("script", ["cat missing", "cat /dev/null"])
+def test_a_workload_that_does_no_work_is_invalid(script):
+    [result] = run_workload(Workload("cat", "quick", "cat", script), ["native"])
+    assert result.verdict == "invalid"
+
+
+def test_a_workload_that_never_runs_its_image_fails():
+    [result] = run_workload(Workload("cat", "quick", "cat", "echo no cat here"), ["sim"])
+    assert result.details == ["no enclave reported its counters"]
