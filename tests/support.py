@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import json
 import os
 import signal
@@ -10,6 +11,11 @@ import sys
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from click.testing import CliRunner
+
+from sgxrewrite import abi
+from sgxrewrite.cli import sgxrewrite
 
 ROOT = Path(__file__).resolve().parent.parent
 PROGRAMS = ROOT / "tests" / "programs"
@@ -61,6 +67,13 @@ def cli(*arguments, env=None, **options):
     return run(sys.executable, "-m", "sgxrewrite", *arguments, env=environment, **options)
 
 
+def invoke(*arguments, env=None):
+    """Like `cli`, but quicker, within this process. Not for `run`."""
+    words = [os.fspath(each) for each in arguments]
+    result = CliRunner().invoke(sgxrewrite, words, env=env, catch_exceptions=False)
+    return Outcome(result.exit_code, result.stdout_bytes, result.stderr_bytes)
+
+
 @functools.cache
 def compile_program(source, *flags, compiler=None):
     """Compile a .c, .S or .cpp file, absolute or under tests/programs/, once in a session."""
@@ -81,19 +94,48 @@ def compile_text(text, *flags, suffix=".c", compiler=None):
 @functools.cache
 def build_image(program, *options, manifest=None):
     """Build once in a session. `options` are those of `build`; `manifest` is TOML text."""
-    from click.testing import CliRunner
-
-    from sgxrewrite.cli import sgxrewrite
-
     folder = scratch_folder()
     image = folder / f"{Path(program).name}.sgx"
     if manifest is not None:
         (folder / "manifest.toml").write_text(manifest)
         options = (*options, "--manifest", folder / "manifest.toml")
-    arguments = [os.fspath(each) for each in ("build", program, "-o", image, *options)]
-    result = CliRunner().invoke(sgxrewrite, arguments, catch_exceptions=False)
-    assert result.exit_code == 0, result.output
+    invoke("build", program, "-o", image, *options).succeeded()
     return image
+
+
+def with_loader(image, loader):
+    """A copy of an image that starts with another loader. Its enclave is the same."""
+    data, front = Path(image).read_bytes(), Path(loader).read_bytes()
+    shift = abi.round_up(len(front), abi.PAGE_SIZE)
+    copy = bytearray(front.ljust(shift, b"\0") + data[: -abi.TRAILER.size])
+    trailer = abi.TrailerRecord._make(abi.TRAILER.unpack(data[-abi.TRAILER.size :]))
+    moved = {"file_size": shift + len(data), "loader_size": len(front)}
+    for name in ("segments", "enclu_sites", "sigstruct", "blob_table", "store", "description"):
+        offset, size = abi.EXTENT.unpack(getattr(trailer, name))
+        moved[name] = abi.EXTENT.pack(shift + offset, size)
+    for name, first, stride in (("segments", 16, abi.SEGMENT.size), ("blob_table", 0, 8)):
+        start, size = abi.EXTENT.unpack(moved[name])
+        for at in range(start + first, start + size, stride):
+            (offset,) = abi.WORD.unpack_from(copy, at)
+            abi.WORD.pack_into(copy, at, offset and offset + shift)
+    path = scratch_folder() / Path(image).name
+    path.write_bytes(resealed(copy + abi.TRAILER.pack(*trailer._replace(**moved))))
+    path.chmod(0o755)
+    return path
+
+
+def error_line(outcome, status=1):
+    """The one message of a command that failed cleanly."""
+    assert (outcome.status, outcome.stdout) == (status, b""), outcome.stderr
+    [line] = outcome.stderr.decode().splitlines()
+    assert line.startswith("sgxrewrite: ")
+    return line
+
+
+def resealed(data):
+    """An image's bytes with the digest mended, as a forger would leave them."""
+    body, tail = data[: -abi.UNDIGESTED_SIZE], data[-abi.UNDIGESTED_SIZE :]
+    return bytes(body + hashlib.sha256(body).digest() + tail[32:])
 
 
 def run_image(image, *arguments, backend="sim", env=None, **options):
