@@ -33,7 +33,7 @@ struct rewrite_header {
 struct rewrite_patch {
     uint32_t address;
     uint32_t file_offset;
-    uint32_t stands_for; /* `address`; for a jump in padding, that of the jump that leads to it */
+    uint32_t stands_for; /* `address`; for a jump in padding, the instruction it replaces */
     uint8_t size;
     uint8_t bytes[15];
     uint32_t reserved;

@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from sgxrewrite.elf import Elf
 from sgxrewrite.passes.find_functions import CodeMap, Region
 from sgxrewrite.passes.instructions import BRANCHES, IMPLAUSIBLE, TERMINATORS, Instruction, decode
+from sgxrewrite.passes.jump_tables import jump_table_targets
 
 LOCK_PREFIX = 0xF0
 UNKNOWN_SOURCE = -1
@@ -22,7 +23,8 @@ class Disassembly:
         self.elf = elf
         self.code_map = code_map
         self._decoded: set[Region] = set()
-        self._with_indirect_jumps: set[Region] = set()
+        self._whole: dict[Region, list[Instruction]] = {}
+        self._understood: set[Region] = set()
         self._by_start: dict[int, Instruction] = {}
         self._by_end: dict[int, Instruction] = {}
         self._sources: defaultdict[int, set[int]] = defaultdict(set)
@@ -43,11 +45,17 @@ class Disassembly:
         return None
 
     def jumps_to(self, address: int) -> set[int]:
-        """Where the known ways in come from. Jump tables and undecoded regions add more."""
+        """Where the known ways in come from. Other regions and computed jumps may add more."""
+        self.knows_all_jumps_around(address)
         return self._sources.get(address, set())
 
-    def has_indirect_jumps_around(self, address: int) -> bool:
-        return self.code_map.region_at(address) in self._with_indirect_jumps
+    def knows_all_jumps_around(self, address: int) -> bool:
+        """Whether the region that holds the address has no jump that could lead anywhere."""
+        self._decode_around(address)
+        region = self.code_map.region_at(address)
+        if region is not None:
+            self._read_jump_tables(region)
+        return region in self._understood
 
     def bytes_of(self, instruction: Instruction) -> bytes:
         return self.elf.read(instruction.address, instruction.size)
@@ -60,23 +68,29 @@ class Disassembly:
         code = self.elf.read(region.start, region.end - region.start)
         entry_points = self.code_map.entry_points_in(region)
         instructions = _sweep(code, region)
-        if instructions is None or not _agree(instructions, code, region, entry_points):
+        if instructions is not None and _agree(instructions, code, region, entry_points):
+            self._whole[region] = instructions
+        else:
             instructions = _follow(code, region, entry_points)
-            self._with_indirect_jumps.add(region)
         for entry_point in entry_points:
             self._sources[entry_point].add(UNKNOWN_SOURCE)
         for each in instructions:
             self._by_start[each.address] = self._by_end[each.address + each.size] = each
-            self._note_references(each, region)
+            if (target := each.branch_target) is not None:
+                self._sources[target].add(each.address)
+            elif each.mnemonic == "lea" and (target := each.rip_target) is not None:
+                self._sources[target].add(UNKNOWN_SOURCE)
 
-    def _note_references(self, instruction: Instruction, region: Region) -> None:
-        if instruction.mnemonic in BRANCHES:
-            if (target := instruction.branch_target) is not None:
-                self._sources[target].add(instruction.address)
-            elif instruction.mnemonic == "jmp":
-                self._with_indirect_jumps.add(region)
-        elif instruction.mnemonic == "lea" and (target := instruction.rip_target) is not None:
-            self._sources[target].add(UNKNOWN_SOURCE)
+    def _read_jump_tables(self, region: Region) -> None:
+        """Once for each region taken whole, and only if a site is near: most hold none."""
+        instructions = self._whole.pop(region, None)
+        targets = (
+            None if instructions is None else jump_table_targets(self.elf, region, instructions)
+        )
+        if targets is not None:
+            self._understood.add(region)
+            for target in targets:
+                self._sources[target].add(UNKNOWN_SOURCE)
 
 
 def _sweep(code: bytes, region: Region) -> list[Instruction] | None:

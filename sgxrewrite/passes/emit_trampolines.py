@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 from sgxrewrite.passes import templates
@@ -65,11 +66,8 @@ def _emit_trampoline(disassembly: Disassembly, plan: Plan, edits: Edits) -> int:
 
 def _patches(plan: Plan, trampoline: int) -> list[Patch]:
     first = plan.window[0]
-    if plan.padding is None:
-        jump = templates.jump(first.address, trampoline)
-        return [Patch(first.address, jump.ljust(first.size, INT3), first.address)]
-    jump = templates.short_jump(first.address, plan.padding)
-    return [
-        Patch(first.address, jump.ljust(first.size, INT3), first.address),
-        Patch(plan.padding, templates.jump(plan.padding, trampoline), first.address),
-    ]
+    places = (first.address, *plan.hops)
+    jumps = [templates.short_jump(place, following) for place, following in pairwise(places)]
+    jumps.append(templates.jump(places[-1], trampoline))
+    jumps[0] = jumps[0].ljust(first.size, INT3)
+    return [Patch(place, jump, first.address) for place, jump in zip(places, jumps, strict=True)]

@@ -7,6 +7,7 @@ never wrong.
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from sgxrewrite.elf import PF_W, page_down
 from sgxrewrite.passes.disassemble import LOCK_PREFIX, Disassembly
 from sgxrewrite.passes.find_candidates import SITE_KINDS
 from sgxrewrite.passes.find_functions import SIGNAL_RESTORER
-from sgxrewrite.passes.find_padding import JUMP_SIZE, find_padding
+from sgxrewrite.passes.find_padding import find_padding
 from sgxrewrite.passes.find_sites import Site
 from sgxrewrite.passes.instructions import (
     BRANCHES,
@@ -25,7 +26,9 @@ from sgxrewrite.passes.instructions import (
 from sgxrewrite.passes.templates import copy_instruction
 
 OVERWRITE, PADDING, TRAP = "overwrite", "padding", "trap"
-SHORT_JUMP_SIZE = 2
+JUMP_SIZE, SHORT_JUMP_SIZE = 5, 2
+# Short jumps from padding to padding, where the first is too small for the long jump.
+RELAY_LIMIT = 3
 WINDOW_LIMIT = 16
 # Every distance must fit 32 signed bits, with room left for the trampolines themselves.
 OBJECT_SIZE_LIMIT = (1 << 31) - (1 << 26)
@@ -42,14 +45,14 @@ class Plan(NamedTuple):
     site: Site
     tactic: str
     window: Window = ()
-    padding: int | None = None  # where the 5-byte jump goes, if not over the window's start
+    hops: tuple[int, ...] = ()  # the jumps in padding: any short ones, then the long one
     reason: str = ""  # why the site traps, always or on some paths
 
 
 def plan_patches(disassembly: Disassembly, sites: list[Site]) -> list[Plan]:
     planner = Planner(disassembly)
     plans = {site: planner.plan(site, (planner.overwrite,), whole=True) for site in sites}
-    # Padding is handed out last, so that it is never a no-op that some window starts with.
+    # Padding is scarce, so it goes only to the sites that are left.
     for site, plan in plans.items():
         if plan.tactic == TRAP:
             plan = planner.plan(site, (planner.jump_to_padding,), whole=True)
@@ -81,29 +84,46 @@ class Planner:
         return Plan(site, TRAP, reason="no long instruction before it and no padding near it")
 
     def overwrite(self, site: Site, window: Window) -> Plan | None:
-        first = window[0]
-        if first.size >= JUMP_SIZE and self._take((first.address, first.size)):
-            return Plan(site, OVERWRITE, window)
-        return None
+        span = range(window[0].address, window[0].end)
+        if len(span) < JUMP_SIZE or not self._are_free(span):
+            return None
+        self._take(span)
+        return Plan(site, OVERWRITE, window)
 
     def jump_to_padding(self, site: Site, window: Window) -> Plan | None:
         first = window[0]
         if first.size < SHORT_JUMP_SIZE:
             return None
-        origin = first.address + SHORT_JUMP_SIZE
-        for padding in find_padding(self._disassembly, range(origin - 128, origin + 128)):
-            if self._take((first.address, first.size), (padding, JUMP_SIZE)):
-                return Plan(site, PADDING, window, padding)
+        routes = deque([[range(first.address, first.end)]])
+        seen = set()
+        while routes:
+            route = routes.popleft()
+            origin = route[-1].start + SHORT_JUMP_SIZE
+            reach = range(origin - 128, origin + 128)
+            for spare in find_padding(self._disassembly, reach):
+                if last := self._free_span(spare, reach, JUMP_SIZE, route):
+                    self._take(*route, last)
+                    return Plan(site, PADDING, window, tuple(it.start for it in (*route[1:], last)))
+                relay = self._free_span(spare, reach, SHORT_JUMP_SIZE, route)
+                if relay and relay not in seen and len(route) <= RELAY_LIMIT:
+                    seen.add(relay)
+                    routes.append([*route, relay])
         return None
 
-    def _take(self, *spans: tuple[int, int]) -> bool:
-        addresses = [each for start, size in spans for each in range(start, start + size)]
-        wanted = set(addresses)
-        in_one_page = page_down(min(wanted)) == page_down(max(wanted))
-        if not in_one_page or len(wanted) < len(addresses) or not wanted.isdisjoint(self._taken):
-            return False
-        self._taken |= wanted
-        return True
+    def _free_span(self, spare: range, reach: range, size: int, route: list[range]) -> range | None:
+        starts = range(max(spare.start, reach.start), min(spare.stop - size + 1, reach.stop))
+        spans = (range(start, start + size) for start in starts)
+        return next((span for span in spans if self._are_free(*route, span)), None)
+
+    def _are_free(self, *spans: range) -> bool:
+        """Also, whether they lie in one page: the runtime patches each page by itself."""
+        addresses = [each for span in spans for each in span]
+        in_one_page = page_down(min(addresses)) == page_down(max(addresses))
+        are_apart = len(set(addresses)) == len(addresses)
+        return in_one_page and are_apart and self._taken.isdisjoint(addresses)
+
+    def _take(self, *spans: range) -> None:
+        self._taken.update(*spans)
 
     def _obstacle(self, site: Site) -> str | None:
         elf, instruction = self._elf, site.instruction

@@ -1,0 +1,67 @@
+"""Where a function's indirect jumps can lead, if they are all a compiler's `switch`."""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections.abc import Iterator
+
+from sgxrewrite.elf import Elf
+from sgxrewrite.passes.find_functions import Region
+from sgxrewrite.passes.instructions import Instruction
+
+RELATIVE_ENTRY, ABSOLUTE_ENTRY = struct.Struct("<i"), struct.Struct("<Q")
+ABSOLUTE_TABLE = re.compile(r"qword ptr \[r\w+\*8 \+ (0x\w+)\]")
+ENTRY_LIMIT = 1 << 16
+# How far a compiler may move the table's load from its jump.
+LOOK_BACK = 8
+
+
+def jump_table_targets(
+    elf: Elf, region: Region, instructions: list[Instruction]
+) -> set[int] | None:
+    """Every target, and perhaps more; None if some indirect jump is not understood."""
+    targets: set[int] = set()
+    has_relative_tables = False
+    for index, each in enumerate(instructions):
+        if each.mnemonic != "jmp" or each.branch_target is not None or each.rip_target is not None:
+            continue
+        if match := ABSOLUTE_TABLE.fullmatch(each.operands):
+            targets.update(_entries(elf, region, int(match[1], 16), ABSOLUTE_ENTRY, base=0))
+        elif _is_relative_dispatch(each.operands, instructions[max(index - LOOK_BACK, 0) : index]):
+            has_relative_tables = True
+        else:
+            return None
+    if has_relative_tables:
+        # The table's address may be taken anywhere in the function, so try every one.
+        tables = {each.rip_target for each in instructions if each.mnemonic == "lea"}
+        relative = {
+            target
+            for table in filter(None, tables)
+            for target in _entries(elf, region, table, RELATIVE_ENTRY, base=table)
+        }
+        return targets | relative if relative else None
+    return targets
+
+
+def _is_relative_dispatch(register: str, before: list[Instruction]) -> bool:
+    """`movsxd R, [table + index*4]`, then `add R, table`."""
+    writes = [each for each in before if each.operands.startswith(f"{register},")][-2:]
+    return [each.mnemonic for each in writes] == ["movsxd", "add"] and "*4" in writes[0].operands
+
+
+def _entries(
+    elf: Elf, region: Region, table: int, entry: struct.Struct, base: int
+) -> Iterator[int]:
+    """A table has no end mark, and some of its cases may lie in the function's cold part."""
+    load = elf.load_at(region.start)
+    assert load is not None
+    for index in range(ENTRY_LIMIT):
+        raw = elf.read(table + index * entry.size, entry.size)
+        if len(raw) < entry.size:
+            return
+        target = base + entry.unpack(raw)[0]
+        if not 0 <= target - load.address < load.file_size:
+            return
+        if region.start <= target < region.end:
+            yield target
