@@ -19,7 +19,6 @@ MIB = 1 << 20
 SGX1_DEFAULT_HEAP_SIZE = 256 * MIB
 SGX1_DEFAULT_THREADS = 16
 SGX1_HEAP_LIMIT = abi.RUNTIME_BASE - MIB
-SGX1_PAGE_MAP_SIZE = abi.SGX1_ENCLAVE_SIZE // abi.PAGE_SIZE
 
 _READ_WRITE = REGULAR_PAGE | READ | WRITE
 # OSSA, NSSA, OENTRY, OFSBASE, OGSBASE, FSLIMIT and GSLIMIT; the rest is zero.
@@ -80,7 +79,8 @@ class EnclaveSettings:
 
     @property
     def sgx1_page_map_size(self) -> int:
-        return SGX1_PAGE_MAP_SIZE if self.sgx1 else 0
+        size = abi.round_up(64 * 1024 + self.sgx1_heap_size // 2048, abi.PAGE_SIZE)
+        return size if self.sgx1 else 0
 
 
 def lay_out(runtime: Runtime, settings: EnclaveSettings, catalog: Blob) -> list[Segment]:

@@ -99,7 +99,7 @@ class Image:
     def stored_pieces(self, blob: Blob, start: int, size: int) -> Iterator[bytes]:
         """Part of a blob as it is stored, unchecked."""
         if not self.store:
-            yield from self.pieces(self._blob_offsets[blob] + start, size)
+            yield from self.pieces(self.blob_offsets[blob] + start, size)
             return
         path = self.store_folder(self.path) / blob.root.hex()
         with open_regular(path, "keep the store beside its images, or run `batch` again") as file:
@@ -203,14 +203,14 @@ class Image:
         details = self.description["details"]
         self.details_blob = Blob(bytes.fromhex(details["root"]), int(details["size"]))
         offsets = [word for (word,) in abi.WORD.iter_unpack(self.extent(self.trailer.blob_table))]
-        self._blob_offsets = {self.catalog_blob: offsets[0]} if offsets else {}
+        self.blob_offsets = {self.catalog_blob: offsets[0]} if offsets else {}
         catalog = self._read_table_blob(self.catalog_blob, "the catalog")
         self.entries, files = decode_catalog(catalog)
         table = [self.catalog_blob, *files, self.details_blob]
         if not self.store:
-            self._blob_offsets = dict(zip(table, offsets, strict=False))
+            self.blob_offsets = dict(zip(table, offsets, strict=False))
             # Two places for one blob would let the enclave read the one that nobody checked.
-            if [self._blob_offsets.get(blob) for blob in table] != offsets:
+            if [self.blob_offsets.get(blob) for blob in table] != offsets:
                 raise ValueError("the blob table does not match the catalog")
 
 

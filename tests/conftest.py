@@ -29,6 +29,8 @@ def pytest_configure(config):
         del os.environ[name]
     os.environ.pop("SOURCE_DATE_EPOCH", None)
     os.environ["TEST_SESSION_FOLDER"] = folder
+    # Go would otherwise compile its standard library anew in every session.
+    os.environ.setdefault("GOCACHE", str(native.OBJECTS.parent / "go-build"))
     for kind in ("CACHE", "CONFIG", "DATA", "STATE"):
         os.environ[f"XDG_{kind}_HOME"] = f"{folder}/{kind.lower()}"
 
