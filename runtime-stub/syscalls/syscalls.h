@@ -14,7 +14,10 @@ long dispatch_syscall(uint64_t number, const uint64_t arguments[6]);
 /* Sends the call to the host by its table entry, with all copies and checks, handler or not. */
 long forward_syscall(uint64_t number, const uint64_t arguments[6]);
 
-/* The same, where the arguments in `trusted_mask` (bit i for argument i) point to the runtime's
- * memory and not the program's. */
-long forward_syscall_from_runtime(uint64_t number, const uint64_t arguments[6],
-                                  unsigned trusted_mask);
+#define FORWARD_UNHOOKED 0x100 /* the hooks of files/ see no descriptor, path or address */
+#define FORWARD_INTERNAL 0x200 /* never interrupted */
+
+/* The same, with options. Bit i says that argument i points to the runtime's memory and not the
+ * program's; such a path is not shown to the hooks. Vectors and messages are always the program's.
+ */
+long forward_syscall_from_runtime(uint64_t number, const uint64_t arguments[6], unsigned options);

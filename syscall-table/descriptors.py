@@ -1,0 +1,105 @@
+"""Write the table as the C data of runtime-stub/syscalls/descriptors.h."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import fields
+
+from model import Argument, Call, Signature, Span
+
+ENUM_PREFIXES = {
+    "kind": "ARGUMENT_",
+    "use": "",
+    "extent": "EXTENT_",
+    "filled": "FILLED_",
+    "content": "CONTENT_",
+}
+
+
+def braced(items: Sequence[object]) -> str:
+    return "{" + ", ".join(map(str, items)) + "}"
+
+
+def optional_index(index: int | None) -> str:
+    return "NO_ARGUMENT" if index is None else str(index)
+
+
+class DescriptorWriter:
+    """Equal definitions are written once, since every byte is measured at each start."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.names: dict[tuple[str, str], str] = {}
+
+    def define(self, structure: str, initializer: str, suffix: str = "") -> str:
+        if (structure, initializer) not in self.names:
+            name = self.names[structure, initializer] = f"{structure}_{len(self.names)}"
+            self.lines.append(f"static const struct {structure} {name}{suffix} = {initializer};")
+        return self.names[structure, initializer]
+
+    def field(self, argument: Argument, name: str) -> str:
+        value = getattr(argument, name)
+        if name in ENUM_PREFIXES:
+            return f"{ENUM_PREFIXES[name]}{value.upper()}"
+        if name == "when":
+            return " | ".join(f"WHEN_{outcome.upper()}" for outcome in value)
+        if isinstance(value, Span):
+            return braced(value)
+        if isinstance(value, tuple):
+            return self.define("span", braced([*map(braced, value), "{}"]), "[]")
+        return str(value).lower()
+
+    def argument(self, argument: Argument) -> str:
+        given = (
+            each.name for each in fields(argument) if getattr(argument, each.name) != each.default
+        )
+        values = [f".{name} = {self.field(argument, name)}" for name in given]
+        return "&" + self.define("argument", braced(values))
+
+    def signature(self, signature: Signature) -> str:
+        values = [
+            braced([self.argument(argument) for argument in signature.arguments]),
+            len(signature.arguments),
+            f"RESULT_{signature.result.upper()}",
+            signature.bound,
+            optional_index(signature.truncation_flags),
+            str(signature.infallible).lower(),
+        ]
+        return "&" + self.define("signature", braced(values))
+
+    def variants(self, call: Call) -> str:
+        if call.selector is None:
+            return "NULL"
+        rows = [
+            f"\n    {{{each.key:#x}, {self.signature(each.signature)}}}" for each in call.variants
+        ]
+        values = [
+            self.define("variant", braced(rows), "[]"),
+            len(rows),
+            optional_index(call.selector.first),
+            call.selector.last,
+            hex(call.selector.mask),
+        ]
+        return "&" + self.define("variants", braced(values))
+
+    def entry(self, call: Call) -> str:
+        handler = f"sys_{call.name}"
+        self.lines.append(f"__attribute__((weak)) long {handler}(const uint64_t arguments[6]);")
+        leaves = call.disposition != "inside"
+        signature = self.signature(call.signature) if call.signature and leaves else "NULL"
+        values = [handler, signature, self.variants(call), call.errno or 0]
+        return f"    [{call.number}] = {braced(values)}, /* {call.name} */"
+
+
+def descriptor_source(calls: Sequence[Call]) -> list[str]:
+    writer = DescriptorWriter()
+    entries = [writer.entry(call) for call in calls]
+    return [
+        '#include "syscalls/descriptors.h"',
+        '#include "syscalls/subjects.h"',
+        *writer.lines,
+        "const struct syscall_entry syscall_table[] = {",
+        *entries,
+        "};",
+        "const size_t syscall_table_size = COUNT_OF(syscall_table);",
+    ]
