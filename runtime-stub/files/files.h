@@ -10,8 +10,7 @@ enum descriptor_class {
     DESCRIPTOR_HOST,
     DESCRIPTOR_MEASURED,
     DESCRIPTOR_ENCRYPTED,
-    DESCRIPTOR_GENERATED, /* made up inside: parts of /proc/self, /dev/attestation */
-    DESCRIPTOR_RANDOM,
+    DESCRIPTOR_GENERATED, /* made up inside: parts of /proc/self and of /dev */
 };
 
 /* A process's descriptor table, working directory and root. */
@@ -27,12 +26,6 @@ void files_destroy(struct files *files);
 
 /* At an exec in place: forgets what is close-on-exec. The host must close those afterwards. */
 void files_drop_close_on_exec(void);
-
-/* For an exec into a new enclave: what survives it, as an arena block (NULL without memory). The
- * new enclave calls files_import in place of files_create, once current_process() works; it sets
- * that process's `files`. */
-void *files_export(size_t *size);
-void files_import(const void *exported, size_t size);
 
 /* Finds a program or its interpreter; an empty path means `directory` itself. Reports a refusal.
  * Returns 0 with *found NULL if the file is the host's and the manifest lets it run outside. */
@@ -54,23 +47,3 @@ long descriptor_read_at(int fd, void *buffer, size_t size, uint64_t offset);
 
 /* The path by which a descriptor was opened. Returns the length, 0 if it is not known. */
 size_t descriptor_path(int fd, char *buffer, size_t capacity);
-
-/* The marshaller's hooks. The two checks return 0 to go on, or else the call's result: an errno,
- * or FILES_ANSWERED for a call that has succeeded with 0 and must not reach the host. They are for
- * the program's own calls, so forward_syscall_from_runtime skips them. */
-#define FILES_ANSWERED 1
-
-/* For each descriptor argument that is not the directory of a path. Takes no lock for the host's.
- */
-long files_check_descriptor(uint64_t number, int fd);
-
-#define PATH_FOLLOW 0x1  /* a symbolic link at the end is followed */
-#define PATH_CHANGES 0x2 /* the call creates, removes or alters what the path names */
-
-/* For each path argument, once copied inside; `directory` is AT_FDCWD if the call has none. It may
- * rewrite the path. An empty one stands for `directory` itself. */
-long files_check_path(uint64_t number, int directory, char path[PATH_MAX], unsigned intent);
-
-/* For each descriptor that the host says is new, whoever made the call. Ends the enclave if it is
- * known to be open. Not for dup2 and dup3. */
-void files_note_new_descriptor(int fd);

@@ -29,9 +29,6 @@ static inline bool policy_denies_syscall(uint64_t number) {
 /* Reports a denied call and returns its errno. */
 long policy_refuse_syscall(const char *name);
 
-/* For a socket address that the program passes in, once copied inside. Returns 0 or -EACCES. */
-long policy_check_address(uint64_t number, const void *address, size_t size);
-
 /* NUL-ended strings in the arena: argv[1...], then the environment. */
 struct start_strings {
     char *bytes;

@@ -1,0 +1,23 @@
+/* System calls on a file that is served inside. `fd` is -1 for one that is not open. */
+#pragma once
+#include "files/descriptors.h"
+
+/* The read and write families. */
+long file_transfer_call(struct file *file, int fd, uint64_t number, const uint64_t arguments[6]);
+/* sendfile, splice and copy_file_range, with such a file at either end. */
+long file_copy_call(uint64_t number, const uint64_t arguments[6]);
+
+long file_fcntl_call(struct file *file, int fd, const uint64_t arguments[6]);
+long file_ioctl_call(struct file *file, int fd, const uint64_t arguments[6]);
+
+long file_stat(struct file *file, int fd, struct stat *status);
+/* stat, lstat, fstat, newfstatat and statx. */
+long file_stat_call(struct file *file, int fd, uint64_t number, const uint64_t arguments[6]);
+long file_access(struct file *file, int fd, unsigned mode);
+long file_truncate(struct file *file, int fd, int64_t size);
+
+long change_directory(uint64_t number, struct file *directory, long host_result);
+
+static inline bool file_is_writable(const struct file *file) {
+    return (file->flags & O_ACCMODE) == O_WRONLY || (file->flags & O_ACCMODE) == O_RDWR;
+}

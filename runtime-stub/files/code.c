@@ -1,0 +1,101 @@
+/* Only measured files run as code. */
+#include "files/catalog.h"
+#include "files/place.h"
+#include "policy/policy.h"
+#include "threads/thread.h"
+
+static bool called_from_linker_pages(void) {
+    const struct process *process = current_process();
+    uint64_t caller = current_thread()->context.rip;
+    return caller >= process->linker_start && caller < process->linker_end;
+}
+
+bool caller_is_linker(void) {
+    return called_from_linker_pages() && !current_process()->linker_is_libc;
+}
+
+/* Under musl, and in a static program, the linker shares its pages with other callers. */
+bool caller_may_be_linker(int open_flags) {
+    return (open_flags & ~O_LARGEFILE) == (O_RDONLY | O_CLOEXEC) &&
+           (called_from_linker_pages() || !current_process()->linker_end);
+}
+
+/* Programs and libraries are searched for, so most misses are no refusal. */
+static long ask_host_for(const struct place *place, int access_mode) {
+    uint64_t arguments[6] = {(uint64_t)(place->path + place->root_length), access_mode};
+    return forward_syscall_from_runtime(__NR_access, arguments,
+                                        FORWARD_UNHOOKED | FORWARD_INTERNAL | 1U << 0);
+}
+
+long refuse_unmeasured_library(const struct place *place) {
+    if (policy_has(POLICY_UNMEASURED_CODE))
+        return 0;
+    if (!place->is_unknown && ask_host_for(place, 0) < 0)
+        return -ENOENT;
+    /* The host's copy, earlier on the search path, must not hide the image's. */
+    const char *name = place->path + place->length;
+    while (name > place->path && name[-1] != '/')
+        name--;
+    if (catalog_has_library_named(name))
+        return -ENOENT;
+    return policy_allows_unmeasured_code(place->path) ? 0 : -EACCES;
+}
+
+static const struct catalog_entry *code_at(const struct place *place) {
+    const struct catalog_entry *entry = place_entry(place);
+    return entry && S_ISREG(entry->mode) && entry->flags & ENTRY_CODE ? entry : NULL;
+}
+
+long files_find_code(int directory, const char *path, bool follow,
+                     const struct catalog_entry **found) {
+    struct place place;
+    long result = place_find(&place, directory, path, follow);
+    if (result < 0)
+        return result;
+    *found = code_at(&place);
+    if (*found)
+        return place.wants_directory ? -ENOTDIR : 0;
+    const struct catalog_entry *entry = place_entry(&place);
+    if (entry && !S_ISREG(entry->mode))
+        return S_ISLNK(entry->mode) ? -ELOOP : -EACCES;
+    if (!entry && !place.is_unknown && (result = ask_host_for(&place, MAY_EXECUTE)) < 0)
+        return result;
+    return policy_allows_exec_outside(place.is_unknown ? path : place.path) ? 0 : -EACCES;
+}
+
+static long require_measured_code(const struct file *file, struct mapping_source *source) {
+    /* A program that loads code by itself has opened the host's copy. It gets the image's. */
+    struct place place;
+    if (file && place_find(&place, AT_FDCWD, file_host_path(file), true) == 0 && code_at(&place)) {
+        *source = (struct mapping_source){DESCRIPTOR_MEASURED, code_at(&place), .readable = true};
+        return 0;
+    }
+    return policy_allows_unmeasured_code(file ? file->path : NULL) ? 0 : -EACCES;
+}
+
+long descriptor_mapping_source(int fd, bool as_code, struct mapping_source *source) {
+    *source = (struct mapping_source){DESCRIPTOR_HOST, .readable = true, .writable = true};
+    struct file *file = descriptor_file(fd);
+    long result = 0;
+    if (file && file->operations) {
+        int access = file->flags & O_ACCMODE;
+        bool measured = file->operations->class == DESCRIPTOR_MEASURED;
+        *source = (struct mapping_source){file->operations->class, measured ? file->entry : NULL,
+                                          access != O_WRONLY, access != O_RDONLY};
+        if (file->flags & O_PATH)
+            result = -EBADF;
+        else if (source->class == DESCRIPTOR_GENERATED || (measured && !S_ISREG(file->entry->mode)))
+            result = -ENODEV;
+    }
+    if (result == 0 && as_code && !(source->entry && source->entry->flags & ENTRY_CODE))
+        result = require_measured_code(file, source);
+    file_release(file);
+    return result;
+}
+
+size_t descriptor_path(int fd, char *buffer, size_t capacity) {
+    struct file *file = descriptor_file(fd);
+    size_t length = format(buffer, capacity, "%s", file ? file->path : "");
+    file_release(file);
+    return length;
+}

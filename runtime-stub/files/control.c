@@ -1,0 +1,83 @@
+/* fcntl and ioctl on a descriptor that is served inside. */
+#include <asm/ioctls.h>
+
+#include "files/calls.h"
+#include "memory/program_memory.h"
+
+#define CHANGEABLE_FLAGS (O_APPEND | O_NONBLOCK | O_DIRECT | O_NOATIME)
+#define FLAGS_OF_OPEN_ALONE (O_CREAT | O_EXCL | O_NOCTTY | O_TRUNC | O_CLOEXEC)
+
+static long status_flags(const struct file *file) {
+    int hidden = FLAGS_OF_OPEN_ALONE | (file->append_is_implied ? O_APPEND : 0);
+    return (file->flags & ~hidden) | (file->flags & O_PATH ? 0 : O_LARGEFILE);
+}
+
+static long set_status_flags(struct file *file, int flags) {
+    if (flags & O_APPEND)
+        file->append_is_implied = false;
+    if (file->append_is_implied)
+        flags |= O_APPEND;
+    file->flags = (file->flags & ~CHANGEABLE_FLAGS) | (flags & CHANGEABLE_FLAGS);
+    return 0;
+}
+
+static long set_close_on_exec(int fd, bool close_on_exec) {
+    long result = forward_unhooked(__NR_fcntl, (uint64_t[6]){fd, F_SETFD, close_on_exec});
+    if (result == 0)
+        descriptor_set_close_on_exec(fd, close_on_exec);
+    return result;
+}
+
+static long lock_range(struct file *file, int fd, int command, uint64_t address) {
+    struct flock asked, sent;
+    if (copy_from_program(&asked, address, sizeof asked) < 0)
+        return -EFAULT;
+    sent = asked;
+    lock_acquire(&file->lock);
+    long result = file->operations->lock ? file->operations->lock(file, fd, command, &sent) : 0;
+    lock_release(&file->lock);
+    uint64_t arguments[6] = {fd, command, (uint64_t)&sent};
+    if (result == 0)
+        result = forward_syscall_from_runtime(__NR_fcntl, arguments, FORWARD_UNHOOKED | 1U << 2);
+    if (result < 0 || (command != F_GETLK && command != F_OFD_GETLK))
+        return result;
+    /* Without a conflict, only the type changes. */
+    asked.l_type = F_UNLCK;
+    return copy_to_program(address, sent.l_type == F_UNLCK ? &asked : &sent, sizeof sent);
+}
+
+long file_fcntl_call(struct file *file, int fd, const uint64_t arguments[6]) {
+    int command = (int)arguments[1];
+    switch (command) {
+    case F_GETFL:
+        return status_flags(file);
+    case F_SETFL:
+        return set_status_flags(file, (int)arguments[2]);
+    case F_GETFD:
+        return descriptor_is_close_on_exec(fd) ? FD_CLOEXEC : 0;
+    case F_SETFD:
+        return set_close_on_exec(fd, arguments[2] & FD_CLOEXEC);
+    case F_GETLK:
+    case F_SETLK:
+    case F_SETLKW:
+    case F_OFD_GETLK:
+    case F_OFD_SETLK:
+    case F_OFD_SETLKW:
+        return lock_range(file, fd, command, arguments[2]);
+    default:
+        return forward_unhooked(__NR_fcntl, arguments);
+    }
+}
+
+long file_ioctl_call(struct file *file, int fd, const uint64_t arguments[6]) {
+    unsigned request = arguments[1];
+    if (fd != (int)arguments[0])
+        return -EXDEV; /* the source of a clone */
+    if (request == FIOCLEX || request == FIONCLEX)
+        return set_close_on_exec(fd, request == FIOCLEX);
+    struct stat status;
+    if (request != FIONREAD || file_stat(file, fd, &status) < 0)
+        return request == FIONBIO ? 0 : -ENOTTY;
+    int unread = (int)(status.st_size - file->position);
+    return copy_to_program(arguments[2], &unread, sizeof unread);
+}

@@ -1,0 +1,237 @@
+/* Calls on a descriptor that is served inside. */
+#include <linux/fs.h>
+
+#include "files/calls.h"
+#include "files/hooks.h"
+#include "files/place.h"
+#include "memory/program_memory.h"
+
+#define DIRECTORY_RECORD_HEADER 18 /* inode, next position and length, in both formats */
+
+long file_stat(struct file *file, int fd, struct stat *status) {
+    *status = (struct stat){};
+    lock_acquire(&file->lock);
+    long result = file->operations->stat(file, fd, status);
+    lock_release(&file->lock);
+    if (result == 0 && file->flags & O_DIRECTORY && !S_ISDIR(status->st_mode))
+        return -ENOTDIR;
+    return result;
+}
+
+static uint32_t major_of(uint64_t device) {
+    return device >> 8 & 0xfff;
+}
+
+static uint32_t minor_of(uint64_t device) {
+    return (device & 0xff) | (device >> 12 & 0xfff00);
+}
+
+long file_stat_call(struct file *file, int fd, uint64_t number, const uint64_t arguments[6]) {
+    struct stat status;
+    long result = file_stat(file, fd, &status);
+    if (result < 0)
+        return result;
+    if (number != __NR_statx)
+        return copy_to_program(arguments[number == __NR_newfstatat ? 2 : 1], &status,
+                               sizeof status);
+    struct statx extended = {
+        .stx_mask = STATX_BASIC_STATS,
+        .stx_blksize = status.st_blksize,
+        .stx_nlink = status.st_nlink,
+        .stx_uid = status.st_uid,
+        .stx_gid = status.st_gid,
+        .stx_mode = status.st_mode,
+        .stx_ino = status.st_ino,
+        .stx_size = status.st_size,
+        .stx_blocks = status.st_blocks,
+        .stx_atime = {.tv_sec = (int64_t)status.st_atime, .tv_nsec = status.st_atime_nsec},
+        .stx_ctime = {.tv_sec = (int64_t)status.st_ctime, .tv_nsec = status.st_ctime_nsec},
+        .stx_mtime = {.tv_sec = (int64_t)status.st_mtime, .tv_nsec = status.st_mtime_nsec},
+        .stx_rdev_major = major_of(status.st_rdev),
+        .stx_rdev_minor = minor_of(status.st_rdev),
+        .stx_dev_major = major_of(status.st_dev),
+        .stx_dev_minor = minor_of(status.st_dev),
+    };
+    return copy_to_program(arguments[4], &extended, sizeof extended);
+}
+
+long file_access(struct file *file, int fd, unsigned mode) {
+    if (mode & ~(MAY_READ | MAY_WRITE | MAY_EXECUTE))
+        return -EINVAL;
+    struct stat status;
+    long result = file_stat(file, fd, &status);
+    if (result < 0)
+        return result;
+    if (mode & MAY_WRITE && !file->operations->write)
+        return -EROFS;
+    return mode & MAY_EXECUTE && !(status.st_mode & 0111) ? -EACCES : 0;
+}
+
+long file_truncate(struct file *file, int fd, int64_t size) {
+    if (size < 0 || !file_is_writable(file) || !file->operations->truncate)
+        return -EINVAL;
+    lock_acquire(&file->lock);
+    if ((uint64_t)size != file->position)
+        end_implied_append(file);
+    long result = file->operations->truncate(file, fd, size);
+    lock_release(&file->lock);
+    return result;
+}
+
+static long allocate(struct file *file, int fd, int mode, int64_t offset, int64_t size) {
+    if (offset < 0 || size <= 0)
+        return -EINVAL;
+    if (!file_is_writable(file))
+        return -EBADF;
+    if (!file->operations->allocate)
+        return -EOPNOTSUPP;
+    lock_acquire(&file->lock);
+    end_implied_append(file);
+    long result = file->operations->allocate(file, fd, mode, offset, size);
+    lock_release(&file->lock);
+    return result;
+}
+
+static long synchronise(struct file *file, int fd, bool data_only) {
+    lock_acquire(&file->lock);
+    long result = file->operations->sync ? file->operations->sync(file, fd, data_only) : 0;
+    lock_release(&file->lock);
+    return result;
+}
+
+static long seek(struct file *file, int fd, int64_t offset, unsigned whence) {
+    struct stat status = {};
+    long result = whence > SEEK_CUR ? file_stat(file, fd, &status) : 0;
+    if (result < 0 || whence > SEEK_HOLE)
+        return result < 0 ? result : -EINVAL;
+    if (whence >= SEEK_DATA && (uint64_t)offset >= (uint64_t)status.st_size)
+        return -ENXIO;
+    lock_acquire(&file->position_lock);
+    uint64_t position = whence == SEEK_HOLE ? status.st_size : offset;
+    if (whence == SEEK_CUR || whence == SEEK_END)
+        position += whence == SEEK_CUR ? file->position : (uint64_t)status.st_size;
+    if (position <= INT64_MAX && position != file->position)
+        end_implied_append(file);
+    if (position <= INT64_MAX)
+        file->position = position;
+    lock_release(&file->position_lock);
+    return position <= INT64_MAX ? (long)position : -EINVAL;
+}
+
+/* Returns the record's size, 0 at the end, or an errno. */
+static long put_directory_record(struct file *file, uint64_t own_inode, bool old_format,
+                                 uint64_t address, size_t room) {
+    struct directory_item item = {file->position ? ".." : ".", own_inode, .mode = S_IFDIR};
+    lock_acquire(&file->lock);
+    long found = file->position < 2 ? 1 : file->operations->list(file, file->position - 2, &item);
+    lock_release(&file->lock);
+    if (found <= 0)
+        return found;
+    size_t length = strlen(item.name);
+    size_t size = align_up(DIRECTORY_RECORD_HEADER + length + 2, 8);
+    if (size > room)
+        return -EINVAL;
+    uint64_t words[(DIRECTORY_RECORD_HEADER + NAME_MAX + 2) / 8 + 1] = {item.inode,
+                                                                        file->position + 1, size};
+    uint8_t *record = (uint8_t *)words;
+    record[old_format ? size - 1 : DIRECTORY_RECORD_HEADER] = (item.mode & S_IFMT) >> 12;
+    memcpy(record + DIRECTORY_RECORD_HEADER + !old_format, item.name, length);
+    if (copy_to_program(address, record, size) < 0)
+        return -EFAULT;
+    file->position++;
+    return (long)size;
+}
+
+static long list(struct file *file, int fd, bool old_format, uint64_t address, unsigned capacity) {
+    struct stat status;
+    if (!file->operations->list || file_stat(file, fd, &status) < 0 || !S_ISDIR(status.st_mode))
+        return -ENOTDIR;
+    long done = 0, size;
+    lock_acquire(&file->position_lock);
+    while ((size = put_directory_record(file, status.st_ino, old_format, address + done,
+                                        capacity - done)) > 0)
+        done += size;
+    lock_release(&file->position_lock);
+    return done ? done : size;
+}
+
+/* What is left acts on the host's descriptor, where that can do no harm. */
+static bool refuse_other_call(const struct file *file, enum descriptor_use use, long *result) {
+    *result = use == USE_MODIFY ? -EROFS : -EINVAL;
+    if (use == USE_MODIFY)
+        return file->operations->class != DESCRIPTOR_ENCRYPTED;
+    return use == USE_WRITE || use == USE_TRANSFER;
+}
+
+static bool serve(struct file *file, int fd, uint64_t number, const uint64_t arguments[6],
+                  long *result) {
+    switch (number) {
+    case __NR_read:
+    case __NR_readv:
+    case __NR_pread64:
+    case __NR_preadv:
+    case __NR_preadv2:
+    case __NR_write:
+    case __NR_writev:
+    case __NR_pwrite64:
+    case __NR_pwritev:
+    case __NR_pwritev2:
+        *result = file_transfer_call(file, fd, number, arguments);
+        return true;
+    case __NR_sendfile:
+    case __NR_splice:
+    case __NR_copy_file_range:
+        *result = file_copy_call(number, arguments);
+        return true;
+    case __NR_fstat:
+        *result = file_stat_call(file, fd, number, arguments);
+        return true;
+    case __NR_lseek:
+        *result = file->is_listed_by_host ? forward_unhooked(number, arguments)
+                                          : seek(file, fd, (int64_t)arguments[1], arguments[2]);
+        return true;
+    case __NR_getdents:
+    case __NR_getdents64:
+        file->is_listed_by_host = file->operations->class == DESCRIPTOR_ENCRYPTED;
+        *result = file->is_listed_by_host
+                      ? forward_unhooked(number, arguments)
+                      : list(file, fd, number == __NR_getdents, arguments[1], arguments[2]);
+        return true;
+    case __NR_ftruncate:
+        *result = file_truncate(file, fd, (int64_t)arguments[1]);
+        return true;
+    case __NR_fallocate:
+        *result =
+            allocate(file, fd, (int)arguments[1], (int64_t)arguments[2], (int64_t)arguments[3]);
+        return true;
+    case __NR_fsync:
+    case __NR_fdatasync:
+    case __NR_sync_file_range:
+        *result = synchronise(file, fd, number != __NR_fsync);
+        return true;
+    case __NR_ioctl:
+        *result = file_ioctl_call(file, fd, arguments);
+        return true;
+    case __NR_fcntl:
+        *result = file_fcntl_call(file, fd, arguments);
+        return true;
+    case __NR_fadvise64:
+    case __NR_readahead:
+        *result = 0;
+        return true;
+    default:
+        return false;
+    }
+}
+
+bool files_intercept_descriptor(uint64_t number, const uint64_t arguments[6], int fd,
+                                enum descriptor_use use, long *result) {
+    if (!descriptor_is_served_inside(fd))
+        return false;
+    struct file *file = descriptor_file(fd);
+    *result = -EBADF;
+    bool answered = !file || !file->operations || serve(file, fd, number, arguments, result) ||
+                    refuse_other_call(file, use, result);
+    file_release(file);
+    return answered;
+}

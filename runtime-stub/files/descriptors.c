@@ -1,0 +1,280 @@
+#include "files/descriptors.h"
+
+#include <linux/close_range.h>
+
+#include "base/arena.h"
+#include "files/hooks.h"
+
+struct file *file_create(const char *path, const struct file_operations *operations) {
+    size_t size = strlen(path) + 1;
+    struct file *file = arena_allocate(sizeof *file + size);
+    if (file) {
+        file->operations = operations;
+        file->references = 1;
+        memcpy(file->path, path, size);
+    }
+    return file;
+}
+
+static struct file *file_retain(struct file *file) {
+    if (file)
+        __atomic_add_fetch(&file->references, 1, __ATOMIC_RELAXED);
+    return file;
+}
+
+void file_release(struct file *file) {
+    if (!file || __atomic_sub_fetch(&file->references, 1, __ATOMIC_ACQ_REL))
+        return;
+    if (file->operations && file->operations->release)
+        file->operations->release(file);
+    arena_free(file);
+}
+
+static struct file *file_in(uintptr_t slot) {
+    return (struct file *)(slot & ~SLOT_BITS);
+}
+
+static uintptr_t *find_slot(struct files *files, unsigned fd) {
+    if (fd < SLOTS_PER_BLOCK)
+        return &files->first_block[fd];
+    uintptr_t **blocks = __atomic_load_n(&files->blocks, __ATOMIC_ACQUIRE);
+    if (fd >= DESCRIPTOR_LIMIT || !blocks)
+        return NULL;
+    uintptr_t *block = __atomic_load_n(&blocks[fd / SLOTS_PER_BLOCK], __ATOMIC_ACQUIRE);
+    return block ? &block[fd % SLOTS_PER_BLOCK] : NULL;
+}
+
+static uintptr_t read_slot(struct files *files, unsigned fd) {
+    uintptr_t *slot = find_slot(files, fd);
+    return slot ? __atomic_load_n(slot, __ATOMIC_ACQUIRE) : 0;
+}
+
+/* With the lock held. */
+static uintptr_t *make_slot(struct files *files, unsigned fd) {
+    if (fd >= DESCRIPTOR_LIMIT)
+        return NULL;
+    if (fd >= SLOTS_PER_BLOCK && !files->blocks)
+        __atomic_store_n(&files->blocks, arena_allocate(BLOCK_COUNT * sizeof(uintptr_t *)),
+                         __ATOMIC_RELEASE);
+    if (files->blocks && !find_slot(files, fd))
+        __atomic_store_n(&files->blocks[fd / SLOTS_PER_BLOCK],
+                         arena_allocate(sizeof files->first_block), __ATOMIC_RELEASE);
+    files->slots_used = larger(files->slots_used, fd + 1);
+    return find_slot(files, fd);
+}
+
+/* Leaves the old value in *value. False if there is no room for the slot. */
+static bool exchange_slot(struct files *files, unsigned fd, uintptr_t *value) {
+    lock_acquire(&files->lock);
+    uintptr_t *slot = *value ? make_slot(files, fd) : find_slot(files, fd);
+    if (slot)
+        *value = __atomic_exchange_n(slot, *value, __ATOMIC_ACQ_REL);
+    lock_release(&files->lock);
+    return slot;
+}
+
+bool descriptor_is_served_inside(int fd) {
+    return read_slot(current_files(), fd) & SLOT_SERVED_INSIDE;
+}
+
+struct file *descriptor_file(int fd) {
+    struct files *files = current_files();
+    lock_acquire(&files->lock);
+    struct file *file = file_retain(file_in(read_slot(files, fd)));
+    lock_release(&files->lock);
+    return file;
+}
+
+int descriptor_next(int fd, enum descriptor_class class) {
+    struct files *files = current_files();
+    lock_acquire(&files->lock);
+    for (fd++; fd < (int)files->slots_used; fd++) {
+        uintptr_t slot = read_slot(files, fd);
+        if (slot & SLOT_SERVED_INSIDE && file_in(slot)->operations->class == class)
+            break;
+    }
+    fd = fd < (int)files->slots_used ? fd : -1;
+    lock_release(&files->lock);
+    return fd;
+}
+
+bool descriptor_is_close_on_exec(int fd) {
+    return read_slot(current_files(), fd) & SLOT_CLOSE_ON_EXEC;
+}
+
+void files_note_new_descriptor(int fd) {
+    uintptr_t slot = SLOT_KNOWN_OPEN;
+    if (!exchange_slot(current_files(), fd, &slot))
+        return;
+    if (slot & SLOT_KNOWN_OPEN)
+        abort_enclave("the host gave an impossible answer: descriptor %d is open already", fd);
+    file_release(file_in(slot));
+}
+
+/* The call cannot be left unstarted, for the table has changed already. */
+static long close_on_host(uint64_t number, const uint64_t arguments[6]) {
+    return forward_syscall_from_runtime(number, arguments, FORWARD_UNHOOKED | FORWARD_INTERNAL);
+}
+
+long descriptor_install(int fd, struct file *file, bool close_on_exec) {
+    bool inside = file && file->operations;
+    uintptr_t slot = (uintptr_t)file | SLOT_KNOWN_OPEN;
+    if (inside)
+        slot |= SLOT_SERVED_INSIDE | (close_on_exec ? SLOT_CLOSE_ON_EXEC : 0);
+    bool stored = exchange_slot(current_files(), fd, &slot);
+    file_release(file_in(slot));
+    if (stored || !inside)
+        return fd;
+    close_on_host(__NR_close, (uint64_t[6]){fd});
+    return -EMFILE;
+}
+
+void descriptor_set_close_on_exec(int fd, bool close_on_exec) {
+    struct files *files = current_files();
+    lock_acquire(&files->lock);
+    uintptr_t slot = read_slot(files, fd) & ~SLOT_CLOSE_ON_EXEC;
+    if (slot & SLOT_SERVED_INSIDE)
+        __atomic_store_n(find_slot(files, fd), slot | (close_on_exec ? SLOT_CLOSE_ON_EXEC : 0),
+                         __ATOMIC_RELEASE);
+    lock_release(&files->lock);
+}
+
+static long flush(struct file *file, int fd) {
+    if (!file || !file->operations || !file->operations->flush)
+        return 0;
+    lock_acquire(&file->lock);
+    long result = file->operations->flush(file, fd);
+    lock_release(&file->lock);
+    return result;
+}
+
+/* Before the host closes it, since another thread may get the number straight after. */
+static long forget(int fd) {
+    uintptr_t slot = 0;
+    exchange_slot(current_files(), fd, &slot);
+    long result = flush(file_in(slot), fd);
+    file_release(file_in(slot));
+    return result;
+}
+
+SYSCALL_HANDLER(close) {
+    long flushed = forget((int)arguments[0]);
+    long closed = close_on_host(__NR_close, arguments);
+    return flushed ? flushed : closed;
+}
+
+SYSCALL_HANDLER(close_range) {
+    unsigned first = arguments[0], last = arguments[1], flags = arguments[2];
+    if (first > last || flags & ~(CLOSE_RANGE_UNSHARE | CLOSE_RANGE_CLOEXEC))
+        return -EINVAL;
+    for (unsigned fd = first; fd <= last && fd < current_files()->slots_used; fd++) {
+        if (flags & CLOSE_RANGE_CLOEXEC)
+            descriptor_set_close_on_exec((int)fd, true);
+        else
+            forget((int)fd);
+    }
+    return close_on_host(__NR_close_range, arguments);
+}
+
+static long duplicate(uint64_t number, const uint64_t arguments[6], bool close_on_exec) {
+    struct file *file = descriptor_file((int)arguments[0]);
+    long fd = forward_unhooked(number, arguments);
+    if (fd >= 0)
+        return descriptor_install((int)fd, file, close_on_exec);
+    file_release(file);
+    return fd;
+}
+
+static long duplicate_onto(uint64_t number, const uint64_t arguments[6], bool close_on_exec) {
+    int target = (int)arguments[1];
+    if ((int)arguments[0] == target)
+        return forward_unhooked(number, arguments);
+    struct file *replaced = descriptor_file(target);
+    flush(replaced, target);
+    file_release(replaced);
+    return duplicate(number, arguments, close_on_exec);
+}
+
+SYSCALL_HANDLER(dup) {
+    return duplicate(__NR_dup, arguments, false);
+}
+
+SYSCALL_HANDLER(dup2) {
+    return duplicate_onto(__NR_dup2, arguments, false);
+}
+
+SYSCALL_HANDLER(dup3) {
+    return duplicate_onto(__NR_dup3, arguments, arguments[2] & O_CLOEXEC);
+}
+
+SYSCALL_HANDLER(fcntl) {
+    int command = (int)arguments[1];
+    if (command == F_DUPFD || command == F_DUPFD_CLOEXEC)
+        return duplicate(__NR_fcntl, arguments, command == F_DUPFD_CLOEXEC);
+    return forward_syscall(__NR_fcntl, arguments);
+}
+
+struct file *directory_get(struct file **directory) {
+    if (!__atomic_load_n(directory, __ATOMIC_RELAXED))
+        return NULL;
+    lock_acquire(&current_files()->lock);
+    struct file *file = file_retain(*directory);
+    lock_release(&current_files()->lock);
+    return file;
+}
+
+void directory_set(struct file **directory, struct file *file) {
+    lock_acquire(&current_files()->lock);
+    struct file *old = __atomic_exchange_n(directory, file, __ATOMIC_RELAXED);
+    lock_release(&current_files()->lock);
+    file_release(old);
+}
+
+struct files *files_copy(void) {
+    struct files *files = current_files(), *copy = arena_allocate(sizeof *copy);
+    if (!copy)
+        return NULL;
+    bool complete = true;
+    lock_acquire(&files->lock);
+    copy->catalog_chunks = files->catalog_chunks;
+    copy->working_directory = file_retain(files->working_directory);
+    copy->root = file_retain(files->root);
+    for (unsigned fd = 0; fd < files->slots_used && complete; fd++) {
+        uintptr_t value = read_slot(files, fd);
+        uintptr_t *slot = value ? make_slot(copy, fd) : NULL;
+        complete = slot || !value;
+        if (slot) {
+            file_retain(file_in(value));
+            *slot = value;
+        }
+    }
+    lock_release(&files->lock);
+    if (complete)
+        return copy;
+    files_destroy(copy);
+    return NULL;
+}
+
+void files_destroy(struct files *files) {
+    for (unsigned fd = 0; fd < files->slots_used; fd++)
+        file_release(file_in(read_slot(files, fd)));
+    for (size_t i = 0; files->blocks && i < BLOCK_COUNT; i++)
+        arena_free(files->blocks[i]);
+    arena_free(files->blocks);
+    arena_free(files->spare_buffer);
+    file_release(files->working_directory);
+    file_release(files->root);
+    arena_free(files);
+}
+
+void files_drop_close_on_exec(void) {
+    struct files *files = current_files();
+    for (unsigned fd = 0; fd < files->slots_used; fd++) {
+        uintptr_t slot = read_slot(files, fd);
+        if (slot & SLOT_CLOSE_ON_EXEC)
+            forget((int)fd);
+        else if (slot && !(slot & SLOT_SERVED_INSIDE))
+            /* Only the host knows whether it stays open. If so, its path is still right. */
+            *find_slot(files, fd) = slot & ~SLOT_KNOWN_OPEN;
+    }
+}

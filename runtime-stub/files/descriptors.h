@@ -1,0 +1,61 @@
+/* The descriptor table: what the runtime knows beside the host's own. */
+#pragma once
+#include "files/file.h"
+#include "process/process.h"
+#include "syscalls/syscalls.h"
+
+/* A slot is a `struct file *`, or NULL, with these bits. Zero says nothing: the descriptor is
+ * closed, or was inherited. */
+#define SLOT_KNOWN_OPEN 0x1
+#define SLOT_SERVED_INSIDE 0x2
+#define SLOT_CLOSE_ON_EXEC 0x4 /* kept only for those served inside */
+#define SLOT_BITS 0xfULL
+
+#define SLOTS_PER_BLOCK 256
+#define DESCRIPTOR_LIMIT (1U << 20) /* Linux's own, unless fs.nr_open is raised */
+/* Most processes never need more than the first, so the list of the others is made on demand. */
+#define BLOCK_COUNT (DESCRIPTOR_LIMIT / SLOTS_PER_BLOCK)
+
+struct files {
+    struct lock lock; /* to change a slot or a directory, or to take a reference from one */
+    uint8_t **catalog_chunks;
+    /* NULL if it is not known. It has operations if the host has no such directory. */
+    struct file *working_directory;
+    struct file *root;     /* NULL until a chroot */
+    uint8_t *spare_buffer; /* for large reads and writes; taken and put back atomically */
+    uint32_t slots_used;
+    uintptr_t first_block[SLOTS_PER_BLOCK];
+    uintptr_t **blocks;
+};
+
+static inline struct files *current_files(void) {
+    return current_process()->files;
+}
+
+/* With one reference, or NULL when memory has run out. */
+struct file *file_create(const char *path, const struct file_operations *operations);
+
+bool descriptor_is_served_inside(int fd);
+
+/* Takes over the reference. Without room, it closes `fd` and returns an errno; otherwise `fd`. */
+long descriptor_install(int fd, struct file *file, bool close_on_exec);
+bool descriptor_is_close_on_exec(int fd);
+void descriptor_set_close_on_exec(int fd, bool close_on_exec);
+
+/* A new reference to the working directory or the root, or NULL. */
+struct file *directory_get(struct file **directory);
+/* Takes over the reference. */
+void directory_set(struct file **directory, struct file *file);
+
+static inline void end_implied_append(struct file *file) {
+    if (file->append_is_implied)
+        file->flags &= ~O_APPEND;
+    file->append_is_implied = false;
+}
+
+SYSCALL_HANDLER(close);
+
+/* The program's own call, sent on as it is. */
+static inline long forward_unhooked(uint64_t number, const uint64_t arguments[6]) {
+    return forward_syscall_from_runtime(number, arguments, FORWARD_UNHOOKED);
+}

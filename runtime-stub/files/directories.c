@@ -1,0 +1,84 @@
+/* The working directory and the root. */
+#include "base/arena.h"
+#include "files/calls.h"
+#include "files/catalog.h"
+#include "files/place.h"
+#include "memory/program_memory.h"
+#include "policy/policy.h"
+
+/* Takes over the reference. `directory` is NULL if its path is not known. */
+long change_directory(uint64_t number, struct file *directory, long host_result) {
+    long result = host_result;
+    bool inside = directory && directory->operations &&
+                  directory->operations->class != DESCRIPTOR_ENCRYPTED && number != __NR_chroot;
+    if (inside) {
+        struct stat status;
+        result = file_stat(directory, -1, &status);
+        if (result == 0 && !S_ISDIR(status.st_mode))
+            result = -ENOTDIR;
+    }
+    struct file *kept = NULL;
+    if (result == 0 && directory && !(number == __NR_chroot && !directory->path[1])) {
+        /* Where the host has followed, relative paths can go to it as they are. */
+        kept = file_create(directory->path, inside && host_result ? &measured_operations : NULL);
+        if (!kept)
+            abort_enclave("no memory is left to keep the working directory");
+    }
+    struct files *files = current_files();
+    if (result == 0)
+        directory_set(number == __NR_chroot ? &files->root : &files->working_directory, kept);
+    file_release(directory);
+    return result;
+}
+
+SYSCALL_HANDLER(fchdir) {
+    struct file *directory = descriptor_file((int)arguments[0]);
+    if (!directory || !directory->operations)
+        return change_directory(__NR_fchdir, directory, forward_unhooked(__NR_fchdir, arguments));
+    uint64_t sent[6] = {(uint64_t)file_host_path(directory)};
+    unsigned mask = FORWARD_UNHOOKED | FORWARD_INTERNAL | 1U << 0;
+    return change_directory(__NR_fchdir, directory,
+                            forward_syscall_from_runtime(__NR_chdir, sent, mask));
+}
+
+SYSCALL_HANDLER(getcwd) {
+    struct file *directory = directory_get(&current_files()->working_directory);
+    /* With the host's answer, a program would build paths that lead around the manifest's. */
+    bool inside = directory && (directory->operations || policy_has(POLICY_LOCKED) ||
+                                policy_path_rule(directory->path));
+    long result;
+    if (inside) {
+        const char *path = file_host_path(directory);
+        size_t size = strlen(path) + 1;
+        result = size > arguments[1] ? -ERANGE : copy_to_program(arguments[0], path, size);
+        result = result < 0 ? result : (long)size;
+    } else {
+        result = forward_syscall(__NR_getcwd, arguments);
+    }
+    file_release(directory);
+    return result;
+}
+
+struct files *files_create(const char *working_directory) {
+    struct files *files = arena_allocate(sizeof *files);
+    if (!files || !(files->catalog_chunks = catalog_create()))
+        abort_enclave("no memory is left for the descriptor table");
+    current_process()->files = files;
+
+    bool is_fixed = policy()->working_directory;
+    const char *path = is_fixed ? policy_data(policy()->working_directory) : working_directory;
+    struct place place;
+    if (path[0] == '/' && place_find(&place, AT_FDCWD, path, true) == 0 && !place.is_unknown)
+        files->working_directory = file_create(place.path, NULL);
+    if (is_fixed) {
+        uint64_t sent[6] = {(uint64_t)path};
+        unsigned mask = FORWARD_UNHOOKED | FORWARD_INTERNAL | 1U << 0;
+        if (forward_syscall_from_runtime(__NR_chdir, sent, mask) == 0)
+            return files;
+        if (!files->working_directory || !place_entry(&place))
+            abort_enclave("%s: the manifest's working_directory cannot be entered; create it",
+                          path);
+        files->working_directory->operations = &measured_operations;
+    }
+    return files;
+}

@@ -1,0 +1,122 @@
+#include <linux/openat2.h>
+
+#include "boundary/ocall.h"
+#include "files/hooks.h"
+#include "files/place.h"
+#include "memory/program_memory.h"
+
+/* The four calls that open a file, in one shape. */
+struct open_call {
+    uint64_t number;
+    const uint64_t *arguments;
+    unsigned path_index;
+    int flags;
+    unsigned mode;
+    uint64_t resolve;
+};
+
+long open_placeholder(const struct file *file) {
+    long fd = ocall(OCALL_PLACEHOLDER, (file->flags & O_CLOEXEC) != 0, 0, 0);
+    if (is_error(fd))
+        return fd == -EMFILE ? -EMFILE : -ENFILE;
+    if (fd < 0 || fd > INT32_MAX)
+        abort_enclave("the host gave an impossible answer: %ld is not a descriptor", fd);
+    files_note_new_descriptor((int)fd);
+    return fd;
+}
+
+static long open_inside(const struct place *place, const struct open_call *call) {
+    struct file *file = place_file(place, call->flags | (place->wants_directory ? O_DIRECTORY : 0));
+    if (!file)
+        return -ENOMEM;
+    long fd = file->operations->open(file, call->mode);
+    /* A position stays inside, so processes do not share one as they do on Linux. For `(a; b) >
+     * file` to work all the same, such a file is appended to until the program picks an offset. */
+    if ((call->flags & (O_ACCMODE | O_TRUNC | O_APPEND)) == (O_WRONLY | O_TRUNC) &&
+        file->operations->class == DESCRIPTOR_ENCRYPTED) {
+        file->append_is_implied = true;
+        file->flags |= O_APPEND;
+    }
+    if (fd >= 0)
+        return descriptor_install((int)fd, file, call->flags & O_CLOEXEC);
+    file_release(file);
+    return fd;
+}
+
+static long open_on_host(struct place *place, struct path_subject *subject,
+                         const struct open_call *call) {
+    /* The path is kept in case the descriptor is used as a directory, or mapped. */
+    struct file *file = place->is_unknown ? NULL : place_file(place, call->flags);
+    if (!file && !place->is_unknown)
+        return -ENOMEM;
+    long fd = place_forward(place, subject, call->number, call->arguments, call->path_index);
+    if (fd >= 0)
+        return descriptor_install((int)fd, file, false);
+    file_release(file);
+    return fd;
+}
+
+static long open_path(struct open_call call) {
+    char text[PATH_CAPACITY];
+    long result = copy_string_from_program(text, call.arguments[call.path_index], sizeof text);
+    if (result <= 0)
+        return result ? result : -ENOENT;
+    if (call.flags & O_PATH)
+        call.flags &= O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
+    bool changes = call.flags & (O_ACCMODE | O_CREAT | O_TRUNC);
+    bool exclusive = call.flags & O_CREAT && call.flags & O_EXCL;
+    struct path_subject subject = {
+        .directory = call.path_index ? (int)call.arguments[0] : AT_FDCWD,
+        .text = text,
+    };
+    const char *walked = text;
+    while (call.resolve & RESOLVE_IN_ROOT && *walked == '/')
+        walked++;
+
+    struct place place;
+    result = place_find(&place, subject.directory, walked, !(call.flags & O_NOFOLLOW || exclusive));
+    if (result == 0 && caller_may_be_linker(call.flags)) {
+        place.sees_all_files |= place_entry(&place) && S_ISREG(place.nearest->mode);
+        if (caller_is_linker() && !place_entry(&place))
+            result = refuse_unmeasured_library(&place);
+    }
+    if (result == 0)
+        result = place_classify(&place, changes);
+    if (result < 0)
+        return result;
+    /* Only the host can apply openat2's restrictions. Programs fall back to openat. */
+    if (call.resolve && (place.operations || place.is_redirected))
+        return -ENOSYS;
+    if (!place.operations) {
+        result = open_on_host(&place, &subject, &call);
+        if (changes || call.resolve || !place_fall_back(&place, result))
+            return result;
+    }
+    return open_inside(&place, &call);
+}
+
+SYSCALL_HANDLER(open) {
+    return open_path(
+        (struct open_call){__NR_open, arguments, .flags = (int)arguments[1], .mode = arguments[2]});
+}
+
+SYSCALL_HANDLER(creat) {
+    return open_path((struct open_call){__NR_creat, arguments, .mode = arguments[1],
+                                        .flags = O_CREAT | O_WRONLY | O_TRUNC});
+}
+
+SYSCALL_HANDLER(openat) {
+    return open_path((struct open_call){__NR_openat, arguments, .path_index = 1,
+                                        .flags = (int)arguments[2], .mode = arguments[3]});
+}
+
+SYSCALL_HANDLER(openat2) {
+    struct open_how how;
+    if (arguments[3] < sizeof how)
+        return -EINVAL;
+    if (copy_from_program(&how, arguments[2], sizeof how) < 0)
+        return -EFAULT;
+    return open_path((struct open_call){__NR_openat2, arguments, .path_index = 1,
+                                        .flags = (int)how.flags, .mode = how.mode,
+                                        .resolve = how.resolve});
+}

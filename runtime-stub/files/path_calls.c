@@ -1,0 +1,233 @@
+/* Calls on a path, other than opening it. */
+#include "files/calls.h"
+#include "files/catalog.h"
+#include "files/hooks.h"
+#include "files/place.h"
+#include "memory/program_memory.h"
+
+enum question { ASK_STATUS = 1, ASK_ACCESS, ASK_LINK, ASK_ENTER };
+
+/* The calls that the image answers for a file that the host lacks. */
+static const struct inquiry {
+    uint8_t question, path_index;
+} inquiries[] = {
+    [__NR_stat] = {ASK_STATUS, 0},       [__NR_lstat] = {ASK_STATUS, 0},
+    [__NR_newfstatat] = {ASK_STATUS, 1}, [__NR_statx] = {ASK_STATUS, 1},
+    [__NR_access] = {ASK_ACCESS, 0},     [__NR_faccessat] = {ASK_ACCESS, 1},
+    [__NR_faccessat2] = {ASK_ACCESS, 1}, [__NR_readlink] = {ASK_LINK, 0},
+    [__NR_readlinkat] = {ASK_LINK, 1},   [__NR_chdir] = {ASK_ENTER, 0},
+    [__NR_chroot] = {ASK_ENTER, 0},
+};
+
+struct path_call {
+    uint64_t number;
+    const uint64_t *arguments;
+    struct inquiry inquiry;
+    struct path_subject *subject;
+    long result;
+};
+
+/* As a hook does, the functions here return true once they have set the call's result. */
+static bool answer(struct path_call *call, long result) {
+    call->result = result;
+    return true;
+}
+
+static long give_link(const struct path_call *call, const char *target) {
+    const uint64_t *after_path = call->arguments + call->inquiry.path_index + 1;
+    if ((int)after_path[1] <= 0)
+        return -EINVAL;
+    size_t size = smaller(strlen(target), (int)after_path[1]);
+    return copy_to_program(after_path[0], target, size) < 0 ? -EFAULT : (long)size;
+}
+
+static long read_link(const struct path_call *call, struct file *file, int fd) {
+    struct stat status;
+    long result = file_stat(file, fd, &status);
+    if (result < 0 || !S_ISLNK(status.st_mode))
+        return result < 0 ? result : -EINVAL;
+    char target[PATH_CAPACITY];
+    catalog_string(file->entry->link_target, target, sizeof target);
+    return give_link(call, target);
+}
+
+static bool answer_proc_link(struct path_call *call, const struct place *place) {
+    char target[PATH_CAPACITY];
+    const char *path = place->path + place->root_length;
+    /* /dev/stdin and its like lead to /proc/self/fd on any host. */
+    return !starts_with(path, "/dev/std") && proc_link(path, target) == LINK_INSIDE &&
+           answer(call, give_link(call, target));
+}
+
+static long refuse_change(const struct path_call *call, struct file *file, int fd) {
+    long exists = file_access(file, fd, 0);
+    if (call->subject->intent == PATH_CREATE)
+        return exists == 0 ? -EEXIST : -EROFS;
+    if (exists < 0)
+        return exists;
+    if (call->subject->intent == PATH_INSPECT)
+        return -EOPNOTSUPP;
+    return call->subject->intent == PATH_LINK ? -EXDEV : -EROFS;
+}
+
+static long truncate_path(struct file *file, int64_t size) {
+    file->flags |= O_WRONLY | O_CLOEXEC;
+    long fd = file->operations->open(file, 0);
+    if (fd < 0)
+        return fd;
+    long result = file_truncate(file, (int)fd, size);
+    sys_close((uint64_t[6]){fd});
+    return result;
+}
+
+/* Names and attributes are the host's. A second name, or a pipe, could not be encrypted. */
+static bool serve_encrypted(struct path_call *call, struct file *file, int fd) {
+    if (call->inquiry.question == ASK_STATUS)
+        return answer(call, file_stat_call(file, fd, call->number, call->arguments));
+    if (call->number == __NR_truncate)
+        return answer(call, truncate_path(file, (int64_t)call->arguments[1]));
+    enum path_intent intent = call->subject->intent;
+    bool makes_directory = call->number == __NR_mkdir || call->number == __NR_mkdirat;
+    return ((intent == PATH_CREATE && !makes_directory) || intent == PATH_LINK) &&
+           answer(call, -EPERM);
+}
+
+static bool serve_file(struct path_call *call, struct file *file, int fd) {
+    if (file->operations->class == DESCRIPTOR_ENCRYPTED)
+        return serve_encrypted(call, file, fd);
+    switch (call->inquiry.question) {
+    case ASK_STATUS:
+        return answer(call, file_stat_call(file, fd, call->number, call->arguments));
+    case ASK_ACCESS:
+        return answer(call, file_access(file, fd, call->arguments[call->inquiry.path_index + 1]));
+    case ASK_LINK:
+        return answer(call, read_link(call, file, fd));
+    default:
+        /* The host may describe its own devices and file systems. */
+        if (call->subject->intent == PATH_INSPECT &&
+            (call->number == __NR_statfs || file->operations->class == DESCRIPTOR_GENERATED))
+            return false;
+        return answer(call, refuse_change(call, file, fd));
+    }
+}
+
+static bool serve_descriptor(struct path_call *call) {
+    int fd = call->subject->directory;
+    struct file *file = descriptor_is_served_inside(fd) ? descriptor_file(fd) : NULL;
+    bool answered = file && file->operations && serve_file(call, file, fd);
+    file_release(file);
+    return answered;
+}
+
+static bool serve_place(struct path_call *call, const struct place *place) {
+    int flags =
+        (call->subject->follow ? 0 : O_NOFOLLOW) | (place->wants_directory ? O_DIRECTORY : 0);
+    struct file *file = place_file(place, flags);
+    bool answered = file ? serve_file(call, file, -1) : answer(call, -ENOMEM);
+    file_release(file);
+    return answered;
+}
+
+static long forward(struct path_call *call, const struct place *place) {
+    return place_forward(place, call->subject, call->number, call->arguments,
+                         call->inquiry.path_index);
+}
+
+static long enter(struct path_call *call, struct place *place) {
+    long result = forward(call, place);
+    place_fall_back(place, result);
+    if (place->is_unknown)
+        return change_directory(call->number, NULL, result);
+    struct file *directory = place_file(place, O_DIRECTORY);
+    return directory ? change_directory(call->number, directory, result) : -ENOMEM;
+}
+
+static long find(struct place *place, const struct path_subject *subject) {
+    long result = place_find(place, subject->directory, subject->text, subject->follow);
+    return result < 0 ? result : place_classify(place, subject->intent != PATH_INSPECT);
+}
+
+/* The linker asks after its directories, and after /etc/ld.so.preload, which only an image's own
+ * copy may answer for. */
+static bool serve_linker(struct path_call *call, struct place *place) {
+    place->sees_all_files = true;
+    if (place_entry(place))
+        return false;
+    if (call->inquiry.question == ASK_ACCESS)
+        return answer(call, -ENOENT);
+    return call->inquiry.question == ASK_STATUS && answer(call, forward(call, place));
+}
+
+static bool intercept_one(struct path_call *call) {
+    struct path_subject *subject = call->subject;
+    if (!subject->text[0] && (subject->directory != AT_FDCWD || !subject->may_be_empty))
+        return (subject->may_be_empty || call->inquiry.question == ASK_LINK) &&
+               serve_descriptor(call);
+    struct place place;
+    long result = place_find(&place, subject->directory, subject->text, subject->follow);
+    if (result < 0)
+        return answer(call, result);
+    if (call->inquiry.question == ASK_LINK && answer_proc_link(call, &place))
+        return true;
+    if (caller_is_linker() && serve_linker(call, &place))
+        return true;
+    result = place_classify(&place, subject->intent != PATH_INSPECT);
+    if (result < 0)
+        return answer(call, result);
+    if (call->inquiry.question == ASK_ENTER)
+        return answer(call, enter(call, &place));
+    if (!place.operations && place.entry && call->inquiry.question) {
+        result = forward(call, &place);
+        if (!place_fall_back(&place, result))
+            return answer(call, result);
+    }
+    if (place.operations && serve_place(call, &place))
+        return true;
+    place_prepare_for_host(&place, subject);
+    return false;
+}
+
+static long rename_inside(const struct place *from, const struct place *to, unsigned flags) {
+    if (from->operations != to->operations)
+        return -EXDEV;
+    if (!from->operations->rename)
+        return -EROFS;
+    struct file *old = place_file(from, 0), *new = place_file(to, 0);
+    long result = old && new ? from->operations->rename(old, new, flags) : -ENOMEM;
+    file_release(old);
+    file_release(new);
+    return result;
+}
+
+static bool intercept_two(struct path_call *call, struct path_subject subjects[2]) {
+    if (!subjects[0].text[0] && serve_descriptor(call))
+        return true;
+    struct place places[2];
+    for (size_t i = 0; i < 2; i++) {
+        /* The host refuses an empty path, or takes the descriptor for it. */
+        if (!subjects[i].text[0]) {
+            places[i].operations = NULL;
+            continue;
+        }
+        long result = find(&places[i], &subjects[i]);
+        if (result < 0)
+            return answer(call, result);
+        place_prepare_for_host(&places[i], &subjects[i]);
+    }
+    if (!places[0].operations && !places[1].operations)
+        return false;
+    if (subjects[0].intent != PATH_REMOVE)
+        return answer(call, places[0].operations == places[1].operations ? -EPERM : -EXDEV);
+    unsigned flags = call->number == __NR_renameat2 ? call->arguments[4] : 0;
+    return answer(call, rename_inside(&places[0], &places[1], flags));
+}
+
+bool files_intercept_paths(uint64_t number, const uint64_t arguments[6], struct path_subject *paths,
+                           size_t count, long *result) {
+    struct path_call call = {number, arguments, .subject = paths};
+    if (number < COUNT_OF(inquiries))
+        call.inquiry = inquiries[number];
+    bool answered = count == 1 ? intercept_one(&call) : intercept_two(&call, paths);
+    *result = call.result;
+    return answered;
+}

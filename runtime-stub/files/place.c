@@ -1,0 +1,117 @@
+/* Decides who serves a path. */
+#include "files/place.h"
+
+#include "policy/policy.h"
+
+[[gnu::weak]] extern const struct file_operations encrypted_operations, attestation_operations;
+
+/* Stands for a directory on the way to a path that a locked image names. */
+static const struct catalog_entry bare_directory = {.mode = S_IFDIR | 0755, .reserved = UINT32_MAX};
+
+static bool is_complete(const struct catalog_entry *entry) {
+    return entry->flags & ENTRY_VISIBLE && (entry->flags & ENTRY_COMPLETE || !S_ISDIR(entry->mode));
+}
+
+static bool image_decides(const struct place *place) {
+    if (place->entry)
+        return place->sees_all_files || is_complete(place->entry);
+    return is_complete(place->nearest) &&
+           !(place->rule && place->rule->length > place->nearest_length);
+}
+
+static const struct file_operations *made_up_operations(const char *path) {
+    if (!starts_with(path, "/dev/"))
+        return proc_serves(path) ? &proc_operations : NULL;
+    if (strcmp(path, "/dev/urandom") == 0 || strcmp(path, "/dev/random") == 0)
+        return &random_operations;
+    if (strcmp(path, "/dev/attestation") == 0 || starts_with(path, "/dev/attestation/"))
+        return &attestation_operations;
+    /* The host's would show it all that is thrown away. */
+    if (strcmp(path, "/dev/null") == 0 && policy_has(POLICY_LOCKED))
+        return &null_operations;
+    return NULL;
+}
+
+static long classify_unnamed(struct place *place, bool changes) {
+    if (policy_has(POLICY_ANY_FILE) || place->is_descriptor)
+        return 0;
+    if (!place->entry && !changes && policy_has_rule_below(place->path))
+        place->entry = &bare_directory;
+    /* While learning, a directory shows the host's files, so that the run finds all it needs. */
+    if (place->entry && !changes && !(policy()->learning_log && S_ISDIR(place->entry->mode))) {
+        place->operations = &measured_operations;
+        return 0;
+    }
+    return policy_allows_unnamed_path(place->path, changes) ? 0 : -EACCES;
+}
+
+static long classify_unknown(const struct place *place, bool changes) {
+    if (place->is_descriptor)
+        return 0;
+    if (place->is_redirected || (place->rule && place->rule->protection == PATH_ENCRYPTED))
+        return -ENAMETOOLONG;
+    return policy_has(POLICY_ANY_FILE) || policy_allows_unnamed_path("/", changes) ? 0 : -EACCES;
+}
+
+long place_classify(struct place *place, bool changes) {
+    place->entry = place_entry(place);
+    place->rule = policy_path_rule(place->path);
+    if (place->is_unknown)
+        return classify_unknown(place, changes);
+    if (image_decides(place)) {
+        place->operations = &measured_operations;
+        return 0;
+    }
+    place->operations = made_up_operations(place->path + place->root_length);
+    if (place->operations)
+        return 0;
+    if (!place->rule)
+        return classify_unnamed(place, changes);
+    if (place->rule->protection == PATH_ENCRYPTED)
+        place->operations = &encrypted_operations;
+    return 0;
+}
+
+bool place_fall_back(struct place *place, long host_result) {
+    if (host_result != -ENOENT || !place->entry)
+        return false;
+    place->operations = &measured_operations;
+    return true;
+}
+
+void place_prepare_for_host(const struct place *place, struct path_subject *subject) {
+    if (!place->is_redirected || place->is_unknown)
+        return;
+    format(subject->text, PATH_CAPACITY, "%s%s", place->path + place->root_length,
+           place->wants_directory ? "/" : "");
+    subject->directory = AT_FDCWD;
+}
+
+long place_forward(const struct place *place, struct path_subject *subject, uint64_t number,
+                   const uint64_t arguments[6], unsigned path_index) {
+    place_prepare_for_host(place, subject);
+    uint64_t sent[6];
+    memcpy(sent, arguments, sizeof sent);
+    sent[0] = subject->directory;
+    sent[path_index] = (uint64_t)subject->text;
+    return forward_syscall_from_runtime(number, sent, FORWARD_UNHOOKED | 1U << path_index);
+}
+
+struct file *place_file(const struct place *place, int flags) {
+    struct file *file = file_create(place->path, place->operations);
+    if (file) {
+        file->flags = flags;
+        file->entry = place->entry;
+        file->rule = place->rule;
+    }
+    return file;
+}
+
+const char *file_host_path(const struct file *file) {
+    struct file *root = directory_get(&current_files()->root);
+    size_t hidden = root && starts_with(file->path, root->path) ? strlen(root->path) : 0;
+    file_release(root);
+    if (hidden && !file->path[hidden])
+        return "/";
+    return file->path[hidden] == '/' ? file->path + hidden : file->path;
+}

@@ -1,0 +1,65 @@
+/* Where a path leads, and who serves it. This is worked out inside, from the path's text, the
+ * tracked directories and the image's symbolic links: the host's view is not to be believed. */
+#pragma once
+#include "files/descriptors.h"
+#include "syscalls/subjects.h"
+
+/* The modes of access(2). */
+#define MAY_EXECUTE 1
+#define MAY_WRITE 2
+#define MAY_READ 4
+
+struct place {
+    /* Set by place_find. */
+    const struct catalog_entry *nearest; /* the deepest entry on the way */
+    size_t nearest_length;               /* of its path */
+    size_t length;                       /* of `path`, but 0 for the root */
+    size_t root_length;                  /* of the part that a chroot hides */
+    bool wants_directory;                /* the text ends with a slash or a dot */
+    bool is_redirected;  /* it leads through something that the host does not have */
+    bool is_unknown;     /* it starts at an inherited directory, or is too long to keep */
+    bool is_descriptor;  /* /dev/fd/N or the like, for one of the host's descriptors */
+    bool sees_all_files; /* not only the visible ones; the caller may set it too */
+
+    /* Set by place_classify. */
+    const struct file_operations *operations; /* NULL for the host's */
+    const struct catalog_entry *entry;        /* even for the host's, in case it has no such file */
+    const struct path_rule *rule;
+
+    char path[PATH_CAPACITY];
+};
+
+/* Both return 0 or an errno. */
+long place_find(struct place *place, int directory, const char *text, bool follow);
+/* Applies the policy, and reports a refusal. */
+long place_classify(struct place *place, bool changes);
+
+/* The image's entry for the very place, visible or not, or NULL. */
+const struct catalog_entry *place_entry(const struct place *place);
+
+/* Makes a path of the host's fit to send. It stays the program's own unless it is redirected. */
+void place_prepare_for_host(const struct place *place, struct path_subject *subject);
+
+/* Sends a call whose path is argument `path_index`; a directory before it is replaced too. */
+long place_forward(const struct place *place, struct path_subject *subject, uint64_t number,
+                   const uint64_t arguments[6], unsigned path_index);
+
+/* Whether a place that the host lacked is the image's after all. */
+bool place_fall_back(struct place *place, long host_result);
+
+/* A file that is not open yet, or NULL when memory has run out. */
+struct file *place_file(const struct place *place, int flags);
+
+enum link_kind { NOT_A_LINK, LINK_OF_HOST, LINK_INSIDE, LINK_TO_UNKNOWN };
+
+/* The links of /proc/self and /dev/fd. A target is absolute, whatever the root. */
+enum link_kind proc_link(const char *path, char target[PATH_CAPACITY]);
+/* What follows /proc/self/ or one of its other names, or NULL. */
+const char *proc_self_name(const char *path);
+bool proc_serves(const char *path);
+
+/* The dynamic linker gets the image's files where the program gets the host's. */
+bool caller_is_linker(void);
+bool caller_may_be_linker(int open_flags);
+/* For a file that the linker wants and the image lacks: 0 if it may have the host's. */
+long refuse_unmeasured_library(const struct place *place);

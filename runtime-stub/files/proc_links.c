@@ -1,0 +1,71 @@
+/* The links of /proc/self and /dev/fd, which must lead to the program's files, not the loader's. */
+#include "files/catalog.h"
+#include "files/place.h"
+
+/* Returns what follows the number, or NULL if there is none. */
+static const char *parse_number(const char *text, int *number) {
+    const char *digit = text;
+    for (*number = 0; *digit >= '0' && *digit <= '9' && *number < 100000000; digit++)
+        *number = *number * 10 + (*digit - '0');
+    return digit > text ? digit : NULL;
+}
+
+static const char *after(const char *text, const char *prefix) {
+    return text && starts_with(text, prefix) ? text + strlen(prefix) : NULL;
+}
+
+const char *proc_self_name(const char *path) {
+    const char *process = after(path, "/proc/");
+    if (!process)
+        return NULL;
+    int id;
+    const char *rest = parse_number(process, &id);
+    if (!rest)
+        rest = after(process, process[0] == 's' ? "self" : "thread-self");
+    else if (id != current_process()->pid && id != current_thread()->tid)
+        return NULL;
+    if (after(rest, "/task/"))
+        rest = parse_number(after(rest, "/task/"), &id);
+    return after(rest, "/");
+}
+
+/* Takes over the reference. */
+static enum link_kind link_to(struct file *file, char target[PATH_CAPACITY]) {
+    if (!file)
+        return LINK_TO_UNKNOWN;
+    format(target, PATH_CAPACITY, "%s", file->path);
+    enum link_kind kind = file->operations ? LINK_INSIDE : LINK_OF_HOST;
+    file_release(file);
+    return kind;
+}
+
+static int descriptor_named(const char *path, const char *own_name) {
+    static const char streams[][12] = {"/dev/stdin", "/dev/stdout", "/dev/stderr"};
+    for (int fd = 0; fd < (int)COUNT_OF(streams); fd++)
+        if (strcmp(path, streams[fd]) == 0)
+            return fd;
+    const char *number = own_name ? after(own_name, "fd/") : after(path, "/dev/fd/");
+    int fd;
+    const char *end = number ? parse_number(number, &fd) : NULL;
+    return end && !*end ? fd : -1;
+}
+
+enum link_kind proc_link(const char *path, char target[PATH_CAPACITY]) {
+    const char *name = proc_self_name(path);
+    if (!name && !starts_with(path, "/dev/"))
+        return NOT_A_LINK;
+    int fd = descriptor_named(path, name);
+    if (fd >= 0)
+        return link_to(descriptor_file(fd), target);
+    if (name && strcmp(name, "cwd") == 0)
+        return link_to(directory_get(&current_files()->working_directory), target);
+    if (name && strcmp(name, "root") == 0) {
+        if (link_to(directory_get(&current_files()->root), target) == LINK_TO_UNKNOWN)
+            format(target, PATH_CAPACITY, "/");
+        return LINK_OF_HOST;
+    }
+    if (!name || strcmp(name, "exe") != 0)
+        return NOT_A_LINK;
+    catalog_path(current_process()->executable, target, PATH_CAPACITY);
+    return LINK_INSIDE;
+}

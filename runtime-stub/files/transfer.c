@@ -1,0 +1,247 @@
+/* Moves bytes between the program and a file that is served inside, through a buffer of ours. */
+#include <linux/fs.h>
+#include <linux/uio.h>
+
+#include "base/arena.h"
+#include "files/calls.h"
+#include "memory/program_memory.h"
+
+#define LARGEST_TRANSFER 0x7ffff000 /* Linux's */
+#define BUFFER_LIMIT 0x40000
+#define AT_POSITION (-1)
+
+/* The program's buffers, as one stream. */
+struct cursor {
+    uint64_t address, left; /* in the current buffer */
+    uint64_t next_vector, vectors_left;
+};
+
+static long vector_size(uint64_t vectors, uint64_t count) {
+    if (count > UIO_MAXIOV)
+        return -EINVAL;
+    uint64_t total = 0;
+    for (uint64_t i = 0; i < count; i++) {
+        struct iovec vector;
+        if (copy_from_program(&vector, vectors + i * sizeof vector, sizeof vector) < 0)
+            return -EFAULT;
+        if (vector.iov_len > INT64_MAX)
+            return -EINVAL;
+        total = smaller(total + vector.iov_len, LARGEST_TRANSFER);
+    }
+    return (long)total;
+}
+
+/* Returns how many bytes it copied before a bad address. */
+static size_t cursor_copy(struct cursor *cursor, uint8_t *buffer, size_t size, bool to_program) {
+    size_t done = 0;
+    while (done < size) {
+        if (cursor->left == 0) {
+            struct iovec vector;
+            if (cursor->vectors_left == 0 ||
+                copy_from_program(&vector, cursor->next_vector, sizeof vector) < 0)
+                break;
+            *cursor =
+                (struct cursor){(uint64_t)vector.iov_base, vector.iov_len,
+                                cursor->next_vector + sizeof vector, cursor->vectors_left - 1};
+            continue;
+        }
+        size_t count = smaller(size - done, cursor->left);
+        if ((to_program ? copy_to_program(cursor->address, buffer + done, count)
+                        : copy_from_program(buffer + done, cursor->address, count)) < 0)
+            break;
+        cursor->address += count;
+        cursor->left -= count;
+        done += count;
+    }
+    return done;
+}
+
+static long read_file(struct file *file, int fd, void *buffer, size_t size, uint64_t offset) {
+    if ((file->flags & O_ACCMODE) == O_WRONLY || file->flags & O_PATH)
+        return -EBADF;
+    if (!file->operations->read)
+        return -EINVAL;
+    lock_acquire(&file->lock);
+    long result = file->operations->read(file, fd, buffer, size, offset);
+    lock_release(&file->lock);
+    return result;
+}
+
+static long write_file(struct file *file, int fd, const void *buffer, size_t size,
+                       uint64_t *offset) {
+    if (!file_is_writable(file))
+        return -EBADF;
+    if (!file->operations->write)
+        return -EINVAL;
+    if (size == 0)
+        return 0;
+    lock_acquire(&file->lock);
+    long result = file->operations->write(file, fd, buffer, size, offset);
+    lock_release(&file->lock);
+    return result;
+}
+
+static uint8_t *take_buffer(void) {
+    uint8_t *spare = __atomic_exchange_n(&current_files()->spare_buffer, NULL, __ATOMIC_ACQUIRE);
+    return spare ? spare : arena_allocate(BUFFER_LIMIT);
+}
+
+static void put_buffer_back(uint8_t *buffer) {
+    if (buffer)
+        arena_free(__atomic_exchange_n(&current_files()->spare_buffer, buffer, __ATOMIC_ACQ_REL));
+}
+
+static long transfer_once(struct file *file, int fd, struct cursor *cursor, uint8_t *buffer,
+                          size_t size, uint64_t *offset, bool writes) {
+    if (writes) {
+        size_t gathered = cursor_copy(cursor, buffer, size, false);
+        return gathered || !size ? write_file(file, fd, buffer, gathered, offset) : -EFAULT;
+    }
+    long count = read_file(file, fd, buffer, size, *offset);
+    if (count <= 0)
+        return count;
+    size_t scattered = cursor_copy(cursor, buffer, count, true);
+    return scattered ? (long)scattered : -EFAULT;
+}
+
+static long transfer(struct file *file, int fd, struct cursor *cursor, size_t size,
+                     uint64_t *offset, bool writes) {
+    if (*offset + size > INT64_MAX)
+        return -EINVAL;
+    uint8_t small_buffer[2 * PAGE_SIZE];
+    size_t capacity = smaller(size, BUFFER_LIMIT);
+    uint8_t *large_buffer = capacity > sizeof small_buffer ? take_buffer() : NULL;
+    if (!large_buffer)
+        capacity = smaller(size, sizeof small_buffer);
+    size_t done = 0;
+    long count;
+    do {
+        count = transfer_once(file, fd, cursor, large_buffer ? large_buffer : small_buffer,
+                              smaller(size - done, capacity), offset, writes);
+        if (count > 0) {
+            done += count;
+            *offset += count;
+        }
+    } while (done < size && count == (long)capacity);
+    put_buffer_back(large_buffer);
+    return done ? (long)done : count;
+}
+
+long file_transfer_call(struct file *file, int fd, uint64_t number, const uint64_t arguments[6]) {
+    bool has_flags = number == __NR_preadv2 || number == __NR_pwritev2;
+    bool plain = number == __NR_read || number == __NR_write;
+    bool plain_vector = number == __NR_readv || number == __NR_writev;
+    bool writes = number == __NR_write || number == __NR_writev || number == __NR_pwrite64 ||
+                  number == __NR_pwritev || number == __NR_pwritev2;
+    int64_t offset = plain || plain_vector ? AT_POSITION : (int64_t)arguments[3];
+    if (offset < 0 && !(offset == AT_POSITION && (plain || plain_vector || has_flags)))
+        return -EINVAL;
+    if (has_flags && (int)arguments[5] & ~(RWF_HIPRI | RWF_NOWAIT))
+        return -EOPNOTSUPP;
+
+    struct cursor cursor = {.address = arguments[1], .left = arguments[2]};
+    long size = (long)smaller(arguments[2], LARGEST_TRANSFER);
+    if (!plain && number != __NR_pread64 && number != __NR_pwrite64) {
+        cursor = (struct cursor){.next_vector = arguments[1], .vectors_left = arguments[2]};
+        size = vector_size(arguments[1], arguments[2]);
+    }
+    if (size < 0)
+        return size;
+    if (offset != AT_POSITION) {
+        end_implied_append(file);
+        return transfer(file, fd, &cursor, size, (uint64_t *)&offset, writes);
+    }
+    lock_acquire(&file->position_lock);
+    long result = transfer(file, fd, &cursor, size, &file->position, writes);
+    lock_release(&file->position_lock);
+    return result;
+}
+
+long descriptor_read_at(int fd, void *buffer, size_t size, uint64_t offset) {
+    struct file *file = descriptor_is_served_inside(fd) ? descriptor_file(fd) : NULL;
+    size_t done = 0;
+    long count = 0;
+    for (; done < size; done += count) {
+        uint8_t *rest = (uint8_t *)buffer + done;
+        uint64_t arguments[6] = {fd, (uint64_t)rest, size - done, offset + done};
+        unsigned mask = FORWARD_UNHOOKED | FORWARD_INTERNAL | 1U << 1;
+        count = file ? read_file(file, fd, rest, size - done, offset + done)
+                     : forward_syscall_from_runtime(__NR_pread64, arguments, mask);
+        if (count <= 0)
+            break;
+    }
+    file_release(file);
+    return count < 0 ? count : (long)done;
+}
+
+/* One end of a copy between descriptors. */
+struct copy_end {
+    int fd;
+    uint64_t offset_address; /* in the program; 0 means the file's position */
+    struct file *file;       /* NULL for the host's */
+    uint64_t offset;
+};
+
+static long open_end(struct copy_end *end) {
+    end->file = descriptor_is_served_inside(end->fd) ? descriptor_file(end->fd) : NULL;
+    if (end->file && end->offset_address)
+        end_implied_append(end->file);
+    end->offset = end->file ? end->file->position : 0;
+    if (end->offset_address && copy_from_program(&end->offset, end->offset_address, 8) < 0)
+        return -EFAULT;
+    return end->offset > INT64_MAX ? -EINVAL : 0;
+}
+
+static void close_end(struct copy_end *end, long count) {
+    end->offset += count > 0 ? count : 0;
+    if (count > 0 && end->offset_address)
+        copy_to_program(end->offset_address, &end->offset, sizeof end->offset);
+    else if (count > 0 && end->file)
+        end->file->position = end->offset;
+    file_release(end->file);
+}
+
+static long use_end(struct copy_end *end, uint8_t *buffer, size_t size, bool writes) {
+    if (end->file)
+        return writes ? write_file(end->file, end->fd, buffer, size, &end->offset)
+                      : read_file(end->file, end->fd, buffer, size, end->offset);
+    uint64_t at_offset = writes ? __NR_pwrite64 : __NR_pread64;
+    uint64_t at_position = writes ? __NR_write : __NR_read;
+    uint64_t arguments[6] = {end->fd, (uint64_t)buffer, size, end->offset};
+    return forward_syscall_from_runtime(end->offset_address ? at_offset : at_position, arguments,
+                                        FORWARD_UNHOOKED | 1U << 1);
+}
+
+/* One bufferful, which callers must expect of these calls. */
+static long copy_between(struct copy_end *source, struct copy_end *target, size_t size) {
+    /* What is read from a pipe cannot be put back. */
+    if (target->file && !file_is_writable(target->file))
+        return -EBADF;
+    uint8_t *buffer = take_buffer();
+    if (!buffer)
+        return -ENOMEM;
+    long count = use_end(source, buffer, size, false);
+    if (count > 0)
+        count = use_end(target, buffer, count, true);
+    put_buffer_back(buffer);
+    return count;
+}
+
+long file_copy_call(uint64_t number, const uint64_t arguments[6]) {
+    struct copy_end source = {.fd = (int)arguments[0], .offset_address = arguments[1]};
+    struct copy_end target = {.fd = (int)arguments[2], .offset_address = arguments[3]};
+    uint64_t size = arguments[4];
+    if (number == __NR_sendfile) {
+        target = (struct copy_end){.fd = (int)arguments[0]};
+        source = (struct copy_end){.fd = (int)arguments[1], .offset_address = arguments[2]};
+        size = arguments[3];
+    }
+    long result = open_end(&source);
+    if (result == 0)
+        result = open_end(&target);
+    if (result == 0)
+        result = copy_between(&source, &target, smaller(size, BUFFER_LIMIT));
+    close_end(&source, result);
+    close_end(&target, result);
+    return result;
+}

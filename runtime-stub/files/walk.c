@@ -1,0 +1,170 @@
+/* Follows a path name by name. */
+#include "files/catalog.h"
+#include "files/place.h"
+#include "policy/policy.h"
+
+#define LINK_LIMIT 40
+
+/* The part of the path still to go lies at the end of `text`, so that a link's target can be put
+ * before it. */
+struct remainder {
+    char *next;
+    unsigned links_followed;
+    char text[2 * PATH_CAPACITY];
+};
+
+static bool is_visible(const struct catalog_entry *entry) {
+    return entry->flags & ENTRY_VISIBLE || policy_has(POLICY_LOCKED);
+}
+
+const struct catalog_entry *place_entry(const struct place *place) {
+    return !place->is_unknown && place->nearest_length == place->length ? place->nearest : NULL;
+}
+
+static void descend(struct place *place, const char *name, size_t length) {
+    if (place->length + length + 2 >= PATH_CAPACITY) {
+        place->is_unknown = true;
+        return;
+    }
+    const struct catalog_entry *parent = place_entry(place);
+    char *copy = place->path + place->length + 1;
+    copy[-1] = '/';
+    memcpy(copy, name, length);
+    copy[length] = '\0';
+    place->length += length + 1;
+    const struct catalog_entry *child = parent ? catalog_child(parent, copy) : NULL;
+    if (child) {
+        place->nearest = child;
+        place->nearest_length = place->length;
+    }
+}
+
+static void ascend(struct place *place) {
+    if (place->length == place->root_length || place->length == 0)
+        return;
+    bool in_catalog = place_entry(place);
+    while (place->path[--place->length] != '/') {
+    }
+    place->path[place->length] = '\0';
+    if (in_catalog) {
+        place->is_redirected |= is_visible(place->nearest);
+        place->nearest = catalog_entry_at(place->nearest->parent);
+        place->nearest_length = place->length;
+    }
+}
+
+static size_t name_length(const char *text) {
+    size_t length = 0;
+    while (text[length] && text[length] != '/')
+        length++;
+    return length;
+}
+
+/* The path is absolute and normal, and has no links left in it. */
+static void start_at(struct place *place, const char *path) {
+    place->nearest = catalog_entry_at(0);
+    place->nearest_length = place->length = 0;
+    place->path[0] = '\0';
+    while (path[0] && path[1]) {
+        size_t length = name_length(++path);
+        descend(place, path, length);
+        path += length;
+    }
+}
+
+static long put_before(struct remainder *rest, const char *text) {
+    size_t length = strlen(text);
+    if (length > (size_t)(rest->next - rest->text))
+        return -ENAMETOOLONG;
+    rest->next -= length;
+    memcpy(rest->next, text, length);
+    return 0;
+}
+
+static long follow_image_link(struct place *place, struct remainder *rest, const char *root) {
+    if (++rest->links_followed > LINK_LIMIT)
+        return -ELOOP;
+    char target[PATH_CAPACITY];
+    catalog_string(place->nearest->link_target, target, sizeof target);
+    ascend(place);
+    if (target[0] == '/')
+        start_at(place, root);
+    return put_before(rest, target);
+}
+
+static void follow_proc_link(struct place *place, const struct remainder *rest) {
+    char target[PATH_CAPACITY];
+    enum link_kind kind = proc_link(place->path + place->root_length, target);
+    if (kind == NOT_A_LINK)
+        return;
+    place->is_descriptor = !*rest->next && (kind == LINK_OF_HOST || kind == LINK_TO_UNKNOWN);
+    place->is_unknown = kind == LINK_TO_UNKNOWN;
+    if (place->is_unknown)
+        return;
+    place->is_redirected |= kind != LINK_OF_HOST;
+    place->sees_all_files |= kind != LINK_OF_HOST;
+    start_at(place, target);
+}
+
+static long step(struct place *place, struct remainder *rest, const char *root, bool follow) {
+    const struct catalog_entry *current = place_entry(place);
+    if (current && S_ISREG(current->mode) && is_visible(current))
+        return -ENOTDIR;
+    while (*rest->next == '/')
+        rest->next++;
+    const char *name = rest->next;
+    size_t length = name_length(name);
+    rest->next += length;
+    place->wants_directory = length <= 2 && memcmp(name, "..", length) == 0;
+    if (place->wants_directory) {
+        if (length == 2)
+            ascend(place);
+        return 0;
+    }
+    descend(place, name, length);
+    if (place->is_unknown || (!follow && !*rest->next))
+        return 0;
+    if (place_entry(place) && S_ISLNK(place->nearest->mode))
+        return follow_image_link(place, rest, root);
+    if (!place_entry(place))
+        follow_proc_link(place, rest);
+    return 0;
+}
+
+static void start_at_directory(struct place *place, int directory) {
+    struct file *base = directory == AT_FDCWD ? directory_get(&current_files()->working_directory)
+                                              : descriptor_file(directory);
+    start_at(place, base ? base->path : "");
+    place->is_unknown = !base;
+    place->is_redirected = base && base->operations;
+    file_release(base);
+}
+
+long place_find(struct place *place, int directory, const char *text, bool follow) {
+    memset(place, 0, offsetof(struct place, path));
+    struct file *root_file = directory_get(&current_files()->root);
+    const char *root = root_file ? root_file->path : "";
+    if (text[0] == '/')
+        start_at(place, root);
+    else
+        start_at_directory(place, directory);
+    place->root_length = strlen(root);
+
+    struct remainder rest;
+    rest.links_followed = 0;
+    rest.next = &rest.text[sizeof rest.text - 1];
+    *rest.next = '\0';
+    long result = put_before(&rest, text);
+    while (result == 0 && *rest.next && !place->is_unknown) {
+        /* A working directory may lie outside the root. */
+        if (!starts_with(place->path, root))
+            place->root_length = 0;
+        result = step(place, &rest, root, follow);
+    }
+    if (!starts_with(place->path, root))
+        place->root_length = 0;
+    if (place->length == 0)
+        memcpy(place->path, "/", 2);
+    file_release(root_file);
+    return result;
+}

@@ -1,0 +1,73 @@
+#include "policy/refusal.h"
+
+#include <linux/fcntl.h>
+#include <linux/limits.h>
+
+#include "boundary/ocall.h"
+#include "policy/policy.h"
+#include "syscalls/syscalls.h"
+
+#define SHOWN_SUBJECT_LIMIT 400
+
+/* Keeps a program that tries again and again from filling stderr. */
+static bool was_said_lately(const char *kind, const char *subject) {
+    static uint64_t recent[64];
+    uint64_t digest = (uintptr_t)kind;
+    for (; *subject; subject++)
+        digest = (digest ^ (uint8_t)*subject) * 0x100000001b3; /* FNV-1a */
+    uint64_t *slot = &recent[(digest >> 32) % COUNT_OF(recent)];
+    return __atomic_exchange_n(slot, digest, __ATOMIC_RELAXED) == digest;
+}
+
+/* The log is opened each time, so that the program never meets its descriptor. */
+static void log_use(const char *kind, const char *subject) {
+    char record[PATH_MAX + 32];
+    size_t size = format(record, sizeof record, "%s%c%s", kind, '\0', subject) + 1;
+    const char *log = policy_data(policy()->learning_log);
+    size_t mark = staging_mark();
+    uint64_t opening[6] = {staging_push(log, strlen(log) + 1),
+                           O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600};
+    long fd = ocall_internal_syscall(__NR_open, opening);
+    if (fd >= 0) {
+        ocall_internal_syscall(__NR_write, (uint64_t[6]){fd, staging_push(record, size), size});
+        ocall_internal_syscall(__NR_close, (uint64_t[6]){fd});
+    } else {
+        report("cannot write to %s, so this is left out: %s %s", log, kind, subject);
+    }
+    staging_release(mark);
+}
+
+/* As inside a TOML string, which also keeps a terminal's escapes out of the line. */
+static void escape(char *buffer, size_t capacity, const char *text) {
+    size_t length = 0;
+    for (buffer[0] = '\0'; *text && length + sizeof "\\u0000" < capacity; text++) {
+        uint8_t byte = *text;
+        if (byte < ' ' || byte == 0x7f)
+            length += format(buffer + length, capacity - length, "\\u%04x", byte);
+        else
+            length += format(buffer + length, capacity - length, "%s%c",
+                             byte == '"' || byte == '\\' ? "\\" : "", byte);
+    }
+}
+
+bool refuse_with_remedy(const struct refusal *refusal, const char *subject, const char *remedy) {
+    bool is_learning = policy()->learning_log;
+    if (was_said_lately(refusal->kind, subject))
+        return is_learning;
+    if (is_learning) {
+        log_use(refusal->kind, subject);
+        return true;
+    }
+    char shown[SHOWN_SUBJECT_LIMIT], advice[SHOWN_SUBJECT_LIMIT + 128];
+    escape(shown, sizeof shown, subject);
+    format(advice, sizeof advice, remedy, shown);
+    report("refused %s%s%s; %s", refusal->action, shown[0] ? " " : "", shown, advice);
+    return false;
+}
+
+bool refuse(const struct refusal *refusal, const char *subject) {
+    char remedy[128];
+    format(remedy, sizeof remedy, "to allow it, add to the manifest: [%s] %s = %s", refusal->table,
+           refusal->key, subject ? "[\"%s\"]" : "true");
+    return refuse_with_remedy(refusal, subject ? subject : "", remedy);
+}
