@@ -3,9 +3,14 @@
 #pragma once
 #include "base/base.h"
 
+/* Before any other use, in an enclave that gets no copy. */
+void arena_start(void);
+
 /* Zeroed and 16-aligned, or NULL when memory has run out. */
 void *arena_allocate(size_t size);
-void arena_free(void *block);
+/* For where there is no way back: ends the enclave instead of returning NULL. */
+void *arena_require(size_t size);
+void arena_free(void *memory);
 char *arena_copy_string(const char *text);
 
 /* For fork. The arena is the bytes from ARENA_BASE up to this size, its own state among them. */

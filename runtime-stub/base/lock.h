@@ -11,3 +11,9 @@ struct lock {
 
 void lock_acquire(struct lock *lock);
 void lock_release(struct lock *lock);
+
+/* For rare waits: take a ticket, test the condition, sleep, and repeat. Whoever changes the
+ * condition wakes all sleepers of the enclave. */
+uint32_t sleep_ticket(void);
+void sleep_until_woken(uint32_t ticket);
+void wake_sleepers(void);

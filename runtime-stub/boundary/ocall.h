@@ -20,6 +20,16 @@ long ocall_syscall(long number, const uint64_t arguments[6]);
 long ocall_internal_syscall(long number, const uint64_t arguments[6]);
 
 /* For the OCALLs that take their input from, or leave their output at, the start of the staging
- * area. What was staged there is kept. Either buffer may be empty; both are at most 1 KiB. */
+ * area, which is set aside for them. Either buffer may be empty. */
+#define EXCHANGE_SIZE 1024
 long ocall_exchange(enum ocall_code code, uint64_t first, uint64_t second, const void *input,
                     size_t input_size, void *output, size_t output_size);
+
+/* Ties the calling thread to its block in host memory, after checking where that lies. */
+void ocall_attach(uint64_t untrusted_thread);
+
+/* The thread's last OCALL: it frees the slot as it leaves. */
+_Noreturn void ocall_end_thread(int status);
+
+/* From now on every entry is refused, so that a host cannot carry on after an abort. */
+void ocall_close_enclave(void);

@@ -17,3 +17,8 @@ static inline uint64_t read_untrusted(const void *untrusted_word) {
 static inline void write_untrusted(uint64_t *untrusted_word, uint64_t value) {
     __atomic_store_n(untrusted_word, value, __ATOMIC_RELEASE);
 }
+
+/* After a check on a host value: nothing runs ahead on the guess that it passed. */
+static inline void speculation_barrier(void) {
+    __asm__ volatile("lfence" : : : "memory");
+}

@@ -64,6 +64,9 @@ enum fault_outcome memory_handle_fault(uint64_t address, int access);
 uint64_t original_address(uint64_t address);
 uint64_t trampoline_address(uint64_t address);
 
+/* Switches the gate for a program that sets its own GS, here and in its fork children. */
+void memory_note_gs_claim(void);
+
 /* For fork, with the other threads stopped: pages that a child cannot get from the image or as
  * fresh zeros. A run is readable while the parent holds it, whatever its rights. */
 struct page_run {

@@ -9,6 +9,12 @@ extern const uint64_t gate_addresses[SITE_KIND_COUNT];
 /* From now on the gate does not rely on GS, which the program may have taken. */
 void gate_give_up_gs(void);
 
+/* Where a trampoline arrives, with the program's registers in the thread's context. */
+_Noreturn void gate_main(enum site_kind kind);
+
+/* Turns a context that is about to enter a gate into one at the site's own instruction. */
+void gate_roll_back(struct context *context);
+
 /* Runs the system call in the context, whose RIP is after the instruction. False if the thread
  * must now go back through return_to_program. */
 bool run_syscall(struct context *context);

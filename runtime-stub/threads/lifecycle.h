@@ -52,8 +52,9 @@ void threads_resume_others(void);
 /* For an exec: returns once the caller is alone. It has then the process's id. */
 void threads_end_others(void);
 
-/* Rests or ends here, if another thread has asked for that. */
-void thread_obey_stop(struct thread *thread);
+/* Each does nothing unless another thread has asked for it. */
+void thread_rest_if_asked(struct thread *thread);
+void thread_end_if_asked(struct thread *thread);
 
 bool thread_exists(int tid);
 

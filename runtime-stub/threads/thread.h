@@ -40,7 +40,8 @@ struct thread {
     struct untrusted_thread *untrusted;
     uint64_t untrusted_staging, staging_used;
     uint32_t locks_held;
-    bool at_rest; /* outside, and holding no lock */
+    bool left_without_locks; /* at its latest OCALL */
+    bool is_resting;
 };
 
 static_assert(offsetof(struct thread, context.rip) == THREAD_RIP);

@@ -1,0 +1,62 @@
+#include "base/lock.h"
+
+#include <asm/unistd.h>
+#include <linux/futex.h>
+
+#include "boundary/ocall.h"
+#include "boundary/untrusted.h"
+#include "process/enclave.h"
+#include "threads/thread.h"
+
+enum { FREE, HELD, AWAITED };
+
+/* Long enough for most holders to finish; an exit costs more than this. */
+#define SPINS 100
+
+uint32_t sleep_ticket(void) {
+    return (uint32_t)read_untrusted(&enclave.untrusted_process->lock_word);
+}
+
+void sleep_until_woken(uint32_t ticket) {
+    uint64_t untrusted_word = (uint64_t)&enclave.untrusted_process->lock_word;
+    ocall_internal_syscall(__NR_futex, (uint64_t[6]){untrusted_word, FUTEX_WAIT_PRIVATE, ticket});
+}
+
+void wake_sleepers(void) {
+    uint64_t *untrusted_word = &enclave.untrusted_process->lock_word;
+    __atomic_add_fetch(untrusted_word, 1, __ATOMIC_SEQ_CST);
+    ocall_internal_syscall(__NR_futex,
+                           (uint64_t[6]){(uint64_t)untrusted_word, FUTEX_WAKE_PRIVATE, INT32_MAX});
+}
+
+static bool try_to_take(struct lock *lock) {
+    uint32_t expected = FREE;
+    return __atomic_compare_exchange_n(&lock->state, &expected, HELD, false, __ATOMIC_ACQUIRE,
+                                       __ATOMIC_RELAXED);
+}
+
+static void wait_to_take(struct lock *lock) {
+    for (int spin = 0; spin < SPINS; spin++) {
+        __builtin_ia32_pause();
+        if (__atomic_load_n(&lock->state, __ATOMIC_RELAXED) == FREE && try_to_take(lock))
+            return;
+    }
+    for (;;) {
+        uint32_t ticket = sleep_ticket();
+        if (__atomic_exchange_n(&lock->state, AWAITED, __ATOMIC_ACQUIRE) == FREE)
+            return;
+        sleep_until_woken(ticket);
+    }
+}
+
+void lock_acquire(struct lock *lock) {
+    if (!try_to_take(lock))
+        wait_to_take(lock);
+    current_thread()->locks_held++;
+}
+
+void lock_release(struct lock *lock) {
+    if (__atomic_exchange_n(&lock->state, FREE, __ATOMIC_RELEASE) == AWAITED)
+        wake_sleepers();
+    current_thread()->locks_held--;
+}

@@ -1,0 +1,22 @@
+#include "boundary/enclu.h"
+
+void enclu_report(struct sgx_report *report, const struct sgx_targetinfo *target,
+                  const uint8_t data[SGX_REPORTDATA_SIZE]) {
+    alignas(SGX_TARGETINFO_ALIGNMENT) struct sgx_targetinfo aligned_target = {};
+    alignas(SGX_REPORTDATA_ALIGNMENT) uint8_t aligned_data[SGX_REPORTDATA_SIZE] = {};
+    alignas(SGX_REPORT_ALIGNMENT) struct sgx_report aligned_report;
+    if (target)
+        aligned_target = *target;
+    if (data)
+        memcpy(aligned_data, data, sizeof aligned_data);
+    enclu(ENCLU_EREPORT, &aligned_target, (uint64_t)aligned_data, &aligned_report);
+    *report = aligned_report;
+}
+
+uint64_t enclu_get_key(uint8_t key[SGX_KEY_SIZE], const struct sgx_keyrequest *request) {
+    alignas(SGX_KEYREQUEST_ALIGNMENT) struct sgx_keyrequest aligned_request = *request;
+    alignas(SGX_KEY_ALIGNMENT) uint8_t aligned_key[SGX_KEY_SIZE] = {};
+    uint64_t error = enclu(ENCLU_EGETKEY, &aligned_request, (uint64_t)aligned_key, NULL);
+    memcpy(key, aligned_key, sizeof aligned_key);
+    return error;
+}

@@ -1,0 +1,178 @@
+/* Every way into and out of the enclave.
+ *
+ * At entry only RAX (the CSSA), RBX (the TCS) and the FS and GS bases can be trusted. The host can
+ * interrupt this code at any instruction and enter again at CSSA 1. */
+#include "boundary/assembly.h"
+
+.macro enclu_site
+1:  enclu
+    .nops ENCLU_SITE_SIZE - 3
+    .pushsection .enclu_sites, "a"
+    .quad 1b
+    .popsection
+.endm
+
+    .text
+
+export enclave_entry
+    lea SLOT_THREAD_BLOCK - SLOT_TCS(%rbx), %r11
+    mov %rsp, %r8
+    mov %rbp, %r9
+    mov %rcx, %r10
+    cmpb $0, enclave_is_closed(%rip)
+    jne refuse
+    test %rax, %rax
+    jnz enter_first_stage
+    cmp $ENTER_RETURN, %rdi
+    jne enter_new_thread
+
+    /* One answer for each OCALL. The exchange also decides a race with thread_reclaim. */
+    xchg %rax, THREAD_OCALL_RSP(%r11)
+    test %rax, %rax
+    jz refuse
+    lfence
+    mov %rax, %rsp
+    call adopt_host_frame
+    vector_state xrstor64, THREAD_VECTOR_STATE(%r11)
+    movb $0, THREAD_VECTOR_STATE_SAVED(%r11)
+    pop %rax
+    wrfsbase %rax
+    pop %r15
+    pop %r14
+    pop %r13
+    pop %r12
+    pop %rbp
+    pop %rbx
+    ret
+
+enter_new_thread:
+    lea thread_main(%rip), %r12
+    mov $SLOT_STARTING, %eax
+    cmp $ENTER_THREAD, %rdi
+    je claim_slot
+    cmp $ENTER_START, %rdi
+    jne refuse
+    /* The base is not measured. Only with a base of 0 does the first TCS have this address. */
+    movabs $THREAD_SLOTS_BASE + SLOT_TCS, %rax
+    cmp %rax, %rbx
+    jne refuse
+    lock btsl $0, enclave_has_started(%rip)
+    jc refuse
+    lea boot_main(%rip), %r12
+    mov $SLOT_FREE, %eax
+claim_slot:
+    mov $SLOT_RUNNING, %ecx
+    lock cmpxchg %ecx, THREAD_SLOT_STATE(%r11)
+    jne refuse
+    lfence
+    mov %r11, %rsp
+    mov %r11, THREAD_SELF(%r11)
+    call adopt_host_frame
+    mov %rsi, %rdi
+    mov %rdx, %rsi
+    vector_state xrstor64, initial_vector_state(%rip)
+    call *%r12
+
+/* Keeps the host's RSP, RBP and return address for the next exit, and drops its flags. */
+adopt_host_frame:
+    mov %r8, THREAD_HOST_RSP(%r11)
+    mov %r9, THREAD_HOST_RBP(%r11)
+    mov %r10, THREAD_HOST_RIP(%r11)
+    clear_control_flags
+    ret
+
+/* Its stack is the spare end of the vector state's page. It uses no vector register, so those
+ * still hold the host's own values when it leaves. */
+enter_first_stage:
+    lfence
+    lea THREAD_VECTOR_STATE + PAGE_SIZE(%r11), %rsp
+    clear_control_flags
+    mov %r8, %r12
+    mov %r9, %r13
+    mov %r10, %r14
+    mov %r11, %rsi
+    call first_stage
+    mov %rax, %rdi
+    mov %r12, %r8
+    mov %r13, %r9
+    mov %r14, %r10
+    jmp scrub_and_exit
+
+refuse:
+    mov $EXIT_REFUSED, %edi
+    jmp scrub_and_exit
+
+export leave_and_await_answer
+    push %rbx
+    push %rbp
+    push %r12
+    push %r13
+    push %r14
+    push %r15
+    rdfsbase %rax
+    push %rax
+    call vector_state_borrow
+    call prepare_to_leave
+    mov %rsp, %gs:THREAD_OCALL_RSP
+    jmp scrub_and_exit
+
+export leave_and_free_slot
+    call prepare_to_leave
+    movl $SLOT_FREE, %gs:THREAD_SLOT_STATE
+    jmp scrub_and_exit
+
+/* Takes all that the exit needs into registers, since the slot may be reused before it is over. */
+prepare_to_leave:
+    vector_state xrstor64, initial_vector_state(%rip)
+    mov %gs:THREAD_HOST_RSP, %r8
+    mov %gs:THREAD_HOST_RBP, %r9
+    mov %gs:THREAD_HOST_RIP, %r10
+    xor %edi, %edi
+    ret
+
+/* R8, R9 and R10 are the host's RSP, RBP and return address; RDI is the status. */
+scrub_and_exit:
+    mov %r8, %rsp
+    mov %r9, %rbp
+    mov %r10, %rbx
+    .irp register, ecx, edx, esi, r8d, r9d, r10d, r11d, r12d, r13d, r14d, r15d
+    xor %\register, %\register
+    .endr
+    /* Unlike XOR, this leaves no arithmetic flag undefined. */
+    sub %eax, %eax
+    mov $ENCLU_EEXIT, %eax
+    enclu_site
+    ud2
+
+export enclu
+    push %rbx
+    mov %rdi, %rax
+    mov %rsi, %rbx
+    xchg %rdx, %rcx
+    enclu_site
+    pop %rbx
+    ret
+
+export vector_state_borrow
+    cmpb $0, %gs:THREAD_VECTOR_STATE_SAVED
+    jne 1f
+    vector_state xsave64, %gs:THREAD_VECTOR_STATE
+    movb $1, %gs:THREAD_VECTOR_STATE_SAVED
+1:  ret
+
+/* With XSTATE_BV zero, XRSTOR resets every component and takes only MXCSR from here. It may still
+ * read the whole area. */
+    .section .rodata
+    .balign 64
+export initial_vector_state
+    .short 0x37f
+    .skip 22
+    .long 0x1f80
+    .skip VECTOR_STATE_LIMIT - 28
+
+    .bss
+    .balign 4
+enclave_has_started:
+    .skip 4
+export enclave_is_closed
+    .skip 1

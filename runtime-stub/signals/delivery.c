@@ -1,0 +1,188 @@
+/* Taking signals from the host, and deciding what each does to the thread. */
+#include "signals/delivery.h"
+
+#include <asm/unistd.h>
+
+#include "base/arena.h"
+#include "boundary/ocall.h"
+#include "memory/memory.h"
+#include "policy/policy.h"
+#include "process/process.h"
+
+#define SYSCALL_SIZE 2
+
+static_assert(sizeof(siginfo_t) == SIGINFO_WORDS * sizeof(uint64_t));
+
+uint64_t held_signals(const struct thread *thread) {
+    uint64_t signals = 0;
+    for (const struct held_signal *held = thread->signals.held; held; held = held->next)
+        signals |= signal_bit(held->info.si_signo);
+    return signals;
+}
+
+bool hold_signal(struct thread *thread, const siginfo_t *info) {
+    if (held_signals(thread) & signal_bit(info->si_signo))
+        return true;
+    struct held_signal *held = arena_allocate(sizeof *held);
+    if (!held)
+        return false;
+    *held = (struct held_signal){thread->signals.held, *info};
+    thread->signals.held = held;
+    thread->needs_attention = true;
+    return true;
+}
+
+bool take_held_signal(struct thread *thread, uint64_t wanted, siginfo_t *info) {
+    for (struct held_signal **link = &thread->signals.held; *link; link = &(*link)->next) {
+        struct held_signal *held = *link;
+        if (wanted & signal_bit(held->info.si_signo)) {
+            *info = held->info;
+            *link = held->next;
+            arena_free(held);
+            return true;
+        }
+    }
+    return false;
+}
+
+void note_signal_from_inside(int signal) {
+    __atomic_add_fetch(&current_process()->signals->sent_from_inside[signal - 1], 1,
+                       __ATOMIC_RELAXED);
+}
+
+bool admit_host_signal(int signal) {
+    uint32_t *awaited = &current_process()->signals->sent_from_inside[signal - 1];
+    uint32_t count = __atomic_load_n(awaited, __ATOMIC_RELAXED);
+    while (count)
+        if (__atomic_compare_exchange_n(awaited, &count, count - 1, false, __ATOMIC_RELAXED,
+                                        __ATOMIC_RELAXED))
+            return true;
+    return policy_allows_host_signal(signal);
+}
+
+static bool take_host_signal(struct thread *thread, siginfo_t *info) {
+    struct untrusted_thread *untrusted = thread->untrusted;
+    while (host_signal_is_waiting(thread)) {
+        uint64_t *untrusted_info = untrusted->signal_queue[thread->signals.taken % SIGNAL_QUEUE_SIZE];
+        copy_from_untrusted(info, (uint64_t)untrusted_info, sizeof *info);
+        write_untrusted(&untrusted->signals_taken, ++thread->signals.taken);
+        thread->signals.host_mask = ~0ULL;
+        if (info->si_signo < 1 || info->si_signo > SIGNAL_COUNT ||
+            signal_bit(info->si_signo) & UNBLOCKABLE_SIGNALS)
+            abort_enclave("the host relayed a signal that cannot be caught");
+        speculation_barrier();
+        /* These codes say "fault", and faults come from the SSA alone. */
+        if (signal_bit(info->si_signo) & ALWAYS_RELAYED_SIGNALS && info->si_code > 0)
+            info->si_code = SI_USER;
+        if (admit_host_signal(info->si_signo))
+            return true;
+    }
+    return false;
+}
+
+/* For a signal that this thread has blocked, or that has lost its handler, since it was relayed. */
+static void give_back(const struct thread *thread, const siginfo_t *info) {
+    size_t mark = staging_mark();
+    uint64_t untrusted_info = staging_push(info, sizeof *info);
+    uint64_t pid = (uint64_t)thread->process->pid, tid = (uint64_t)thread->tid;
+    uint64_t signal = (uint64_t)info->si_signo;
+    note_signal_from_inside(info->si_signo);
+    /* The kernel takes any si_code only from a caller that names its own thread. */
+    if (info->si_code == SI_TKILL)
+        ocall_internal_syscall(__NR_rt_tgsigqueueinfo,
+                               (uint64_t[6]){pid, tid, signal, untrusted_info});
+    else
+        ocall_internal_syscall(__NR_rt_sigqueueinfo, (uint64_t[6]){tid, signal, untrusted_info});
+    staging_release(mark);
+}
+
+void die_by_signal(int signal) {
+    ocall(OCALL_DIE, (uint64_t)signal, 0, 0);
+    abort_enclave("the host went on after a fatal signal");
+}
+
+static uint64_t blocked_signals(const struct signal_state *state) {
+    return state->has_temporary_mask ? state->temporary_mask : state->mask;
+}
+
+/* `action` is the first handler to run, if any does. */
+static void settle_interrupted_call(struct thread *thread, const struct signal_action *action) {
+    enum interruption interruption = thread->signals.interruption;
+    if (!interruption)
+        return;
+    thread->signals.interruption = NOT_INTERRUPTED;
+    if (!action)
+        thread->context.rip = trampoline_address(thread->context.rip - SYSCALL_SIZE);
+    else if (interruption == RESTART_ALWAYS ||
+             (interruption == RESTART_IF_ASKED && action->flags & SA_RESTART))
+        thread->context.rip -= SYSCALL_SIZE;
+    else
+        thread->context.registers[RAX] = (uint64_t)-EINTR;
+}
+
+static void run_handler(struct thread *thread, const siginfo_t *info,
+                        const struct signal_action *action) {
+    struct signal_state *state = &thread->signals;
+    settle_interrupted_call(thread, action);
+    if (!push_signal_frame(thread, info, action)) {
+        siginfo_t overflow;
+        memset(&overflow, 0, sizeof overflow);
+        overflow.si_signo = SIGSEGV;
+        overflow.si_code = SI_KERNEL;
+        if (info->si_signo == SIGSEGV || !deliver_fault_signal(thread, &overflow))
+            die_by_signal(SIGSEGV);
+        return;
+    }
+    uint64_t own = action->flags & SA_NODEFER ? 0 : signal_bit(info->si_signo);
+    state->mask = (blocked_signals(state) | action->mask | own) & ~UNBLOCKABLE_SIGNALS;
+    state->has_temporary_mask = false;
+}
+
+bool deliver_fault_signal(struct thread *thread, const siginfo_t *info) {
+    if (thread->signals.mask & signal_bit(info->si_signo))
+        return false;
+    struct signal_action action = take_signal_action(info->si_signo);
+    if (action.handler <= HANDLER_IGNORE)
+        return false;
+    run_handler(thread, info, &action);
+    return true;
+}
+
+static void deliver(struct thread *thread, const siginfo_t *info) {
+    uint64_t bit = signal_bit(info->si_signo);
+    if (blocked_signals(&thread->signals) & bit) {
+        /* The host cannot keep it unless the thread's real mask blocks it. */
+        if (bit & (ALWAYS_RELAYED_SIGNALS | ~thread->signals.mask))
+            hold_signal(thread, info);
+        else
+            give_back(thread, info);
+        return;
+    }
+    struct signal_action action = take_signal_action(info->si_signo);
+    if (action.handler > HANDLER_IGNORE)
+        run_handler(thread, info, &action);
+    else if (action.handler == HANDLER_DEFAULT && bit & ALWAYS_RELAYED_SIGNALS)
+        die_by_signal(info->si_signo);
+    else if (action.handler == HANDLER_DEFAULT)
+        give_back(thread, info);
+}
+
+void signals_deliver(struct thread *thread) {
+    struct signal_state *state = &thread->signals;
+    siginfo_t info;
+    thread->fault = (struct fault){};
+    while (take_held_signal(thread, ~blocked_signals(state), &info) ||
+           take_host_signal(thread, &info))
+        deliver(thread, &info);
+    settle_interrupted_call(thread, NULL);
+    state->has_temporary_mask = false;
+    signals_set_mask(state->mask);
+}
+
+void signals_leave_thread(struct thread *thread) {
+    siginfo_t info;
+    signals_set_mask(~0ULL);
+    while (take_held_signal(thread, ~0ULL, &info) || take_host_signal(thread, &info))
+        if (info.si_code != SI_TKILL && !(signal_bit(info.si_signo) & ALWAYS_RELAYED_SIGNALS))
+            give_back(thread, &info);
+}

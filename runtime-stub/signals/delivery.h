@@ -1,0 +1,33 @@
+/* What the files of this folder share. */
+#pragma once
+#include "signals/signals.h"
+
+#define HANDLER_DEFAULT 0
+#define HANDLER_IGNORE 1
+#define UNBLOCKABLE_SIGNALS ((1ULL << (SIGKILL - 1)) | (1ULL << (SIGSTOP - 1)))
+
+/* A signal that the enclave keeps for a thread, because it is due at once or the host cannot. */
+struct held_signal {
+    struct held_signal *next;
+    siginfo_t info;
+};
+
+bool hold_signal(struct thread *thread, const siginfo_t *info);
+bool take_held_signal(struct thread *thread, uint64_t wanted, siginfo_t *info);
+uint64_t held_signals(const struct thread *thread);
+
+/* Marks a signal that is about to pass through the host, so that the policy lets it back in. */
+void note_signal_from_inside(int signal);
+
+/* Ends the process's wait for such a signal. False if the host made it up and may not. */
+bool admit_host_signal(int signal);
+
+/* The action to run now. Resets it if it asks for that. */
+struct signal_action take_signal_action(int signal);
+
+/* False if the signal is blocked or has no handler, which for a fault is fatal. */
+bool deliver_fault_signal(struct thread *thread, const siginfo_t *info);
+
+/* Makes the thread's context enter the handler. False if the frame does not fit. */
+bool push_signal_frame(struct thread *thread, const siginfo_t *info,
+                       const struct signal_action *action);

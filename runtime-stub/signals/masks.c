@@ -1,0 +1,98 @@
+/* Blocking signals, and waiting for blocked ones. */
+#include "signals/delivery.h"
+
+#include "boundary/ocall.h"
+#include "memory/program_memory.h"
+#include "process/process.h"
+#include "syscalls/syscalls.h"
+#include "threads/lifecycle.h"
+
+#define STANDARD_SIGNALS 0x7fffffffULL
+
+void signals_set_mask(uint64_t mask) {
+    struct thread *thread = current_thread();
+    struct signal_state *state = &thread->signals;
+    state->mask = mask & ~UNBLOCKABLE_SIGNALS;
+    if (held_signals(thread) & ~state->mask)
+        thread->needs_attention = true;
+
+    /* Blocking can wait for the next OCALL where a signal that slips through can be given back
+     * unnoticed: it is relayed, has no place in a queue, and no other thread could take it. */
+    uint64_t can_wait = 0;
+    if (thread->process->threads->count == 1)
+        can_wait = thread->process->signals->handled & STANDARD_SIGNALS & state->mask;
+    uint64_t changed = (state->mask ^ state->host_mask) & ~UNBLOCKABLE_SIGNALS;
+    if (changed & ~can_wait & ~ALWAYS_RELAYED_SIGNALS)
+        ocall(OCALL_SIGNAL_MASK, 0, 0, 0);
+}
+
+uint64_t signals_begin_temporary_mask(uint64_t mask) {
+    struct signal_state *state = &current_thread()->signals;
+    state->temporary_mask = mask & ~UNBLOCKABLE_SIGNALS;
+    state->has_temporary_mask = true;
+    return mask & ~ALWAYS_RELAYED_SIGNALS;
+}
+
+static long read_mask(uint64_t *mask, uint64_t address, uint64_t size) {
+    return size == sizeof *mask ? copy_from_program(mask, address, sizeof *mask) : -EINVAL;
+}
+
+SYSCALL_HANDLER(rt_sigprocmask) {
+    uint64_t old = current_thread()->signals.mask, given;
+    int how = (int)arguments[0];
+    if (arguments[3] != sizeof old)
+        return -EINVAL;
+    if (arguments[1]) {
+        if (copy_from_program(&given, arguments[1], sizeof given))
+            return -EFAULT;
+        if (how != SIG_BLOCK && how != SIG_UNBLOCK && how != SIG_SETMASK)
+            return -EINVAL;
+        signals_set_mask(how == SIG_BLOCK ? old | given : how == SIG_UNBLOCK ? old & ~given : given);
+    }
+    return arguments[2] ? copy_to_program(arguments[2], &old, sizeof old) : 0;
+}
+
+SYSCALL_HANDLER(rt_sigpending) {
+    struct thread *thread = current_thread();
+    uint64_t pending = 0;
+    if (arguments[1] > sizeof pending)
+        return -EINVAL;
+    long result = forward_syscall_from_runtime(
+        __NR_rt_sigpending, (uint64_t[6]){(uint64_t)&pending, sizeof pending}, 1);
+    if (result)
+        return result;
+    pending = (pending | held_signals(thread)) & thread->signals.mask;
+    return copy_to_program(arguments[0], &pending, arguments[1]);
+}
+
+SYSCALL_HANDLER(rt_sigsuspend) {
+    uint64_t mask;
+    long error = read_mask(&mask, arguments[0], arguments[1]);
+    if (error)
+        return error;
+    if (!(held_signals(current_thread()) & ~mask))
+        return forward_syscall(__NR_rt_sigsuspend, arguments);
+    signals_begin_temporary_mask(mask);
+    return -EINTR;
+}
+
+SYSCALL_HANDLER(rt_sigtimedwait) {
+    uint64_t wanted;
+    siginfo_t info;
+    long signal = read_mask(&wanted, arguments[0], arguments[3]);
+    if (signal)
+        return signal;
+    if (take_held_signal(current_thread(), wanted, &info))
+        return arguments[1] && copy_to_program(arguments[1], &info, sizeof info) ? -EFAULT
+                                                                                 : info.si_signo;
+    uint64_t forwarded[6] = {(uint64_t)&wanted, (uint64_t)&info, arguments[2], sizeof wanted};
+    signal = forward_syscall_from_runtime(__NR_rt_sigtimedwait, forwarded, 0x3);
+    if (signal < 0)
+        return signal;
+    if (signal < 1 || signal > SIGNAL_COUNT || !(wanted & signal_bit((int)signal)) ||
+        info.si_signo != signal)
+        abort_enclave("the host answered sigtimedwait with a signal that was not awaited");
+    if (!admit_host_signal((int)signal))
+        return -EINTR;
+    return arguments[1] && copy_to_program(arguments[1], &info, sizeof info) ? -EFAULT : signal;
+}

@@ -1,0 +1,111 @@
+/* From the program into the runtime, and back. Nothing here touches the program's stack. */
+#include "boundary/assembly.h"
+
+.macro each_register action
+    \action %rax, THREAD_RAX
+    \action %rcx, THREAD_RCX
+    \action %rdx, THREAD_RDX
+    \action %rbx, THREAD_RBX
+    \action %rbp, THREAD_RBP
+    \action %rsi, THREAD_RSI
+    \action %rdi, THREAD_RDI
+    \action %r8, THREAD_R8
+    \action %r9, THREAD_R9
+    \action %r10, THREAD_R10
+    \action %r11, THREAD_R11
+    \action %r12, THREAD_R12
+    \action %r13, THREAD_R13
+    \action %r14, THREAD_R14
+    \action %r15, THREAD_R15
+    \action %rsp, THREAD_RSP
+.endm
+
+.macro save register, offset
+    mov \register, %gs:\offset
+.endm
+
+.macro load register, offset
+    mov %gs:\offset, \register
+.endm
+
+/* One gate for each kind of site. It goes on through a word that gate_give_up_gs can change. */
+.macro gate kind
+    .text
+    .balign 16
+gate_\kind:
+    jmp *gate_targets + 8 * \kind(%rip)
+fast_gate_\kind:
+    each_register save
+    mov $\kind, %edi
+    jmp enter_runtime
+
+    .section .rodata.gates, "a"
+    .quad gate_\kind
+    .section .data.gates, "aw"
+    .quad fast_gate_\kind
+.endm
+
+    .section .rodata.gates, "a"
+    .balign 8
+export gate_addresses
+    .section .data.gates, "aw"
+    .balign 8
+export gate_targets
+    .irp kind, 0, 1, 2, 3
+    gate \kind
+    .endr
+
+    .text
+
+enter_runtime:
+    mov %gs:THREAD_SELF, %rsp
+    clear_control_flags
+    and $~FLAG_TRAP, %eax
+    mov %rax, %gs:THREAD_RFLAGS
+    call gate_main
+
+/* Without GS a thread is known only by its TCS, so these go in and out by a fault. */
+export trapping_gates
+    .rept 4
+    ud2
+    .endr
+export trapping_return
+    ud2
+
+/* The first stage sends a thread here, on an empty stack, with its context saved. */
+export second_stage_entry
+    call second_stage
+
+/* Until its last instruction this changes nothing but registers, so the first stage may drop it at
+ * any point and start the way back again. */
+export resume_program
+    mov %gs:THREAD_SELF, %rsp
+    cmpb $0, %gs:THREAD_NEEDS_ATTENTION
+    jne second_stage_entry
+    cmpb $0, %gs:THREAD_VECTOR_STATE_SAVED
+    je 1f
+    vector_state xrstor64, %gs:THREAD_VECTOR_STATE
+    movb $0, %gs:THREAD_VECTOR_STATE_SAVED
+1:  mov %gs:THREAD_RFLAGS, %rcx
+    test $FLAGS_CONTROL, %ecx
+    jz 2f
+    push %rcx
+    popfq
+    jmp 3f
+    /* POPF is slow. The addition overflows exactly if OF was set, and SAHF sets the others. */
+2:  bt $11, %ecx
+    setc %al
+    add $0x7f, %al
+    mov %cl, %ah
+    sahf
+3:  each_register load
+    jmp *%gs:THREAD_RIP
+export resume_program_end
+
+/* For a thread that has claimed GS: the first stage copies its context into the SSA. */
+export resume_program_by_trap
+    cmpb $0, %gs:THREAD_VECTOR_STATE_SAVED
+    je trapping_return
+    vector_state xrstor64, %gs:THREAD_VECTOR_STATE
+    movb $0, %gs:THREAD_VECTOR_STATE_SAVED
+    jmp trapping_return
