@@ -70,6 +70,11 @@ class Manifest:
     # Not a manifest key. See `learning_log` in abi/policy.h.
     learning_log: str | None = None
 
+    @property
+    def host_paths(self) -> tuple[str, ...]:
+        """What the host stores, even where it lies inside a measured tree."""
+        return (*self.allowed_files, *(each.path for each in self.encrypted_directories))
+
 
 LOCKED = Manifest(
     profile="locked",

@@ -36,7 +36,7 @@ static struct file *file_in(uintptr_t slot) {
 
 static uintptr_t *find_slot(struct files *files, unsigned fd) {
     if (fd < SLOTS_PER_BLOCK)
-        return &files->first_block[fd];
+        return &files->first_block[fd % SLOTS_PER_BLOCK];
     uintptr_t **blocks = __atomic_load_n(&files->blocks, __ATOMIC_ACQUIRE);
     if (fd >= DESCRIPTOR_LIMIT || !blocks)
         return NULL;
