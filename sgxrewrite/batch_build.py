@@ -69,7 +69,7 @@ def batch(
         gatherer = Gatherer(
             system,
             includes=[*include, *manifest.included_code],
-            trusted=manifest.trusted_files,
+            manifest=manifest,
             leave_out=[output, key or default_key_path(), default_key_path()],
         )
         groups = gatherer.separately(programs) if separate else gatherer.together(programs)
@@ -119,7 +119,7 @@ class Group:
 class Gatherer:
     system: System
     includes: list[StrPath]
-    trusted: tuple[str, ...]
+    manifest: Manifest
     leave_out: list[StrPath]
     failures: list[BatchItem] = field(default_factory=list)
 
@@ -129,7 +129,7 @@ class Gatherer:
     def together(self, programs: list[Program]) -> list[Group]:
         """One group, or none if every program fails."""
         collector = Collector(self.system, self._implicit, self.leave_out)
-        collector.include(self.includes, self.trusted)
+        collector.include(self.includes, self.manifest.trusted_files, self.manifest.host_paths)
         added = []
         for program in programs:
             try:
@@ -188,7 +188,9 @@ class ImageMaker:
             else:
                 mrenclave, was_written = result
                 self.images_written += was_written
-                items.append(BatchItem(given, "built", None, program.image, mrenclave, program.setuid))
+                items.append(
+                    BatchItem(given, "built", None, program.image, mrenclave, program.setuid)
+                )
             progress("Signing", len(items), len(members))
         return items
 

@@ -15,7 +15,7 @@ from sgxrewrite.resolve_linker import Linker
 from sgxrewrite.resolve_place import find_input, place_include, place_programs
 from sgxrewrite.resolve_system import MUSL_PATH_FILE, System
 from sgxrewrite.resolve_tree import ENTRY_CODE, ENTRY_COMPLETE, ENTRY_VISIBLE, FileSet, Tree
-from sgxrewrite.resolve_view import Resolved, View
+from sgxrewrite.resolve_view import Resolved, View, is_within
 from sgxrewrite.root import Root
 
 # Where `#!/usr/bin/env NAME` is looked up: the builder's own PATH must not change the image.
@@ -32,14 +32,18 @@ def collect_files(
     root: Root | None = None,
     trusted: Iterable[AnyPath] = (),
     leave_out: Iterable[AnyPath] = (),
+    holes: Iterable[str] = (),
 ) -> FileSet:
-    """The files of one program's image. No included tree brings a host file of `leave_out`."""
+    """The files of one program's image.
+
+    No included tree brings a host file of `leave_out`, or what lies at a path inside of `holes`.
+    """
     view = View(root or Root())
     given = os.fsdecode(program)
     [path] = place_programs(view, [given])
     system = System(view)
     collector = Collector(system, ImplicitLoads(system), leave_out)
-    collector.include(includes, trusted)
+    collector.include(includes, trusted, holes)
     collector.add_program(path, given)
     return collector.finish(path)
 
@@ -54,6 +58,7 @@ class Collector:
         self._view = system.view
         self._implicit = implicit
         self._leave_out = {os.path.realpath(os.fsdecode(each)) for each in leave_out}
+        self._holes: set[str] = set()
         self._tree = Tree(system.view)
         self._warnings: list[str] = []
         self._named_code: list[tuple[str, str]] = []  # path inside, and as the user gave it
@@ -65,7 +70,10 @@ class Collector:
         self._first_linker: Linker | None = None
         self._data_added: set[str] = set()
 
-    def include(self, includes: Iterable[AnyPath], trusted: Iterable[AnyPath] = ()) -> None:
+    def include(
+        self, includes: Iterable[AnyPath], trusted: Iterable[AnyPath], holes: Iterable[str]
+    ) -> None:
+        self._holes = {found.path for found in map(self._view.resolve, holes) if found}
         for paths, reason, as_code in ((includes, "included", True), (trusted, "trusted", False)):
             for given in sorted(map(os.fsdecode, paths), key=os.fsencode):
                 path = place_include(self._view, given)
@@ -129,12 +137,15 @@ class Collector:
                 node = self._view.node(path)
                 if node is None or self._view.host_path(path) in self._leave_out:
                     continue
-                if stat.S_ISDIR(node.mode):
+                if path in self._holes:
+                    if stat.S_ISDIR(node.mode):
+                        self._tree.add_node(path, 0, "")
+                elif stat.S_ISDIR(node.mode):
                     self._tree.add_node(path, ENTRY_VISIBLE | ENTRY_COMPLETE, reason)
                     folders.append(path)
                 elif stat.S_ISREG(node.mode) or stat.S_ISLNK(node.mode):
                     self._tree.add_node(path, ENTRY_VISIBLE, reason)
-                    if self._view.regular_file(path):
+                    if self._view.regular_file(path) and not self._is_in_hole(path):
                         self._add(path, ENTRY_VISIBLE, reason)
                         yield path
                 else:
@@ -142,6 +153,11 @@ class Collector:
             if len(self._tree.entries) > ENTRY_LIMIT:
                 cause = f"it brings the image above {ENTRY_LIMIT:,} files"
                 raise SgxRewriteError(self._view.shown_name(found.path), cause, "include less")
+
+    def _is_in_hole(self, path: str) -> bool:
+        """Whether it is a link to a file that the manifest leaves to the host."""
+        real_path = self._view.regular_file(path) or path
+        return real_path != path and any(is_within(real_path, hole) for hole in self._holes)
 
     def _linkage_if_code(self, path: str, real_path: str) -> Linkage | None:
         """Flag an object or script as code. A script has an empty linkage."""
