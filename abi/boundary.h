@@ -22,6 +22,14 @@
 /* A refused entry exits with RDI = EXIT_REFUSED and changes nothing. Others exit with RDI = 0. */
 #define EXIT_REFUSED 1
 
+/* Results of OCALL_SYSCALL beside the kernel's own, when a signal came. */
+#define OCALL_NOT_STARTED (-512) /* the kernel never saw the call */
+#define OCALL_RESTARTABLE (-513) /* the kernel would restart it under SA_RESTART */
+
+/* Offsets in `untrusted_thread`, for assembly. */
+#define SHARED_SIGNALS_QUEUED 88
+#define SHARED_SIGNALS_TAKEN 96
+
 #ifndef __ASSEMBLER__
 #include <stdint.h>
 
@@ -93,12 +101,14 @@ enum ocall_code {
     OCALL_CHANNEL_RECEIVE,
     /* (abandon): closes the channel. To abandon also kills and reaps the child of OCALL_FORK. */
     OCALL_CHANNEL_CLOSE,
+
+    /* Fills the staging area's start with the quoting enclave's TARGETINFO. Returns 0 or an errno.
+     */
+    OCALL_QUOTE_TARGET,
+    /* (host address of a report, capacity): replaces it with its quote. Returns that one's size. */
+    OCALL_QUOTE,
     OCALL_CODE_COUNT
 };
-
-/* Results of OCALL_SYSCALL beside the kernel's own, when a signal came. */
-#define OCALL_NOT_STARTED (-512) /* the kernel never saw the call */
-#define OCALL_RESTARTABLE (-513) /* the kernel would restart it under SA_RESTART */
 
 enum host_action { HOST_ACTION_DEFAULT, HOST_ACTION_IGNORE, HOST_ACTION_RELAY };
 

@@ -1,0 +1,15 @@
+/* What the enclave is told when it starts, and the same facts when it asks later. */
+#pragma once
+#include "abi/boundary.h"
+#include "base/base.h"
+
+/* For the first enclave of a program. `arguments` leaves out the program's name. */
+const struct untrusted_boot *boot_for_program(char **arguments, char **environment);
+
+/* A child gets the rest from its parent's enclave. */
+const struct untrusted_boot *boot_for_child(enum boot_kind kind);
+
+/* Call it before the platform takes any signal over. */
+void boot_note_inherited_signals(void);
+
+void sample_clock(struct clock_sample *sample);

@@ -1,0 +1,227 @@
+/* ECREATE, EADD and EINIT, in the order that the image's measurement assumes. */
+#include <linux/mman.h>
+
+#include "enclave/device.h"
+#include "enclave/enclave.h"
+#include "enclave/image.h"
+#include "host/hidden_descriptors.h"
+#include "platform/platform.h"
+
+#define THREAD_SLOTS_END (THREAD_SLOTS_BASE + (uint64_t)THREAD_SLOT_LIMIT * THREAD_SLOT_SIZE)
+
+/* The subleaves of CPUID_SGX_LEAF, asked once; a fork child inherits them. */
+static struct {
+    bool known;
+    uint32_t features[4];
+    uint32_t attributes[4];
+} processor;
+
+static void ask_processor(void) {
+    if (!processor.known) {
+        platform_cpuid(CPUID_SGX_LEAF, 0, processor.features);
+        platform_cpuid(CPUID_SGX_LEAF, 1, processor.attributes);
+        processor.known = true;
+    }
+}
+
+bool processor_has_sgx2(void) {
+    ask_processor();
+    return processor.features[0] & CPUID_SGX2;
+}
+
+static void require_suitable_processor(void) {
+    if (!image_is_sgx1() && !processor_has_sgx2()) {
+        fail("%s: the image needs SGX2 and this machine has only SGX1; rebuild it with --sgx1",
+             image.name);
+    }
+    ask_processor();
+    unsigned size_bits = (processor.features[3] >> 8) & 0xff;
+    if (size_bits < 64 && image.trailer.enclave_size >= 1ULL << size_bits) {
+        fail("%s: this processor's enclaves are smaller than 2^%u bytes; rebuild it with --sgx1",
+             image.name, size_bits);
+    }
+}
+
+static uint64_t enabled_vector_state(void) {
+    uint32_t low;
+    uint32_t high;
+    __asm__("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
+    return (uint64_t)high << 32 | low;
+}
+
+/* What the signature pins, and of the rest all that the processor and the kernel both offer. */
+static uint64_t choose_xfrm(const struct sgx_sigstruct *sigstruct) {
+    uint64_t offered = processor.attributes[2] & enabled_vector_state() & ALLOWED_XFRM;
+    if ((offered & (XFRM_AVX | XFRM_AVX512)) != (XFRM_AVX | XFRM_AVX512)) {
+        offered &= ~(uint64_t)XFRM_AVX512;
+    }
+    uint64_t pinned = sigstruct->attribute_mask.xfrm;
+    return (sigstruct->attributes.xfrm & pinned) | (offered & ~pinned) | XFRM_LEGACY;
+}
+
+static void reserve_range(void) {
+    long address =
+        host_syscall(__NR_mmap, LOWEST_PAGE, image.trailer.enclave_size - LOWEST_PAGE, PROT_NONE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1, 0);
+    if (address == -EPERM || address == -EACCES) {
+        fail("%s: cannot map low addresses; set the sysctl vm.mmap_min_addr to %u or less",
+             image.name, LOWEST_PAGE);
+    }
+    if (address != LOWEST_PAGE) {
+        fail("%s: cannot reserve the enclave's addresses: %s; run it with `ulimit -v unlimited`",
+             image.name, error_text(address < 0 ? address : -EEXIST));
+    }
+}
+
+static void create(int device, const struct sgx_sigstruct *sigstruct) {
+    static struct sgx_secs secs;
+    secs.size = image.trailer.enclave_size;
+    secs.ssa_frame_pages = SSA_FRAME_PAGES;
+    secs.miscselect = sigstruct->miscselect & (sigstruct->miscmask | processor.features[1]);
+    secs.attributes.flags = sigstruct->attributes.flags & ~(uint64_t)ATTRIBUTE_INIT;
+    secs.attributes.xfrm = choose_xfrm(sigstruct);
+    struct sgx_enclave_create request = {.src = (uint64_t)&secs};
+    long result = platform_ioctl(device, SGX_IOC_ENCLAVE_CREATE, &request);
+    if (result < 0) {
+        fail("%s: cannot create the enclave: %s; check the image with `sgxrewrite verify` and the "
+             "machine with `sgxrewrite doctor`",
+             image.name, error_text(result));
+    }
+}
+
+/* A waiting signal makes the driver stop early, with or without an error. */
+static long add_pages(int device, const struct image_segment *segment, uint64_t source) {
+    struct sgx_secinfo secinfo = {.flags = segment->secinfo_flags};
+    for (uint64_t done = 0; done < segment->size;) {
+        struct sgx_enclave_add_pages request = {
+            .src = source + done,
+            .offset = segment->address + done,
+            .length = segment->size - done,
+            .secinfo = (uint64_t)&secinfo,
+            .flags = segment->flags & SEGMENT_MEASURED ? SGX_PAGE_MEASURE : 0,
+        };
+        long result = platform_ioctl(device, SGX_IOC_ENCLAVE_ADD_PAGES, &request);
+        if (result < 0 && result != -EINTR) {
+            return result;
+        }
+        done += request.count;
+    }
+    return 0;
+}
+
+static uint64_t largest_zero_segment(void) {
+    uint64_t largest = PAGE_SIZE;
+    for (size_t i = 0; i < image.segment_count; i++) {
+        if (image.segments[i].file_offset == 0) {
+            largest = MAX(largest, image.segments[i].size);
+        }
+    }
+    return largest;
+}
+
+static void add_segments(int device) {
+    uint64_t zeros_size = largest_zero_segment();
+    const uint8_t *zeros = allocate_pages(zeros_size);
+    long result = zeros ? 0 : -ENOMEM;
+    for (size_t i = 0; i < image.segment_count && result == 0; i++) {
+        const struct image_segment *segment = &image.segments[i];
+        const uint8_t *source = segment->file_offset ? image.bytes + segment->file_offset : zeros;
+        result = add_pages(device, segment, (uint64_t)source);
+    }
+    if (result < 0) {
+        fail("%s: cannot add the enclave's pages: %s; %s", image.name, error_text(result),
+             result == -ENOMEM   ? "free some memory"
+             : result == -EACCES ? "move the image off its noexec mount"
+                                 : "check the image with `sgxrewrite verify`");
+    }
+    host_syscall(__NR_munmap, zeros, zeros_size);
+}
+
+static void initialise(int device, const struct sgx_sigstruct *sigstruct) {
+    struct sgx_enclave_init request = {.sigstruct = (uint64_t)sigstruct};
+    long result;
+    do {
+        result = platform_ioctl(device, SGX_IOC_ENCLAVE_INIT, &request);
+    } while (result == -EINTR);
+    if (result == -EPERM) {
+        fail("%s: the image is damaged (it does not match its signature); copy or build it again",
+             image.name);
+    }
+    if (result < 0) {
+        fail("%s: cannot initialise the enclave: %s; check the image with `sgxrewrite verify` and "
+             "the machine with `sgxrewrite doctor`",
+             image.name, error_text(result));
+    }
+}
+
+struct mapping {
+    uint64_t start, end;
+    int rights;
+};
+
+/* Neighbours with equal rights are joined, so `pending` is mapped only when `next` differs. */
+static void map_next(int device, struct mapping *pending, struct mapping next) {
+    if (next.start == pending->end && next.rights == pending->rights) {
+        pending->end = next.end;
+        return;
+    }
+    if (pending->start < pending->end) {
+        uint64_t size = pending->end - pending->start;
+        long result = platform_mmap(device, pending->start, size, pending->rights);
+        if (result < 0) {
+            fail("%s: cannot map the enclave: %s; if /dev is mounted noexec, remount it with exec",
+                 image.name, error_text(result));
+        }
+    }
+    *pending = next;
+}
+
+/* Under SGX2 pages may appear anywhere, with the rights that the enclave gives them. But the kernel
+ * will not fault a TCS into an executable mapping, so the thread slots are only read-write. */
+static void map_gap(int device, struct mapping *pending, uint64_t start, uint64_t end) {
+    static const struct mapping zones[] = {
+        {LOWEST_PAGE, THREAD_SLOTS_BASE, PROT_READ | PROT_WRITE | PROT_EXEC},
+        {THREAD_SLOTS_BASE, THREAD_SLOTS_END, PROT_READ | PROT_WRITE},
+        {THREAD_SLOTS_END, SGX2_ENCLAVE_SIZE, PROT_READ | PROT_WRITE | PROT_EXEC},
+    };
+    for (size_t i = 0; i < COUNT_OF(zones) && !image_is_sgx1(); i++) {
+        struct mapping part = {MAX(start, zones[i].start), MIN(end, zones[i].end), zones[i].rights};
+        if (part.start < part.end) {
+            map_next(device, pending, part);
+        }
+    }
+}
+
+static void map_enclave(int device) {
+    struct mapping pending = {};
+    uint64_t mapped_end = LOWEST_PAGE;
+    for (size_t i = 0; i < image.segment_count; i++) {
+        const struct image_segment *segment = &image.segments[i];
+        bool is_tcs = (segment->secinfo_flags & SECINFO_TYPE) == SECINFO_TCS;
+        int rights = is_tcs ? PROT_READ | PROT_WRITE : (int)segment->secinfo_flags & SECINFO_RIGHTS;
+        map_gap(device, &pending, mapped_end, segment->address);
+        mapped_end = segment->address + segment->size;
+        map_next(device, &pending, (struct mapping){segment->address, mapped_end, rights});
+    }
+    map_gap(device, &pending, mapped_end, image.trailer.enclave_size);
+    map_next(device, &pending, (struct mapping){});
+}
+
+void enclave_build(void) {
+    struct sgx_sigstruct sigstruct;
+    memcpy(&sigstruct, image_part(image.trailer.sigstruct), sizeof sigstruct);
+    require_suitable_processor();
+    reserve_range();
+    int device = device_open();
+    create(device, &sigstruct);
+    add_segments(device);
+    initialise(device, &sigstruct);
+    map_enclave(device);
+    platform_declare_enclu_sites(image_part(image.trailer.enclu_sites),
+                                 image.trailer.enclu_sites.size / sizeof(uint64_t));
+}
+
+void enclave_drop_inherited(void) {
+    platform_munmap(LOWEST_PAGE, image.trailer.enclave_size - LOWEST_PAGE);
+    hidden_close(HIDDEN_DEVICE);
+}

@@ -1,0 +1,149 @@
+#include "enclave/device.h"
+
+#include <linux/prctl.h>
+#include <linux/uio.h>
+#include <linux/wait.h>
+
+#include "enclave/image.h"
+#include "host/hidden_descriptors.h"
+#include "host/signals.h"
+#include "host/sockets.h"
+#include "platform/platform.h"
+
+/* A message of one byte with one descriptor, laid out as the kernel's msghdr and cmsghdr. */
+struct descriptor_message {
+    struct {
+        void *name;
+        uint64_t name_size;
+        struct iovec *parts;
+        uint64_t part_count;
+        void *control;
+        uint64_t control_size;
+        uint64_t flags;
+    } header;
+    struct {
+        uint64_t size;
+        int level, type;
+        int fd;
+    } control;
+    struct iovec part;
+    char byte;
+};
+
+static long exchange(long call, int socket, struct descriptor_message *message, int flags) {
+    message->part = (struct iovec){&message->byte, 1};
+    message->header.parts = &message->part;
+    message->header.part_count = 1;
+    message->header.control = &message->control;
+    message->header.control_size = sizeof message->control;
+    long result;
+    do {
+        result = host_syscall(call, socket, &message->header, flags);
+    } while (result == -EINTR);
+    return result;
+}
+
+static long send_descriptor(int socket, int fd) {
+    struct descriptor_message message = {.control = {.level = SOL_SOCKET, SCM_RIGHTS, fd}};
+    message.control.size = offsetof(typeof(message.control), fd) + sizeof fd;
+    return exchange(__NR_sendmsg, socket, &message, MSG_NOSIGNAL);
+}
+
+/* -EPIPE once the other side is gone. */
+static long receive_descriptor(int socket) {
+    struct descriptor_message message = {.control.fd = -EMFILE};
+    long result = exchange(__NR_recvmsg, socket, &message, MSG_CMSG_CLOEXEC);
+    if (result <= 0) {
+        return result < 0 ? result : -EPIPE;
+    }
+    return message.control.fd;
+}
+
+/* Each request brings a socket of its own for the answer, since many processes share `requests`. */
+[[noreturn]] static void keep_device(int requests) {
+    host_syscall(__NR_setsid);
+    host_syscall(__NR_chdir, "/");
+    host_syscall(__NR_prctl, PR_SET_NAME, "sgx-device");
+    host_syscall(__NR_dup2, requests, 0);
+    host_syscall(__NR_close_range, 1, ~0U, 0);
+    platform_after_fork();
+    platform_munmap(LOWEST_PAGE, image.trailer.enclave_size - LOWEST_PAGE);
+    for (long answers; (answers = receive_descriptor(0)) >= 0;) {
+        long device = platform_open_device();
+        if (device >= 0) {
+            send_descriptor((int)answers, (int)device);
+            host_syscall(__NR_close, device);
+        }
+        host_syscall(__NR_close, answers);
+    }
+    for (;;) {
+        host_syscall(__NR_exit_group, 0);
+    }
+}
+
+/* Through a child that sends no signal and is gone at once, so the program never waits for it. */
+static void start_keeper(int requests) {
+    uint64_t mask = block_all_signals();
+    long child = host_syscall(__NR_clone, 0);
+    if (child == 0) {
+        if (host_syscall(__NR_clone, SIGCHLD) == 0) {
+            keep_device(requests);
+        }
+        host_syscall(__NR_exit_group, 0);
+    }
+    if (child > 0) {
+        host_syscall(__NR_wait4, child, 0, __WALL);
+    }
+    restore_signal_mask(mask);
+}
+
+static long open_socket_pair(void *ends) {
+    return host_syscall(__NR_socketpair, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends);
+}
+
+void device_keep_access(void) {
+    static struct lock starting;
+    if (hidden_descriptor(HIDDEN_KEEPER) >= 0) {
+        return;
+    }
+    lock_acquire(&starting);
+    int ends[2];
+    if (hidden_descriptor(HIDDEN_KEEPER) < 0 && with_spare_descriptors(open_socket_pair, ends) == 0) {
+        start_keeper(ends[1]);
+        host_syscall(__NR_close, ends[1]);
+        hidden_adopt(HIDDEN_KEEPER, ends[0]);
+    }
+    lock_release(&starting);
+}
+
+static long ask_keeper(void) {
+    int ends[2];
+    long result = open_socket_pair(ends);
+    if (result < 0) {
+        return result;
+    }
+    result = send_descriptor(hidden_descriptor(HIDDEN_KEEPER), ends[1]);
+    host_syscall(__NR_close, ends[1]);
+    if (result >= 0) {
+        result = receive_descriptor(ends[0]);
+    }
+    host_syscall(__NR_close, ends[0]);
+    return result;
+}
+
+static long open_device([[maybe_unused]] void *unused) {
+    long device = platform_open_device();
+    return device < 0 && hidden_descriptor(HIDDEN_KEEPER) >= 0 ? ask_keeper() : device;
+}
+
+int device_open(void) {
+    long result = with_spare_descriptors(open_device, NULL);
+    if (result >= 0) {
+        result = hidden_adopt(HIDDEN_DEVICE, (int)result);
+    }
+    if (result < 0) {
+        fail("%s: cannot open the SGX device: %s; run `sgxrewrite doctor`", image.name,
+             error_text(result));
+    }
+    return hidden_descriptor(HIDDEN_DEVICE);
+}

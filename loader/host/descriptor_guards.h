@@ -1,0 +1,15 @@
+/* To the program, the loader's descriptors are closed. Each guard gives the call's result. */
+#pragma once
+#include "base/base.h"
+
+/* The result of a guard that leaves the call to the kernel; no errno is so low. */
+#define GUARD_PROCEED (-4096L)
+
+/* For a call whose first argument is a descriptor. */
+long guard_descriptor(long number, const uint64_t *arguments);
+long guard_duplicate_onto(long number, const uint64_t *arguments);
+long guard_close_range(long number, const uint64_t *arguments);
+long guard_listing(long number, const uint64_t *arguments);
+
+/* Closes the program's descriptors that are marked close-on-exec. */
+void close_descriptors_for_exec(void);

@@ -1,0 +1,153 @@
+#include "host/hidden_descriptors.h"
+
+#include <linux/fcntl.h>
+#include <linux/resource.h>
+
+#include "host/thread.h"
+
+/* Higher numbers would make the kernel's table, which every fork copies, larger. */
+#define USUAL_CEILING 1024
+#define ROOM_BELOW_CEILING 16
+#define FIRST_AFTER_STANDARD_STREAMS 3
+
+static struct hidden_descriptors *table(void) {
+    return &current_process()->hidden;
+}
+
+void hidden_lock(void) {
+    lock_acquire(&table()->lock);
+}
+
+void hidden_unlock(void) {
+    lock_release(&table()->lock);
+}
+
+long with_spare_descriptors(long (*action)(void *), void *argument) {
+    long result = action(argument);
+    struct rlimit64 limit = {};
+    if (result != -EMFILE || host_syscall(__NR_getrlimit, RLIMIT_NOFILE, &limit) < 0) {
+        return result;
+    }
+    host_syscall(__NR_setrlimit, RLIMIT_NOFILE, &((struct rlimit64){limit.rlim_max, limit.rlim_max}));
+    result = action(argument);
+    host_syscall(__NR_setrlimit, RLIMIT_NOFILE, &limit);
+    return result;
+}
+
+/* Above a small soft limit they cost the program nothing. Otherwise they take the last few numbers
+ * below the ceiling, or failing that any. */
+static long duplicate_high(int fd) {
+    struct rlimit64 limit = {};
+    host_syscall(__NR_getrlimit, RLIMIT_NOFILE, &limit);
+    long result = -EMFILE;
+    if (limit.rlim_cur <= USUAL_CEILING && limit.rlim_cur < limit.rlim_max) {
+        struct rlimit64 raised = {limit.rlim_max, limit.rlim_max};
+        host_syscall(__NR_setrlimit, RLIMIT_NOFILE, &raised);
+        uint64_t lowest = MAX(limit.rlim_cur, MIN(USUAL_CEILING, limit.rlim_max) / 2);
+        result = host_syscall(__NR_fcntl, fd, F_DUPFD_CLOEXEC, lowest);
+        host_syscall(__NR_setrlimit, RLIMIT_NOFILE, &limit);
+    }
+    long ceiling = (long)MIN(limit.rlim_cur, USUAL_CEILING);
+    for (long room = ROOM_BELOW_CEILING; result < 0 && room < 4 * USUAL_CEILING; room *= 4) {
+        long lowest = MAX(ceiling - room, FIRST_AFTER_STANDARD_STREAMS);
+        result = host_syscall(__NR_fcntl, fd, F_DUPFD_CLOEXEC, lowest);
+    }
+    return result < 0 ? -EMFILE : result;
+}
+
+void hidden_record(enum hidden_handle handle, int fd) {
+    struct hidden_descriptors *hidden = table();
+    hidden->lowest = hidden->lowest ? MIN(hidden->lowest, (uint32_t)fd) : (uint32_t)fd;
+    hidden->handle_end = MAX(hidden->handle_end, handle + 1);
+    hidden->fds[handle] = fd;
+}
+
+static long move_high(enum hidden_handle handle, int fd) {
+    long high = duplicate_high(fd);
+    if (high < 0) {
+        return high;
+    }
+    hidden_record(handle, (int)high);
+    host_syscall(__NR_close, fd);
+    return handle;
+}
+
+long hidden_adopt(enum hidden_handle handle, int fd) {
+    hidden_lock();
+    if (handle == HIDDEN_FIRST_CHANNEL) {
+        while (handle < HIDDEN_HANDLE_COUNT && table()->fds[handle]) {
+            handle++;
+        }
+    }
+    long result = handle < HIDDEN_HANDLE_COUNT ? move_high(handle, fd) : -EAGAIN;
+    hidden_unlock();
+    if (result < 0) {
+        host_syscall(__NR_close, fd);
+    }
+    return result;
+}
+
+long hidden_adopt_channel(int fd) {
+    return hidden_adopt(HIDDEN_FIRST_CHANNEL, fd);
+}
+
+int hidden_descriptor(enum hidden_handle handle) {
+    uint32_t fd = __atomic_load_n(&table()->fds[handle], __ATOMIC_RELAXED);
+    return fd ? (int)fd : -1;
+}
+
+int image_descriptor(void) {
+    int fd = hidden_descriptor(HIDDEN_IMAGE);
+    return fd >= 0 ? fd : hidden_descriptor(HIDDEN_LOADER);
+}
+
+void hidden_close(enum hidden_handle handle) {
+    hidden_lock();
+    uint32_t fd = table()->fds[handle];
+    if (fd) {
+        table()->fds[handle] = 0;
+        host_syscall(__NR_close, fd);
+    }
+    hidden_unlock();
+}
+
+void hidden_close_channels_but(enum hidden_handle kept) {
+    for (enum hidden_handle handle = HIDDEN_FIRST_CHANNEL; handle < table()->handle_end; handle++) {
+        if (handle != kept) {
+            hidden_close(handle);
+        }
+    }
+}
+
+static enum hidden_handle handle_of(uint32_t fd) {
+    const struct hidden_descriptors *hidden = table();
+    if (fd < hidden->lowest || fd == 0) {
+        return HIDDEN_NONE;
+    }
+    for (enum hidden_handle handle = HIDDEN_LOADER; handle < hidden->handle_end; handle++) {
+        if (hidden->fds[handle] == fd) {
+            return handle;
+        }
+    }
+    return HIDDEN_NONE;
+}
+
+bool is_hidden(uint32_t fd) {
+    return handle_of(fd) != HIDDEN_NONE;
+}
+
+long hidden_move_aside(uint32_t fd) {
+    enum hidden_handle handle = handle_of(fd);
+    return handle == HIDDEN_NONE ? 0 : move_high(handle, (int)fd);
+}
+
+uint32_t hidden_next(uint32_t fd) {
+    const struct hidden_descriptors *hidden = table();
+    uint32_t next = UINT32_MAX;
+    for (size_t handle = HIDDEN_LOADER; handle < hidden->handle_end; handle++) {
+        if (hidden->fds[handle] && hidden->fds[handle] >= fd) {
+            next = MIN(next, hidden->fds[handle]);
+        }
+    }
+    return next;
+}

@@ -1,0 +1,50 @@
+/* The loader's own descriptors. They lie high, out of the program's way, and are named by handles,
+ * since a dup2 by the program moves them. */
+#pragma once
+#include "base/base.h"
+
+enum hidden_handle {
+    HIDDEN_NONE,
+    HIDDEN_LOADER,
+    HIDDEN_IMAGE, /* only if it is not the loader's own file */
+    HIDDEN_STORE,
+    HIDDEN_STATS,
+    HIDDEN_KEEPER,
+    HIDDEN_DEVICE,
+    HIDDEN_FIRST_CHANNEL,
+    HIDDEN_HANDLE_COUNT = 256
+};
+
+struct hidden_descriptors {
+    struct lock lock;
+    uint32_t lowest;                   /* no hidden descriptor is below it */
+    uint32_t handle_end;               /* nor is any handle from this one on in use */
+    uint32_t fds[HIDDEN_HANDLE_COUNT]; /* 0 if closed */
+};
+
+/* Moves `fd` high, close-on-exec. It is closed even on failure. */
+long hidden_adopt(enum hidden_handle handle, int fd);
+/* The same under any free handle, which it returns. */
+long hidden_adopt_channel(int fd);
+/* For a descriptor that is already high. */
+void hidden_record(enum hidden_handle handle, int fd);
+
+/* -1 if it is closed. */
+int hidden_descriptor(enum hidden_handle handle);
+void hidden_close(enum hidden_handle handle);
+void hidden_close_channels_but(enum hidden_handle kept);
+
+int image_descriptor(void);
+
+/* While it is held, no hidden descriptor moves. The next three need it. */
+void hidden_lock(void);
+void hidden_unlock(void);
+
+long hidden_move_aside(uint32_t fd);
+/* The lowest hidden descriptor from `fd` on, or UINT32_MAX. */
+uint32_t hidden_next(uint32_t fd);
+
+bool is_hidden(uint32_t fd);
+
+/* Runs `action`, and if descriptors have run out, runs it again under the hard limit. */
+long with_spare_descriptors(long (*action)(void *), void *argument);

@@ -1,0 +1,152 @@
+#include "host/signals.h"
+
+#include "host/syscalls.h"
+
+#define SIGNAL_COUNT 64
+#define MASK_WHILE_QUEUED (~ALWAYS_RELAYED_SIGNALS)
+
+/* OCALL_THREAD_INTERRUPT is a signal that no thread blocks, queued with this value. */
+#define INTERRUPT_SIGNAL SIGFPE
+#define INTERRUPT_MARK 0x7367785f6c6f6f6bULL
+
+static_assert(sizeof(siginfo_t) == SIGINFO_WORDS * sizeof(uint64_t));
+
+uint64_t block_all_signals(void) {
+    uint64_t all = ~0ULL;
+    uint64_t previous = 0;
+    host_syscall(__NR_rt_sigprocmask, SIG_SETMASK, &all, &previous, sizeof all);
+    return previous;
+}
+
+void restore_signal_mask(uint64_t mask) {
+    host_syscall(__NR_rt_sigprocmask, SIG_SETMASK, &mask, 0, sizeof mask);
+}
+
+uint64_t ignored_signals(void) {
+    uint64_t ignored = 0;
+    for (int signal = 1; signal <= SIGNAL_COUNT; signal++) {
+        struct sigaction action = {};
+        host_syscall(__NR_rt_sigaction, signal, 0, &action, sizeof(uint64_t));
+        ignored |= action.sa_handler == SIG_IGN ? SIGNAL_BIT(signal) : 0;
+    }
+    return ignored;
+}
+
+void reapply_signal_mask(struct host_thread *thread) {
+    static const uint64_t never;
+    uint64_t mask = thread->shared->signal_mask & ~ALWAYS_RELAYED_SIGNALS;
+    const uint64_t arguments[6] = {SIG_SETMASK, (uint64_t)&mask, 0, sizeof mask};
+    /* Recorded first: a signal that the call lets in changes the mask again. */
+    thread->applied_mask = mask;
+    if (syscall_unless_signalled(__NR_rt_sigprocmask, arguments, thread->shared, &never) != 0) {
+        thread->applied_mask = MASK_WHILE_QUEUED;
+        restore_signal_mask(MASK_WHILE_QUEUED);
+        /* An interrupt may have ended the call, with nothing queued. */
+        apply_signal_mask(thread);
+    }
+}
+
+long set_signal_action(struct host_process *process, int signal, enum host_action action,
+                       uint64_t flags) {
+    if (signal < 1 || signal > SIGNAL_COUNT || action > HOST_ACTION_RELAY) {
+        return -EINVAL;
+    }
+    if (SIGNAL_BIT(signal) & ALWAYS_RELAYED_SIGNALS) {
+        process->ignored_relayed_signals &= ~SIGNAL_BIT(signal);
+        process->ignored_relayed_signals |= action == HOST_ACTION_IGNORE ? SIGNAL_BIT(signal) : 0;
+        return 0;
+    }
+    static const enum platform_action actions[] = {
+        [HOST_ACTION_DEFAULT] = PLATFORM_DEFAULT,
+        [HOST_ACTION_IGNORE] = PLATFORM_IGNORE,
+        [HOST_ACTION_RELAY] = PLATFORM_HANDLE,
+    };
+    /* SA_RESTART only makes the kernel show which calls it would restart. The enclave decides. */
+    flags = (flags & (SA_NOCLDSTOP | SA_NOCLDWAIT)) | SA_RESTART;
+    return platform_set_signal_action(signal, actions[action], flags);
+}
+
+long interrupt_thread(const struct host_process *process, int tid) {
+    siginfo_t info = {};
+    info.si_signo = INTERRUPT_SIGNAL;
+    info.si_code = SI_QUEUE;
+    info.si_ptr = (void *)INTERRUPT_MARK;
+    long result = host_syscall(__NR_rt_tgsigqueueinfo, process->pid, tid, INTERRUPT_SIGNAL, &info);
+    if (result == -ESRCH && threads_include_vfork_child(tid)) {
+        result = host_syscall(__NR_rt_tgsigqueueinfo, tid, tid, INTERRUPT_SIGNAL, &info);
+    }
+    return result;
+}
+
+static bool is_interrupt(int signal, const siginfo_t *info) {
+    return signal == INTERRUPT_SIGNAL && info->si_code == SI_QUEUE &&
+           info->si_ptr == (void *)INTERRUPT_MARK;
+}
+
+static void queue_signal(struct host_thread *thread, const siginfo_t *info,
+                         struct ucontext *context) {
+    struct untrusted_thread *shared = thread->shared;
+    /* Only signals that cannot be blocked can pile up, and the kernel too would merge those. */
+    if (shared->signals_queued - shared->signals_taken < SIGNAL_QUEUE_SIZE) {
+        memcpy(shared->signal_queue[shared->signals_queued % SIGNAL_QUEUE_SIZE], info, sizeof *info);
+        __atomic_store_n(&shared->signals_queued, shared->signals_queued + 1, __ATOMIC_RELEASE);
+    }
+    context->uc_sigmask = MASK_WHILE_QUEUED;
+    thread->applied_mask = MASK_WHILE_QUEUED;
+}
+
+static void leave_syscall_window(struct sigcontext *registers) {
+    if (registers->rip >= (uint64_t)syscall_window_start &&
+        registers->rip <= (uint64_t)syscall_window_instruction) {
+        bool was_begun = registers->rcx == (uint64_t)syscall_window_end;
+        registers->rax = was_begun ? OCALL_RESTARTABLE : OCALL_NOT_STARTED;
+        registers->rip = (uint64_t)syscall_window_end;
+    }
+}
+
+/* The entry fails if the thread was in its fault handler, where no frame is free. */
+static bool interrupt_enclave(struct host_thread *thread) {
+    struct sgx_enclave_run run = {.tcs = thread->tcs};
+    platform_enter(ENTER_INTERRUPT, (uint64_t)thread->shared, 0, ENCLU_EENTER, &run);
+    bool entered = run.function == ENCLU_EEXIT;
+    thread->counts.exits += entered ? 2 : 1; /* the signal's own exit counts too */
+    return entered;
+}
+
+void relay_signal(int signal, siginfo_t *info, struct ucontext *context) {
+    struct host_thread *thread = current_thread();
+    if (signal != 0) {
+        if (is_interrupt(signal, info)) {
+            thread->interrupted = true;
+        } else {
+            queue_signal(thread, info, context);
+        }
+        leave_syscall_window(&context->uc_mcontext);
+    }
+    bool was_told = platform_interrupted_enclave(context) && interrupt_enclave(thread);
+    if (!was_told && signal != 0) {
+        thread->owes_interrupt = true;
+    }
+}
+
+void return_untaken_signals(struct host_thread *thread) {
+    struct untrusted_thread *shared = thread->shared;
+    for (; shared->signals_taken < shared->signals_queued; shared->signals_taken++) {
+        siginfo_t *info = (void *)shared->signal_queue[shared->signals_taken % SIGNAL_QUEUE_SIZE];
+        if (info->si_code != SI_TKILL) {
+            /* Under its own thread id, a thread may send its process any siginfo. */
+            host_syscall(__NR_rt_sigqueueinfo, thread->tid, info->si_signo, info);
+        }
+    }
+}
+
+void die_of_signal(int signal) {
+    block_all_signals();
+    platform_set_signal_action(signal, PLATFORM_DEFAULT, 0);
+    host_syscall(__NR_tkill, host_syscall(__NR_gettid), signal);
+    restore_signal_mask(~SIGNAL_BIT(signal));
+    /* The first process of a namespace is immune to its own signals. */
+    for (;;) {
+        host_syscall(__NR_exit_group, 128 + signal);
+    }
+}

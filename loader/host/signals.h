@@ -1,0 +1,34 @@
+/* Relaying signals. The kernel keeps the masks, the pending sets and the default actions; the
+ * loader mirrors the program's choices, and queues for the enclave what the kernel delivers. */
+#pragma once
+#include "host/thread.h"
+#include "platform/platform.h"
+
+platform_signal_handler relay_signal;
+
+long set_signal_action(struct host_process *process, int signal, enum host_action action,
+                       uint64_t flags);
+
+/* Sets the kernel's mask to the program's, or blocks all while the enclave has signals to take. */
+void reapply_signal_mask(struct host_thread *thread);
+
+static inline void apply_signal_mask(struct host_thread *thread) {
+    const struct untrusted_thread *shared = thread->shared;
+    if ((shared->signal_mask & ~ALWAYS_RELAYED_SIGNALS) != thread->applied_mask &&
+        shared->signals_queued == shared->signals_taken) {
+        reapply_signal_mask(thread);
+    }
+}
+
+long interrupt_thread(const struct host_process *process, int tid);
+
+/* For a thread that is ending: gives the process back what was not meant for this thread alone. */
+void return_untaken_signals(struct host_thread *thread);
+
+[[noreturn]] void die_of_signal(int signal);
+
+/* Returns the mask to restore. */
+uint64_t block_all_signals(void);
+void restore_signal_mask(uint64_t mask);
+
+uint64_t ignored_signals(void);

@@ -1,0 +1,8 @@
+/* SGXREWRITE_STATS: one JSON line for each process, appended when it ends. */
+#pragma once
+#include "host/thread.h"
+
+/* Opens the file now, as the program may later change its directory, root or user. */
+void stats_open(void);
+
+void stats_write(struct host_process *process);

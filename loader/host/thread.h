@@ -1,0 +1,91 @@
+/* Host threads. Each serves one TCS, and is kept for the next thread of that slot. */
+#pragma once
+#include <asm/sgx.h>
+
+#include "abi/boundary.h"
+#include "base/base.h"
+#include "host/hidden_descriptors.h"
+
+struct exit_counts {
+    uint64_t exits;
+    uint64_t ocalls;
+    uint64_t exitless_calls;
+};
+
+/* A vfork child shares the loader's memory, so what differs between processes is here. */
+struct host_process {
+    int pid;
+    uint32_t thread_count;
+    struct host_thread *leader; /* the thread whose id is the process's; NULL once it has ended */
+    uint32_t exec_stage;
+    uint32_t timer_id_end;            /* above the id of every POSIX timer made so far */
+    uint64_t ignored_relayed_signals; /* of ALWAYS_RELAYED_SIGNALS, those the program ignores */
+    bool is_vfork_child;
+    bool has_written_stats;
+    struct lock stats_lock;
+    struct exit_counts ended_threads;
+    struct hidden_descriptors hidden;
+};
+
+struct host_thread {
+    struct untrusted_thread *shared;
+    struct host_process *process;
+    uint64_t tcs;
+    uint64_t entry_code, entry_argument; /* of the next EENTER */
+
+    /* The signal handler writes these. */
+    volatile uint64_t applied_mask;
+    volatile uint64_t interrupted; /* by OCALL_THREAD_INTERRUPT, since the last OCALL_SYSCALL */
+    volatile bool owes_interrupt;  /* a signal came that the enclave could not be told of */
+
+    uint64_t staging_peak;
+    struct exit_counts counts;
+    uint32_t tid; /* a futex; the kernel clears it once the thread has left its stack */
+    enum hidden_handle channel;
+    int channel_child; /* the process that OCALL_FORK made */
+    void *stack_top;
+    void *platform_area;
+    struct host_process vfork_process; /* used if this thread is a vfork child */
+};
+
+extern struct untrusted_process untrusted_process;
+
+struct host_thread *current_thread(void);
+
+static inline struct host_process *current_process(void) {
+    return current_thread()->process;
+}
+
+/* Makes the calling thread the only one of the process, on the first slot. */
+struct host_thread *thread_create_first(void);
+void thread_become_only(struct host_thread *thread);
+
+/* The next entry is ENTER_START. */
+void thread_enter_at_start(struct host_thread *thread, const struct untrusted_boot *boot);
+
+/* The entry loop: enters, serves what made the enclave leave, and enters again. */
+[[noreturn]] void thread_run(struct host_thread *thread);
+
+/* The record for a new thread on this TCS, once the last has left it; NULL without memory. */
+struct host_thread *thread_prepare(uint64_t tcs, const struct host_thread *creator);
+
+/* clone(2), with the child in thread_run. Under CLONE_PIDFD the descriptor goes to `pidfd`. */
+long thread_clone(struct host_thread *thread, uint64_t flags, int *pidfd);
+
+long thread_start(struct host_thread *creator, uint64_t tcs, uint64_t flags);
+
+/* Returns only in a leader that has taken over the slot of a thread in exec. */
+long thread_exit(struct host_thread *thread, int status);
+
+/* For exec: the leader waits, where it would have ended, to take over from the caller. */
+void threads_prepare_exec(struct host_process *process);
+
+/* Waits until the other threads have ended. If the caller is not the leader, it ends too, and the
+ * leader returns from its OCALL with the process's id. */
+void threads_wait_for_others(struct host_thread *thread);
+long thread_hand_over_to_leader(struct host_thread *thread);
+
+/* Adds up the process's threads, past and present. */
+struct exit_counts threads_count_exits(const struct host_process *process);
+
+bool threads_include_vfork_child(int tid);

@@ -1,0 +1,19 @@
+/* The run-time choices, read once from the environment. None of them is measured. */
+#pragma once
+#include "platform/platform.h"
+
+#define SETTING_PREFIX "SGXREWRITE_"
+
+struct settings {
+    enum backend backend;
+    bool trace;
+    bool exitless;
+    char **environment; /* the loader's own, as it was at the start */
+};
+
+extern struct settings settings;
+
+/* Needs the image. Says so on stderr if it falls back to simulation. */
+void settings_read(char **environment);
+
+const char *backend_name(enum backend backend);
