@@ -14,7 +14,8 @@
 /* The answer to the OCALL under way; refused if there is none. */
 #define ENTER_RETURN 3
 /* At CSSA 1, after a fault. The SSA alone says which. The enclave exits at once, writes nothing to
- * the `untrusted_thread`, and the loader then issues ERESUME. */
+ * the `untrusted_thread`, and the loader then issues ERESUME. Refused if the SSA shows no fault; if
+ * that goes on, the loader ends the process by the fault's signal. */
 #define ENTER_FAULT 4
 /* As ENTER_FAULT, from a host signal handler: asks the thread to look at its signals. */
 #define ENTER_INTERRUPT 5
@@ -123,7 +124,7 @@ enum host_action { HOST_ACTION_DEFAULT, HOST_ACTION_IGNORE, HOST_ACTION_RELAY };
 /* Pages are committed as they are touched; the loader gives them back after a large call. */
 #define STAGING_SIZE 0x81000000ULL
 
-/* One for each host thread. */
+/* One for each host thread. It stays mapped when the thread ends; the counts start at 0 anew. */
 struct untrusted_thread {
     uint64_t code;
     uint64_t number;
@@ -140,6 +141,7 @@ struct untrusted_thread {
     /* Indexed by count modulo the size. Check the number, and that the policy allows it. */
     uint64_t signal_queue[SIGNAL_QUEUE_SIZE][SIGINFO_WORDS];
 
+    uint64_t tid; /* set before the first entry, and by OCALL_EXEC_IN_PLACE; guards nothing */
     uint64_t sleep_word; /* a futex to sleep on; a wake-up proves nothing */
     uint64_t staging;    /* STAGING_SIZE bytes, page-aligned; check once that all lie outside */
 };
@@ -158,8 +160,8 @@ struct clock_sample {
 struct untrusted_counters {
     uint64_t traps; /* illegal instructions that reached the fallback */
     uint64_t syscall_traps;
-    uint64_t
-        refused_syscalls[8]; /* one bit for each number that got ENOSYS or an unknown variant */
+    uint64_t refused_syscalls[8];  /* one bit for each number that got ENOSYS */
+    uint64_t refused_variants[16]; /* number << 48 | first key << 32 | last key; 0 is free */
 };
 
 /* One for each host process. */

@@ -216,9 +216,9 @@ void enclave_build(void) {
     create(device, &sigstruct);
     add_segments(device);
     initialise(device, &sigstruct);
-    map_enclave(device);
     platform_declare_enclu_sites(image_part(image.trailer.enclu_sites),
                                  image.trailer.enclu_sites.size / sizeof(uint64_t));
+    map_enclave(device);
 }
 
 void enclave_drop_inherited(void) {

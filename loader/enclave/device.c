@@ -108,7 +108,8 @@ void device_keep_access(void) {
     }
     lock_acquire(&starting);
     int ends[2];
-    if (hidden_descriptor(HIDDEN_KEEPER) < 0 && with_spare_descriptors(open_socket_pair, ends) == 0) {
+    if (hidden_descriptor(HIDDEN_KEEPER) < 0 &&
+        with_spare_descriptors(open_socket_pair, ends) == 0) {
         start_keeper(ends[1]);
         host_syscall(__NR_close, ends[1]);
         hidden_adopt(HIDDEN_KEEPER, ends[0]);

@@ -48,14 +48,16 @@ void store_open(const char *image_path) {
 }
 
 static long map_file(void *name) {
-    long fd = host_syscall(__NR_openat, hidden_descriptor(HIDDEN_STORE), name, O_RDONLY | O_CLOEXEC);
+    long fd =
+        host_syscall(__NR_openat, hidden_descriptor(HIDDEN_STORE), name, O_RDONLY | O_CLOEXEC);
     if (fd < 0) {
         return fd;
     }
     struct stat status = {};
     host_syscall(__NR_fstat, fd, &status);
     /* An empty blob needs an address too. */
-    long address = host_syscall(__NR_mmap, 0, MAX(status.st_size, 1), PROT_READ, MAP_PRIVATE, fd, 0);
+    long address =
+        host_syscall(__NR_mmap, 0, MAX(status.st_size, 1), PROT_READ, MAP_PRIVATE, fd, 0);
     host_syscall(__NR_close, fd);
     return address;
 }

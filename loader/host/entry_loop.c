@@ -1,11 +1,13 @@
 /* Enters the enclave, and deals with each way in which it comes back. */
 #include "enclave/image.h"
 #include "host/ocalls.h"
-#include "host/thread.h"
+#include "host/signals.h"
+#include "host/stats.h"
 #include "platform/platform.h"
 
-/* An ERESUME that fails looks like a fault that the enclave knows nothing of. */
-#define UNEXPLAINED_FAULT_LIMIT 64
+/* Some faults leave no record in the SSA, and an ERESUME that fails looks the same. But so does a
+ * fault whose record an interrupt has wiped, which a retry brings back. */
+#define UNEXPLAINED_FAULT_LIMIT 16
 
 [[noreturn]] static void fail_at_fault(const char *where, const struct sgx_enclave_run *run) {
     fail("%s: %s (exception %u, code 0x%x, address 0x%lx); if the machine was suspended, the "
@@ -24,8 +26,8 @@ static bool report_fault(struct host_thread *thread) {
         fail_at_fault("the enclave's fault handler failed", &run);
     }
     /* No frame was free for a signal that came meanwhile. */
-    while (thread->owes_interrupt) {
-        thread->owes_interrupt = false;
+    thread->awaits_resume = true;
+    if (thread->owes_interrupt) {
         platform_enter(ENTER_INTERRUPT, (uint64_t)thread->shared, 0, ENCLU_EENTER, &run);
         thread->counts.exits++;
     }
@@ -41,6 +43,7 @@ void thread_run(struct host_thread *thread) {
         run.tcs = thread->tcs;
         long answer = platform_enter(thread->entry_code, (uint64_t)thread->shared,
                                      thread->entry_argument, leaf, &run);
+        thread->awaits_resume = false;
         thread->counts.exits++;
         if (run.function == ENCLU_EEXIT && answer == 0) {
             unexplained_faults = 0;
@@ -53,7 +56,8 @@ void thread_run(struct host_thread *thread) {
         } else if (run.function == ENCLU_ERESUME) {
             unexplained_faults = report_fault(thread) ? 0 : unexplained_faults + 1;
             if (unexplained_faults > UNEXPLAINED_FAULT_LIMIT) {
-                fail_at_fault("the enclave cannot be resumed", &run);
+                stats_write(thread->process);
+                die_of_signal(run.exception_vector == VECTOR_SS ? SIGBUS : SIGSEGV);
             }
             leaf = ENCLU_ERESUME;
         } else {

@@ -28,7 +28,8 @@ long with_spare_descriptors(long (*action)(void *), void *argument) {
     if (result != -EMFILE || host_syscall(__NR_getrlimit, RLIMIT_NOFILE, &limit) < 0) {
         return result;
     }
-    host_syscall(__NR_setrlimit, RLIMIT_NOFILE, &((struct rlimit64){limit.rlim_max, limit.rlim_max}));
+    host_syscall(__NR_setrlimit, RLIMIT_NOFILE,
+                 &((struct rlimit64){limit.rlim_max, limit.rlim_max}));
     result = action(argument);
     host_syscall(__NR_setrlimit, RLIMIT_NOFILE, &limit);
     return result;

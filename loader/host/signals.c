@@ -88,7 +88,8 @@ static void queue_signal(struct host_thread *thread, const siginfo_t *info,
     struct untrusted_thread *shared = thread->shared;
     /* Only signals that cannot be blocked can pile up, and the kernel too would merge those. */
     if (shared->signals_queued - shared->signals_taken < SIGNAL_QUEUE_SIZE) {
-        memcpy(shared->signal_queue[shared->signals_queued % SIGNAL_QUEUE_SIZE], info, sizeof *info);
+        memcpy(shared->signal_queue[shared->signals_queued % SIGNAL_QUEUE_SIZE], info,
+               sizeof *info);
         __atomic_store_n(&shared->signals_queued, shared->signals_queued + 1, __ATOMIC_RELEASE);
     }
     context->uc_sigmask = MASK_WHILE_QUEUED;
@@ -123,7 +124,8 @@ void relay_signal(int signal, siginfo_t *info, struct ucontext *context) {
         }
         leave_syscall_window(&context->uc_mcontext);
     }
-    bool was_told = platform_interrupted_enclave(context) && interrupt_enclave(thread);
+    bool has_frame = platform_interrupted_enclave(context) || thread->awaits_resume;
+    bool was_told = has_frame && interrupt_enclave(thread);
     if (!was_told && signal != 0) {
         thread->owes_interrupt = true;
     }

@@ -4,6 +4,7 @@
 
 #include "host/signals.h"
 #include "settings.h"
+#include "syscall_names.h"
 
 #define LINE_LIMIT 16384
 #define WORD_BITS 64
@@ -23,48 +24,80 @@ void stats_open(void) {
     }
 }
 
-static size_t format_refused(char *line, size_t capacity, const uint64_t *bits, size_t word_count) {
-    size_t size = 0;
-    for (size_t number = 0; number < word_count * WORD_BITS; number++) {
-        if (!(bits[number / WORD_BITS] >> (number % WORD_BITS) & 1)) {
-            continue;
-        }
-        const char *separator = size ? ", " : "";
-        size += format(line + size, capacity - size, "%s\"%zu\"", separator, number);
+struct line {
+    char text[LINE_LIMIT];
+    size_t size;
+};
+
+[[gnu::format(printf, 2, 3)]] static void append(struct line *line, const char *text, ...) {
+    va_list arguments;
+    va_start(arguments, text);
+    line->size += format_list(line->text + line->size, LINE_LIMIT - line->size, text, arguments);
+    va_end(arguments);
+}
+
+/* Begins a string in a list; the caller ends it. */
+static void append_syscall_name(struct line *line, uint64_t number) {
+    append(line, line->text[line->size - 1] == '[' ? "\"" : ", \"");
+    if (number < SYSCALL_COUNT && syscall_names[number]) {
+        append(line, "%s", syscall_names[number]);
+    } else {
+        append(line, "%lu", number);
     }
-    return size;
+}
+
+static void append_refused(struct line *line, const struct untrusted_counters *counters) {
+    for (uint64_t number = 0; number < COUNT_OF(counters->refused_syscalls) * WORD_BITS; number++) {
+        if (counters->refused_syscalls[number / WORD_BITS] >> (number % WORD_BITS) & 1) {
+            append_syscall_name(line, number);
+            append(line, "\"");
+        }
+    }
+    for (size_t i = 0; i < COUNT_OF(counters->refused_variants); i++) {
+        uint64_t variant = counters->refused_variants[i];
+        uint16_t first_key = variant >> 32;
+        if (variant != 0) {
+            append_syscall_name(line, variant >> 48);
+            append(line, first_key ? "(0x%x," : "(", first_key);
+            append(line, "0x%x)\"", (uint32_t)variant);
+        }
+    }
+}
+
+static void write_line(const struct host_process *process) {
+    /* A vfork child runs in its parent's enclave, whose line has the enclave's own counts. */
+    struct untrusted_counters inside = {};
+    struct platform_counters unseen = {};
+    if (!process->is_vfork_child) {
+        inside = untrusted_process.counters;
+        unseen = platform_counters();
+    }
+    struct exit_counts counts = threads_count_exits(process);
+    struct line line;
+    line.size = 0;
+    append(&line, "{\"pid\": %d, \"backend\": \"%s\", ", process->pid,
+           backend_name(settings.backend));
+    append(&line, "\"exits\": %lu, \"ocalls\": %lu, \"exitless_calls\": %lu, ", counts.exits,
+           counts.ocalls, counts.exitless_calls);
+    append(&line, "\"traps\": %lu, \"syscall_traps\": %lu, ", inside.traps, inside.syscall_traps);
+    append(&line, "\"added_pages\": %lu, \"injected_exits\": %lu, ", unseen.added_pages,
+           unseen.injected_exits);
+    append(&line, "\"refused_syscalls\": [");
+    append_refused(&line, &inside);
+    append(&line, "]}\n");
+    host_syscall(__NR_write, hidden_descriptor(HIDDEN_STATS), line.text, line.size);
 }
 
 void stats_write(struct host_process *process) {
-    /* Of several threads that end the process at once, one writes, and the others wait for that. */
     if (hidden_descriptor(HIDDEN_STATS) < 0) {
         return;
     }
+    /* Of several threads that end the process at once, one writes, and the others wait for that. */
     block_all_signals();
     lock_acquire(&process->stats_lock);
-    if (process->has_written_stats) {
-        lock_release(&process->stats_lock);
-        return;
+    if (!process->has_written_stats) {
+        write_line(process);
+        process->has_written_stats = true;
     }
-    /* A vfork child runs in its parent's enclave, whose line has the enclave's own counts. */
-    static const struct untrusted_counters none;
-    const struct untrusted_counters *inside =
-        process->is_vfork_child ? &none : &untrusted_process.counters;
-    struct platform_counters unseen =
-        process->is_vfork_child ? (struct platform_counters){} : platform_counters();
-    struct exit_counts counts = threads_count_exits(process);
-    char line[LINE_LIMIT];
-    size_t size = format(line, sizeof line,
-                         "{\"pid\": %d, \"backend\": \"%s\", \"exits\": %lu, \"ocalls\": %lu, "
-                         "\"exitless_calls\": %lu, \"traps\": %lu, \"syscall_traps\": %lu, "
-                         "\"added_pages\": %lu, \"injected_exits\": %lu, \"refused_syscalls\": [",
-                         process->pid, backend_name(settings.backend), counts.exits, counts.ocalls,
-                         counts.exitless_calls, inside->traps, inside->syscall_traps,
-                         unseen.added_pages, unseen.injected_exits);
-    size += format_refused(line + size, sizeof line - size, inside->refused_syscalls,
-                           COUNT_OF(inside->refused_syscalls));
-    size += format(line + size, sizeof line - size, "]}\n");
-    host_syscall(__NR_write, hidden_descriptor(HIDDEN_STATS), line, size);
-    process->has_written_stats = true;
     lock_release(&process->stats_lock);
 }

@@ -63,14 +63,13 @@ static struct host_thread *allocate_thread(uint64_t tcs) {
 }
 
 static void reset_thread(struct host_thread *thread, struct host_process *process, uint64_t mask) {
-    uint64_t staging = thread->shared->staging;
     memset(thread->shared, 0, offsetof(struct untrusted_thread, signal_queue));
     thread->shared->sleep_word = 0;
-    thread->shared->staging = staging;
     thread->shared->signal_mask = mask;
     thread->process = process;
     thread->interrupted = false;
     thread->owes_interrupt = false;
+    thread->awaits_resume = false;
     thread->counts = (struct exit_counts){};
 }
 
@@ -116,6 +115,7 @@ void thread_become_only(struct host_thread *thread) {
     };
     untrusted_process = (struct untrusted_process){};
     reset_thread(thread, &first_process, ~0ULL);
+    thread->shared->tid = thread->tid;
 }
 
 struct host_thread *thread_create_first(void) {
@@ -154,8 +154,9 @@ struct host_thread *thread_prepare(uint64_t tcs, const struct host_thread *creat
 
 void begin_cloned_thread(struct host_thread *thread) {
     platform_thread_start(thread->platform_area, thread);
+    thread->shared->tid = thread->tid;
     if (thread->process->leader == thread) {
-        thread->process->pid = (int)host_syscall(__NR_getpid);
+        thread->process->pid = (int)thread->tid;
     }
     reapply_signal_mask(thread);
     thread_run(thread);
@@ -255,6 +256,7 @@ long thread_hand_over_to_leader(struct host_thread *thread) {
     struct untrusted_thread *shared = thread->shared;
     thread->shared = leader->shared;
     leader->shared = shared;
+    shared->tid = leader->tid;
     swap_slots(thread, leader);
     store_and_wake(&process->exec_stage, EXEC_NONE);
     end_thread(thread, 0);

@@ -38,6 +38,7 @@ struct host_thread {
     volatile uint64_t interrupted; /* by OCALL_THREAD_INTERRUPT, since the last OCALL_SYSCALL */
     volatile bool owes_interrupt;  /* a signal came that the enclave could not be told of */
 
+    volatile bool awaits_resume; /* after ENTER_FAULT, when the handler too may interrupt */
     uint64_t staging_peak;
     struct exit_counts counts;
     uint32_t tid; /* a futex; the kernel clears it once the thread has left its stack */

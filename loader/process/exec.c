@@ -127,7 +127,8 @@ static void reset_credentials(void) {
     host_syscall(__NR_prctl, PR_SET_KEEPCAPS, 0);
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {};
-    if (user == 0 || host_syscall(__NR_getuid) == 0 || host_syscall(__NR_capget, &header, sets) < 0) {
+    if (user == 0 || host_syscall(__NR_getuid) == 0 ||
+        host_syscall(__NR_capget, &header, sets) < 0) {
         return;
     }
     for (int capability = 0; capability <= CAP_LAST_CAP; capability++) {
@@ -181,7 +182,8 @@ long exec_on_host(struct host_thread *thread, int directory, int flags) {
     char *path = (char *)(counts + 2);
     char **arguments = (char **)((char *)counts + round_up(thread->shared->staging_used, 8));
     char **environment = arguments + counts[0] + 1;
-    list_strings(list_strings(path + strlen(path) + 1, arguments, counts[0]), environment, counts[1]);
+    list_strings(list_strings(path + strlen(path) + 1, arguments, counts[0]), environment,
+                 counts[1]);
 
     uint64_t ignored = thread->process->ignored_relayed_signals;
     platform_before_exec();
@@ -190,7 +192,8 @@ long exec_on_host(struct host_thread *thread, int directory, int flags) {
                               flags};
     /* The new program inherits the mask, so signals are let in for this last moment. */
     restore_signal_mask(thread->shared->signal_mask);
-    long error = syscall_unless_signalled(__NR_execveat, call, thread->shared, &thread->interrupted);
+    long error =
+        syscall_unless_signalled(__NR_execveat, call, thread->shared, &thread->interrupted);
     block_all_signals();
     thread->interrupted = false;
     set_relayed_actions(ignored, PLATFORM_HANDLE);

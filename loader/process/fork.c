@@ -11,7 +11,8 @@
 #define NAMESPACE_FLAGS                                                                            \
     (CLONE_NEWNS | CLONE_NEWCGROUP | CLONE_NEWUTS | CLONE_NEWIPC | CLONE_NEWUSER | CLONE_NEWPID |  \
      CLONE_NEWNET)
-#define HOST_FLAGS (CSIGNAL | CLONE_PIDFD | CLONE_PARENT | CLONE_SYSVSEM | CLONE_IO | NAMESPACE_FLAGS)
+#define HOST_FLAGS                                                                                 \
+    (CSIGNAL | CLONE_PIDFD | CLONE_PARENT | CLONE_SYSVSEM | CLONE_IO | NAMESPACE_FLAGS)
 
 /* The child inherits mappings of its parent's very enclave, and must build its own. */
 static void become_fork_child(struct host_thread *thread, enum hidden_handle channel) {
