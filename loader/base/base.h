@@ -75,6 +75,8 @@ void lock_release(struct lock *lock);
 /* The program's entry, called once the executable is relocated. Its result is the exit status. */
 int loader_main(int argument_count, char **arguments, char **environment);
 
+/* For the entry point. The auxiliary vector must follow `environment`, as the kernel left it. */
+void remember_environment(char **environment);
 /* NULL, or 0, if there is none. */
 const char *environment_value(const char *name);
 uint64_t auxiliary_value(uint64_t type);

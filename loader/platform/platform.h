@@ -62,7 +62,8 @@ long platform_set_signal_action(int signal, enum platform_action action, unsigne
 
 /* Every host thread, the first and a vfork child included, calls this before it takes a signal or
  * enters. `area` is zeroed or reused memory of this size, page-aligned, that only this thread uses
- * while it lives: its alternate stack and its record. The host's GS base is taken to point at it. */
+ * while it lives: its alternate stack and its record. The host's GS base is taken to point at it.
+ */
 #define PLATFORM_THREAD_AREA_SIZE 0x20000
 void platform_thread_start(void *area, void *data);
 /* Before a thread ends by itself. A vfork child that execs or dies need not call it. */

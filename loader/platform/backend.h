@@ -1,0 +1,64 @@
+/* What the hardware and the model each provide, and what they share. */
+#pragma once
+#include "platform/platform.h"
+
+/* The start of a thread's area, where the host's GS points. The backend's record follows. */
+struct platform_thread {
+    struct platform_thread *self;
+    void *data;
+};
+
+/* The same calls as in platform.h. A backend leaves out the hooks that it does not need. */
+struct backend_operations {
+    void (*cpuid)(uint32_t leaf, uint32_t subleaf, uint32_t registers[4]);
+    long (*open_device)(void);
+    long (*ioctl)(int device, unsigned long request, void *argument);
+    long (*mmap)(int device, uint64_t address, uint64_t size, int rights);
+    long (*mprotect)(uint64_t address, uint64_t size, int rights);
+    long (*munmap)(uint64_t address, uint64_t size);
+    long (*enter)(uint64_t rdi, uint64_t rsi, uint64_t rdx, unsigned leaf,
+                  struct sgx_enclave_run *run);
+    /* Whether the entry function gives this address to ENCLU as the AEP. */
+    bool (*is_exit_pointer)(uint64_t address);
+    /* Gets every signal first. */
+    platform_signal_handler *take_signal;
+
+    void (*declare_enclu_sites)(const uint64_t *addresses, size_t count);
+    void (*thread_start)(struct platform_thread *thread);
+    void (*after_fork)(void);
+    void (*before_exec)(void);
+    struct platform_counters (*counters)(void);
+};
+
+const struct backend_operations *hardware_start(void);
+const struct backend_operations *model_start(bool strict);
+
+/* Calls the vDSO's entry function, or one like it; in call_vdso.S. */
+long call_vdso(uint64_t rdi, uint64_t rsi, uint64_t rdx, unsigned leaf, struct sgx_enclave_run *run,
+               const void *function);
+
+/* False for a signal that an instruction of this thread raised. */
+bool signal_was_sent(int signal, const siginfo_t *info, const struct ucontext *context);
+void call_loader_handler(int signal, siginfo_t *info, struct ucontext *context);
+[[noreturn]] void fail_on_host_fault(int signal, const siginfo_t *info,
+                                     const struct ucontext *context);
+
+/* Makes the first `size` bytes of the thread's area its alternate stack. */
+void set_alternate_stack(struct platform_thread *thread, size_t size);
+void set_signal_mask(uint64_t mask);
+
+/* The loader's own code, the model included. */
+bool is_loader_code(uint64_t address);
+
+static inline struct platform_thread *platform_thread_self(void) {
+    struct platform_thread *self;
+    __asm__ volatile("mov %%gs:0, %0" : "=r"(self));
+    return self;
+}
+
+static inline void processor_cpuid(uint32_t leaf, uint32_t subleaf, uint32_t registers[4]) {
+    __asm__ volatile("cpuid"
+                     : "=a"(registers[0]), "=b"(registers[1]), "=c"(registers[2]),
+                       "=d"(registers[3])
+                     : "a"(leaf), "c"(subleaf));
+}

@@ -1,0 +1,105 @@
+/* The kernel's SGX driver and the vDSO's entry function. */
+#include <linux/fcntl.h>
+#include <linux/mman.h>
+
+#include "platform/backend.h"
+
+#define ENTRY_FUNCTION "__vdso_sgx_enter_enclave"
+#define ENTRY_FUNCTION_SIZE_LIMIT 0x200
+#define CPUID_7_EBX_SGX (1U << 2)
+#define CPUID_7_ECX_LAUNCH_CONTROL (1U << 30)
+
+static const char *entry_function;
+
+static long open_device(void) {
+    long device = host_syscall(__NR_open, "/dev/sgx_enclave", O_RDWR | O_CLOEXEC);
+    /* Some container runtimes still give only the name that early udev rules made. */
+    if (device == -ENOENT)
+        device = host_syscall(__NR_open, "/dev/sgx/enclave", O_RDWR | O_CLOEXEC);
+    return device;
+}
+
+static const char *why_no_device(void) {
+    uint32_t features[4];
+    processor_cpuid(7, 0, features);
+    if (!(features[1] & CPUID_7_EBX_SGX))
+        return "this processor does not offer SGX; use a machine that does, or enable SGX in its "
+               "BIOS or hypervisor";
+    if (!(features[2] & CPUID_7_ECX_LAUNCH_CONTROL))
+        return "this processor lacks flexible launch control, which Linux's SGX driver needs; use "
+               "a newer machine";
+    return "there is no /dev/sgx_enclave; enable SGX in the BIOS, use Linux 5.11 or later with "
+           "CONFIG_X86_SGX, and pass the device into any container";
+}
+
+const char *platform_hardware_problem(void) {
+    long device = open_device();
+    if (device == -ENOENT)
+        return why_no_device();
+    if (device == -EACCES || device == -EPERM)
+        return "this user may not open /dev/sgx_enclave; join the group that owns it, usually sgx";
+    if (device < 0)
+        return "/dev/sgx_enclave cannot be opened; run `sgxrewrite doctor`";
+
+    long probe = host_syscall(__NR_mmap, 0, PAGE_SIZE, PROT_READ | PROT_EXEC, MAP_SHARED, device);
+    if (probe >= 0)
+        host_syscall(__NR_munmap, probe, PAGE_SIZE);
+    host_syscall(__NR_close, device);
+    if (probe == -EPERM)
+        return "/dev is mounted noexec, so enclaves cannot hold code; run `mount -o remount,exec "
+               "/dev`";
+    if (!vdso_function(ENTRY_FUNCTION))
+        return "the kernel's vDSO has no SGX entry function; use Linux 5.11 or later, booted "
+               "without `vdso=0`";
+    return NULL;
+}
+
+static long device_ioctl(int device, unsigned long request, void *argument) {
+    return host_syscall(__NR_ioctl, device, request, argument);
+}
+
+static long device_mmap(int device, uint64_t address, uint64_t size, int rights) {
+    return host_syscall(__NR_mmap, address, size, rights, MAP_SHARED | MAP_FIXED, device, 0);
+}
+
+static long device_mprotect(uint64_t address, uint64_t size, int rights) {
+    return host_syscall(__NR_mprotect, address, size, rights);
+}
+
+static long device_munmap(uint64_t address, uint64_t size) {
+    return host_syscall(__NR_munmap, address, size);
+}
+
+static long enter(uint64_t rdi, uint64_t rsi, uint64_t rdx, unsigned leaf,
+                  struct sgx_enclave_run *run) {
+    return call_vdso(rdi, rsi, rdx, leaf, run, entry_function);
+}
+
+/* The function's one ENCLU is its own AEP. */
+static bool is_exit_pointer(uint64_t address) {
+    return address - (uint64_t)entry_function < ENTRY_FUNCTION_SIZE_LIMIT &&
+           memcmp((const void *)address, "\x0f\x01\xd7", 3) == 0;
+}
+
+/* Faults in the enclave come back as the entry function's result, never as signals. */
+static void take_signal(int signal, siginfo_t *info, struct ucontext *context) {
+    if (!signal_was_sent(signal, info, context) && !platform_interrupted_enclave(context))
+        fail_on_host_fault(signal, info, context);
+    call_loader_handler(signal, info, context);
+}
+
+const struct backend_operations *hardware_start(void) {
+    static const struct backend_operations operations = {
+        .cpuid = processor_cpuid,
+        .open_device = open_device,
+        .ioctl = device_ioctl,
+        .mmap = device_mmap,
+        .mprotect = device_mprotect,
+        .munmap = device_munmap,
+        .enter = enter,
+        .is_exit_pointer = is_exit_pointer,
+        .take_signal = take_signal,
+    };
+    entry_function = vdso_function(ENTRY_FUNCTION);
+    return &operations;
+}

@@ -1,0 +1,160 @@
+/* Chooses a backend, and sets up the signals and threads that both need. */
+#include <asm/hwcap2.h>
+#include <linux/auxvec.h>
+#include <linux/signal.h>
+
+#include "abi/boundary.h"
+#include "platform/backend.h"
+
+/* NOLINTNEXTLINE(bugprone-reserved-identifier): the linker's names */
+[[gnu::visibility("hidden")]] extern const char __ehdr_start[], etext[];
+
+/* In call_vdso.S. */
+void signal_entry(int signal);
+void signal_return(void);
+
+static const struct backend_operations *backend;
+static platform_signal_handler *loader_handler;
+
+void platform_start(enum backend choice, platform_signal_handler *handler) {
+    if (!(auxiliary_value(AT_HWCAP2) & HWCAP2_FSGSBASE))
+        fail("this system does not let programs set FS and GS (FSGSBASE); use Linux 5.11 or "
+             "later, booted without `nofsgsbase`");
+    loader_handler = handler;
+    backend = choice == BACKEND_HARDWARE ? hardware_start() : model_start(choice == BACKEND_STRICT);
+    for (int signal = 1; signal < SIGRTMIN; signal++)
+        if (ALWAYS_RELAYED_SIGNALS & SIGNAL_BIT(signal))
+            platform_set_signal_action(signal, PLATFORM_HANDLE, 0);
+}
+
+void platform_cpuid(uint32_t leaf, uint32_t subleaf, uint32_t registers[4]) {
+    backend->cpuid(leaf, subleaf, registers);
+}
+
+long platform_open_device(void) {
+    return backend->open_device();
+}
+
+long platform_ioctl(int device, unsigned long request, void *argument) {
+    return backend->ioctl(device, request, argument);
+}
+
+long platform_mmap(int device, uint64_t address, uint64_t size, int rights) {
+    return backend->mmap(device, address, size, rights);
+}
+
+long platform_mprotect(uint64_t address, uint64_t size, int rights) {
+    return backend->mprotect(address, size, rights);
+}
+
+long platform_munmap(uint64_t address, uint64_t size) {
+    return backend->munmap(address, size);
+}
+
+void platform_declare_enclu_sites(const uint64_t *addresses, size_t count) {
+    if (backend->declare_enclu_sites)
+        backend->declare_enclu_sites(addresses, count);
+}
+
+long platform_enter(uint64_t rdi, uint64_t rsi, uint64_t rdx, unsigned leaf,
+                    struct sgx_enclave_run *run) {
+    return backend->enter(rdi, rsi, rdx, leaf, run);
+}
+
+struct platform_counters platform_counters(void) {
+    return backend->counters ? backend->counters() : (struct platform_counters){};
+}
+
+/* An asynchronous exit leaves ERESUME's operands in place, with both RCX and RIP at the AEP. A
+ * system call also returns with RCX = RIP, so the instruction there settles it. */
+bool platform_interrupted_enclave(const struct ucontext *context) {
+    const struct sigcontext *registers = &context->uc_mcontext;
+    return registers->rax == ENCLU_ERESUME && registers->rcx == registers->rip &&
+           backend->is_exit_pointer(registers->rip);
+}
+
+long platform_set_signal_action(int signal, enum platform_action action, unsigned long flags) {
+    static const __sighandler_t handlers[] = {
+        [PLATFORM_DEFAULT] = SIG_DFL,
+        [PLATFORM_IGNORE] = SIG_IGN,
+        [PLATFORM_HANDLE] = signal_entry,
+    };
+    struct sigaction request = {
+        .sa_handler = handlers[action],
+        .sa_flags = flags | SA_SIGINFO | SA_ONSTACK | SA_RESTORER,
+        .sa_restorer = signal_return,
+        .sa_mask = ~0UL,
+    };
+    return host_syscall(__NR_rt_sigaction, signal, &request, NULL, sizeof request.sa_mask);
+}
+
+[[gnu::used]] void take_signal(int signal, siginfo_t *info, struct ucontext *context) {
+    backend->take_signal(signal, info, context);
+}
+
+bool signal_was_sent(int signal, const siginfo_t *info, const struct ucontext *context) {
+    if (!(ALWAYS_RELAYED_SIGNALS & SIGNAL_BIT(signal)) || info->si_code <= 0)
+        return true;
+    /* A process may send itself a fault's code; that arrives as its system call returns. */
+    const struct sigcontext *registers = &context->uc_mcontext;
+    return registers->rcx == registers->rip && is_loader_code(registers->rip) &&
+           memcmp((const char *)registers->rip - 2, "\x0f\x05", 2) == 0;
+}
+
+void call_loader_handler(int signal, siginfo_t *info, struct ucontext *context) {
+    loader_handler(signal, info, context);
+}
+
+bool is_loader_code(uint64_t address) {
+    return address >= (uint64_t)__ehdr_start && address < (uint64_t)etext;
+}
+
+void fail_on_host_fault(int signal, const siginfo_t *info, const struct ucontext *context) {
+    uint64_t rip = context->uc_mcontext.rip;
+    bool in_loader = is_loader_code(rip);
+    fail("signal %d outside the enclave, at %s0x%lx, for address 0x%lx; if the image file changed "
+         "while it ran, start it again, and otherwise report this",
+         signal, in_loader ? "loader+" : "", in_loader ? rip - (uint64_t)__ehdr_start : rip,
+         (uint64_t)info->si_addr);
+}
+
+/* With SS_AUTODISARM a handler can move the stack, which the model needs for a nested entry. */
+void set_alternate_stack(struct platform_thread *thread, size_t size) {
+    stack_t stack = {.ss_sp = thread, .ss_flags = (int)SS_AUTODISARM, .ss_size = size};
+    long result = host_syscall(__NR_sigaltstack, &stack, NULL);
+    if (result < 0)
+        fail("cannot set a signal stack: %s", error_text(result));
+}
+
+void set_signal_mask(uint64_t mask) {
+    host_syscall(__NR_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof mask);
+}
+
+void platform_thread_start(void *area, void *data) {
+    struct platform_thread *thread = area;
+    *thread = (struct platform_thread){.self = thread, .data = data};
+    __asm__ volatile("wrgsbase %0" : : "r"(thread) : "memory");
+    set_alternate_stack(thread, PLATFORM_THREAD_AREA_SIZE);
+    if (backend->thread_start)
+        backend->thread_start(thread);
+}
+
+void platform_thread_end(void) {
+    set_signal_mask(~0UL);
+}
+
+void platform_after_fork(void) {
+    if (backend->after_fork)
+        backend->after_fork();
+    platform_thread_start(platform_thread_self(), platform_thread_data());
+}
+
+void platform_before_exec(void) {
+    if (backend->before_exec)
+        backend->before_exec();
+}
+
+void platform_after_failed_exec(void) {
+    if (backend->thread_start)
+        backend->thread_start(platform_thread_self());
+}

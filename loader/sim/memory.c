@@ -1,0 +1,255 @@
+/* The real memory behind the enclave's pages: private, anonymous, and protected lazily. */
+#include "sim/pages.h"
+
+#define STAGING_CAPACITY 0x40000
+#define JUNK_WINDOW 0x40000
+#define RIGHTS_BITS (~(uint32_t)(SECINFO_PR | PAGE_LIMIT))
+
+/* Pages that EACCEPTCOPY has filled, and that no thread has touched yet. */
+static struct {
+    char *buffer;
+    uint64_t start, end;
+} staged;
+
+/* Whether mremap has put foreign mappings, which never merge, into the range. */
+static bool has_moved_pages;
+
+void *allocate_uninherited(size_t size) {
+    void *memory = allocate_pages(size);
+    if (memory)
+        host_syscall(__NR_madvise, memory, size, MADV_DONTFORK);
+    return memory;
+}
+
+static uint64_t lowest_address(void) {
+    return MAX(enclave.base, LOWEST_PAGE);
+}
+
+static uint64_t enclave_end(void) {
+    return enclave.base + enclave.size;
+}
+
+static bool map_blank(uint64_t start, uint64_t end) {
+    if (host_syscall(__NR_mmap, start, end - start, PROT_NONE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) < 0)
+        return false;
+    /* As on hardware, a fork child gets no copy. */
+    host_syscall(__NR_madvise, start, end - start, MADV_DONTFORK);
+    assign_enclave_key(start, end - start, PROT_NONE);
+    return true;
+}
+
+/* The kernel merges neighbouring mappings only if they stem from one that had been written to. */
+static void make_mergeable(uint64_t start, uint64_t end) {
+    if (host_syscall(__NR_mprotect, start, end - start, READ_WRITE) < 0)
+        return;
+    *(volatile char *)(in_enclave(RUNTIME_BASE) ? RUNTIME_BASE : start) = 0;
+    host_syscall(__NR_mprotect, start, end - start, PROT_NONE);
+}
+
+bool memory_create(void) {
+    if (!staged.buffer) {
+        staged.buffer = allocate_uninherited(STAGING_CAPACITY);
+        assign_enclave_key((uint64_t)staged.buffer, STAGING_CAPACITY, READ_WRITE);
+    }
+    staged.start = staged.end = 0;
+    has_moved_pages = false;
+    if (!staged.buffer || !page_states_create() || !map_blank(lowest_address(), enclave_end()))
+        return false;
+    make_mergeable(lowest_address(), enclave_end());
+    return true;
+}
+
+void memory_forget_after_fork(void) {
+    staged.buffer = NULL;
+}
+
+static int due_rights(uint32_t state) {
+    if (!is_settled(state) || (state & (PAGE_JUNK | PAGE_STAGED)))
+        return PROT_NONE;
+    int host = rights_at(state, HOST_SHIFT);
+    return rights_at(state, 0) & (host ? host | PROT_READ : PROT_NONE);
+}
+
+static long try_protect(uint64_t start, uint64_t end, int rights) {
+    /* The model reads instructions, so its code is never execute-only. */
+    return host_syscall(__NR_mprotect, start, end - start, rights ? rights | PROT_READ : rights);
+}
+
+void memory_drop_rights(uint64_t start, uint64_t end) {
+    start = MAX(start, lowest_address());
+    end = MIN(end, enclave_end());
+    if (start < end && try_protect(start, end, PROT_NONE) == 0)
+        page_states_update(start, end, PAGE_REAL, 0);
+    enclave.generation++;
+}
+
+/* At vm.max_map_count. The runtime's pages keep their rights, as the model runs on its stacks. */
+static void make_room_for_mappings(void) {
+    memory_drop_rights(RUNTIME_END, UINT64_MAX);
+    memory_drop_rights(0, RUNTIME_BASE);
+}
+
+[[noreturn]] static void fail_to_map(long error) {
+    fail("the simulator cannot map enclave memory: %s; raise vm.max_map_count, or the limit on "
+         "data size",
+         error_text(error));
+}
+
+static void protect(uint64_t start, uint64_t end, int rights) {
+    if (try_protect(start, end, rights) < 0) {
+        make_room_for_mappings();
+        long result = try_protect(start, end, rights);
+        if (result < 0)
+            fail_to_map(result);
+    }
+    page_states_update(start, end, PAGE_REAL, rights << REAL_SHIFT);
+}
+
+void memory_open(uint64_t start, uint64_t end) {
+    if (rights_at(page_state(start), REAL_SHIFT) != READ_WRITE ||
+        page_run_end(start, end, PAGE_REAL) != end)
+        protect(start, end, READ_WRITE);
+}
+
+void memory_apply_rights(uint64_t start, uint64_t end) {
+    enclave.generation++;
+    for (uint64_t run_end; start < end; start = run_end) {
+        uint32_t state = page_state(start);
+        int real = rights_at(state, REAL_SHIFT);
+        run_end = page_run_end(start, end, real ? RIGHTS_BITS : PAGE_REAL);
+        if (real && real != due_rights(state))
+            protect(start, run_end, due_rights(state));
+    }
+}
+
+void memory_discard(uint64_t start, uint64_t end) {
+    if (!has_moved_pages || !map_blank(start, end))
+        host_syscall(__NR_madvise, start, end - start, MADV_DONTNEED);
+}
+
+/* Other threads must never see the pages half filled, so they arrive by one remapping. */
+static void move_staged(uint64_t start, uint64_t end, int rights) {
+    uint64_t buffer = (uint64_t)staged.buffer;
+    uint64_t size = end - start;
+    int flags = MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP;
+    long result = 0;
+    for (int attempt = 0; attempt < 2; attempt++) {
+        result = rights == READ_WRITE ? 0 : try_protect(buffer, buffer + size, rights);
+        if (result == 0)
+            result = host_syscall(__NR_mremap, buffer, size, size, flags, start);
+        if (result >= 0)
+            break;
+        make_room_for_mappings();
+    }
+    if (result < 0)
+        fail_to_map(result);
+    if (rights != READ_WRITE)
+        try_protect(buffer, buffer + size, READ_WRITE);
+    page_states_update(start, end, PAGE_REAL, rights << REAL_SHIFT);
+    has_moved_pages = true;
+}
+
+static void copy_staged(uint64_t start, uint64_t end, int rights) {
+    protect(start, end, READ_WRITE);
+    host_syscall(__NR_madvise, start, end - start, MADV_POPULATE_WRITE);
+    memcpy((void *)start, staged.buffer, end - start);
+    if (rights != READ_WRITE)
+        protect(start, end, rights);
+}
+
+void memory_publish_staged(void) {
+    uint64_t start = staged.start;
+    uint64_t end = staged.end;
+    if (start == end)
+        return;
+    staged.start = staged.end = 0;
+    page_states_update(start, end, PAGE_STAGED, 0);
+    int rights = due_rights(page_state(start));
+    if (enclave.tcs_count > 1)
+        move_staged(start, end, rights);
+    else
+        copy_staged(start, end, rights);
+}
+
+void memory_stage(uint64_t address, const void *source) {
+    bool continues = address == staged.end && address - staged.start < STAGING_CAPACITY &&
+                     page_state(staged.start) == (page_state(address) | PAGE_STAGED);
+    if (!continues) {
+        memory_publish_staged();
+        staged.start = address;
+    }
+    memcpy(staged.buffer + (address - staged.start), source, PAGE_SIZE);
+    staged.end = address + PAGE_SIZE;
+    page_states_update(address, staged.end, 0, PAGE_STAGED);
+}
+
+static void fill_junk_around(uint64_t page) {
+    uint64_t window = round_down(page, JUNK_WINDOW);
+    uint64_t start = page_run_start(page, MAX(window, enclave.base), PAGE_JUNK);
+    uint64_t end = page_run_end(page, MIN(window + JUNK_WINDOW, enclave_end()), PAGE_JUNK);
+    memory_open(start, end);
+    fill_with_junk((void *)start, end - start);
+    page_states_update(start, end, PAGE_JUNK, 0);
+    memory_apply_rights(start, end);
+}
+
+/* Gives the page its due rights, along with all its neighbours that wait for the same. */
+static void widen(uint64_t page) {
+    if (page_state(page) & PAGE_STAGED)
+        memory_publish_staged();
+    if (page_state(page) & PAGE_JUNK)
+        fill_junk_around(page);
+    uint32_t state = page_state(page);
+    if (rights_at(state, REAL_SHIFT) != due_rights(state))
+        protect(page_run_start(page, enclave.base, RIGHTS_BITS),
+                page_run_end(page, enclave_end(), RIGHTS_BITS), due_rights(state));
+}
+
+static bool page_fault(uint64_t address, int access, uint16_t cause, struct fault *fault) {
+    cause |= access & PROT_WRITE ? PAGE_FAULT_WRITE : 0;
+    cause |= access & PROT_EXEC ? PAGE_FAULT_FETCH : 0;
+    *fault = (struct fault){VECTOR_PF, cause | PAGE_FAULT_USER, address};
+    return false;
+}
+
+bool epcm_fault(uint64_t address, int access, struct fault *fault) {
+    return page_fault(address, access, PAGE_FAULT_PRESENT | PAGE_FAULT_EPCM, fault);
+}
+
+bool translate_page(uint64_t address, int access, uint32_t *state, struct fault *fault) {
+    uint64_t page = round_down(address, PAGE_SIZE);
+    *state = page_state(page);
+    int host = rights_at(*state, HOST_SHIFT);
+    bool exists = *state & SECINFO_TYPE;
+    if (!host || (access & ~(host | PROT_READ)))
+        return page_fault(address, access, host && exists ? PAGE_FAULT_PRESENT : 0, fault);
+    if (exists) {
+        /* The driver also refuses a page whose mapping has more rights than its limit. */
+        return !(host & ~rights_at(*state, LIMIT_SHIFT)) || page_fault(address, access, 0, fault);
+    }
+    if (!settings.sgx2)
+        return page_fault(address, access, 0, fault);
+
+    uint32_t added = SECINFO_REG | SECINFO_PENDING | READ_WRITE | PAGE_LIMIT;
+    page_states_update(page, page + PAGE_SIZE, 0, added);
+    *state |= added;
+    enclave.counters.added_pages++;
+    charge_transition();
+    return true;
+}
+
+bool access_page(uint64_t address, int access, struct fault *fault) {
+    uint32_t state;
+    if (!translate_page(address, access, &state, fault))
+        return false;
+    if (!is_settled(state) || (access & ~rights_at(state, 0)))
+        return epcm_fault(address, access, fault);
+    if (access & ~rights_at(state, REAL_SHIFT))
+        widen(round_down(address, PAGE_SIZE));
+    return true;
+}
+
+bool is_operand(uint64_t address, uint64_t alignment) {
+    return address % alignment == 0 && in_enclave(address);
+}

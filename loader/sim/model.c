@@ -1,0 +1,149 @@
+/* The modelled processor, its settings, and its place behind the platform interface. */
+#include <linux/prctl.h>
+
+#include "sim/pages.h"
+
+#define DEFAULT_INTERRUPT_PERIOD 200
+#define SGX1_SIZE_LIMIT_BITS 36 /* as on the client processors that have only SGX1 */
+#define SGX2_SIZE_LIMIT_BITS 45
+#define CPUID_7_EBX_SGX (1U << 2)
+#define CPUID_7_EBX_AVX2_AND_SHA (1U << 5 | 1U << 29)
+#define CPUID_7_ECX_LAUNCH_CONTROL (1U << 30)
+
+struct model_settings settings;
+
+/* Asked for once, since CPUID is slow in a virtual machine. */
+static uint32_t extended_features[4];
+
+static uint64_t number_setting(const char *name, uint64_t value) {
+    const char *text = environment_value(name);
+    if (text && *text && !parse_number(text, &value))
+        fail("%s is `%s`; set it to a whole number", name, text);
+    return value;
+}
+
+static bool models_sgx2(void) {
+    const char *name = environment_value("SGXREWRITE_SIM_PROCESSOR");
+    if (!name || !*name || strcmp(name, "sgx2") == 0)
+        return true;
+    if (strcmp(name, "sgx1") != 0)
+        fail("SGXREWRITE_SIM_PROCESSOR is `%s`; set it to sgx1 or sgx2", name);
+    return false;
+}
+
+bool switched_off(const char *feature) {
+    const char *list = environment_value("SGXREWRITE_STRICT_WITHOUT");
+    for (; list && *list; list++)
+        if (starts_with(list, feature))
+            return true;
+    return false;
+}
+
+uint64_t read_xcr0(void) {
+    uint32_t low;
+    __asm__("xgetbv" : "=a"(low) : "c"(0) : "rdx");
+    return low;
+}
+
+uint64_t enclave_size_limit(void) {
+    return 1ULL << (settings.sgx2 ? SGX2_SIZE_LIMIT_BITS : SGX1_SIZE_LIMIT_BITS);
+}
+
+void charge_transition(void) {
+    if (!settings.transition_cycles)
+        return;
+    uint64_t start = __builtin_ia32_rdtsc();
+    while (__builtin_ia32_rdtsc() - start < settings.transition_cycles) {
+    }
+}
+
+static void describe_sgx(uint32_t subleaf, uint32_t registers[4]) {
+    memset(registers, 0, 4 * sizeof *registers);
+    if (subleaf == 0) {
+        registers[0] = settings.sgx2 ? CPUID_SGX1 | CPUID_SGX2 : CPUID_SGX1;
+        registers[1] = settings.miscselect;
+        registers[3] = __builtin_ctzll(enclave_size_limit()) << 8;
+    } else if (subleaf == 1) {
+        registers[0] = MODEL_ATTRIBUTES;
+        registers[2] = settings.xfrm;
+    }
+}
+
+static void model_cpuid(uint32_t leaf, uint32_t subleaf, uint32_t registers[4]) {
+    if (leaf == CPUID_SGX_LEAF) {
+        describe_sgx(subleaf, registers);
+    } else if (leaf == 7 && subleaf == 0) {
+        memcpy(registers, extended_features, sizeof extended_features);
+        registers[1] |= CPUID_7_EBX_SGX;
+        registers[2] |= CPUID_7_ECX_LAUNCH_CONTROL;
+    } else {
+        untrapped_cpuid(leaf, subleaf, registers);
+    }
+}
+
+static void thread_start(struct platform_thread *platform) {
+    struct model_thread *thread = (struct model_thread *)platform;
+    memset(&thread->inside, 0, offsetof(struct model_thread, deferred) - THREAD_INSIDE);
+    thread->host_fs = read_segment_bases().fs;
+    /* System calls stay allowed above the largest enclave, where all the host's code lies. */
+    long result = host_syscall(__NR_prctl, PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_ON,
+                               SGX2_ENCLAVE_SIZE, UINT64_MAX - SGX2_ENCLAVE_SIZE, NULL);
+    if (result < 0)
+        fail("the simulator needs Syscall User Dispatch, which this kernel refuses (%s); use "
+             "Linux 5.11 or later",
+             error_text(result));
+    if (settings.strict)
+        strict_thread_start(thread);
+}
+
+static void after_fork(void) {
+    enclave = (struct enclave){};
+    deferring_threads = 0;
+    memory_forget_after_fork();
+}
+
+static bool is_exit_pointer(uint64_t address) {
+    return address == (uint64_t)model_vdso_aep;
+}
+
+static struct platform_counters counters(void) {
+    return enclave.counters;
+}
+
+const struct backend_operations *model_start(bool strict) {
+    static const struct backend_operations operations = {
+        .cpuid = model_cpuid,
+        .open_device = driver_open,
+        .ioctl = driver_ioctl,
+        .mmap = driver_mmap,
+        .mprotect = driver_mprotect,
+        .munmap = driver_munmap,
+        .enter = model_enter_enclave,
+        .is_exit_pointer = is_exit_pointer,
+        .take_signal = model_take_signal,
+        .declare_enclu_sites = redirect_enclu_sites,
+        .thread_start = thread_start,
+        .after_fork = after_fork,
+        .before_exec = strict_before_exec,
+        .counters = counters,
+    };
+    bool sgx2 = models_sgx2();
+    uint64_t xfrm = read_xcr0() & ALLOWED_XFRM;
+    processor_cpuid(7, 0, extended_features);
+    settings = (struct model_settings){
+        .strict = strict,
+        .sgx2 = sgx2,
+        .has_fast_sha = (xfrm & XFRM_AVX) && !(~extended_features[1] & CPUID_7_EBX_AVX2_AND_SHA),
+        .miscselect = sgx2 ? MISCSELECT_EXINFO : 0,
+        .xfrm = xfrm,
+        .transition_cycles = number_setting("SGXREWRITE_SIM_TRANSITION_CYCLES", 0),
+        .seed = number_setting("SGXREWRITE_STRICT_SEED", 1),
+        .interrupt_period =
+            number_setting("SGXREWRITE_STRICT_INTERRUPT_PERIOD", DEFAULT_INTERRUPT_PERIOD),
+    };
+    if (strict && !sgx2)
+        settings.transition_cycles = 0; /* the count that would time them traps */
+    if (strict)
+        strict_start();
+    return &operations;
+}

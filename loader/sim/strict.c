@@ -1,0 +1,196 @@
+/* The worst that a host and a processor may do, so that tests meet it. */
+#include <asm/prctl.h>
+#include <linux/prctl.h>
+
+#include "sim/pages.h"
+
+#define XCR0_PKRU 0x200
+#define STEP_LIMIT_BITS 11
+#define OPCODE_PUSHF 0x9c
+#define EXITS_ALL_HIDDEN 64
+#define EXITS_PER_HIDDEN 64
+
+static long protection_key = -1;
+static bool traps_cpuid;
+static uint64_t started_threads;
+
+/* Junk in every vector register, a full x87 stack, odd rounding and unmasked exceptions. */
+alignas(64) static uint8_t hostile_vector_state[XSAVE_SIZE_LIMIT];
+
+/* SplitMix64. Each thread has its own sequence, so that a seed repeats a run. */
+uint64_t strict_random(void) {
+    uint64_t value = model_thread_self()->random_state += 0x9e3779b97f4a7c15;
+    value = (value ^ value >> 30) * 0xbf58476d1ce4e5b9;
+    value = (value ^ value >> 27) * 0x94d049bb133111eb;
+    return value ^ value >> 31;
+}
+
+void fill_with_junk(void *words, size_t size) {
+    uint64_t junk = strict_random() | 1;
+    for (size_t i = 0; i < size / sizeof junk; i++)
+        ((uint64_t *)words)[i] = junk * (i + 1);
+}
+
+static void prepare_hostile_vector_state(void) {
+    uint8_t *state = hostile_vector_state;
+    fill_with_junk(state, sizeof hostile_vector_state);
+    memset(state, 0, XSAVE_MXCSR + 8);
+    memset(state + XSAVE_HEADER, 0, 64);
+    *(uint16_t *)state = 0x0c40;                 /* FCW: single precision, towards zero */
+    state[4] = 0xff;                             /* the tags */
+    *(uint32_t *)(state + XSAVE_MXCSR) = 0xe040; /* towards zero, denormals flushed */
+    *(uint64_t *)(state + XSAVE_HEADER) = settings.xfrm;
+}
+
+void strict_start(void) {
+    if ((read_xcr0() & XCR0_PKRU) && !switched_off("keys"))
+        protection_key = host_syscall(__NR_pkey_alloc, 0, PKEY_DISABLE_ACCESS);
+    traps_cpuid = !switched_off("cpuid") && host_syscall(__NR_arch_prctl, ARCH_SET_CPUID, 1) == 0;
+    if (!environment_value("SGXREWRITE_STRICT_REPORT"))
+        return;
+    message("strict: cpuid %s", traps_cpuid ? "traps" : "cannot be made to trap here");
+    message("strict: enclave pages are hidden from the host %s",
+            protection_key >= 0 ? "by a protection key"
+                                : "at some exits only, and while there is one thread");
+    message("strict: not enforced: jumps to the host's code; segment loads, far transfers and "
+            "descriptor-table reads that succeed; XFRM as XCR0");
+}
+
+static void trap_cpuid(bool trap) {
+    if (traps_cpuid)
+        host_syscall(__NR_arch_prctl, ARCH_SET_CPUID, !trap);
+}
+
+static void trap_rdtsc(bool trap) {
+    if (settings.strict && !settings.sgx2)
+        host_syscall(__NR_prctl, PR_SET_TSC, trap ? PR_TSC_SIGSEGV : PR_TSC_ENABLE);
+}
+
+void strict_thread_start(struct model_thread *thread) {
+    uint64_t index = __atomic_fetch_add(&started_threads, 1, __ATOMIC_RELAXED);
+    thread->random_state = settings.seed ^ index << 32;
+    if (index == 0)
+        prepare_hostile_vector_state();
+    trap_cpuid(true);
+    trap_rdtsc(true);
+    hide_enclave_pages();
+}
+
+/* Exec ends the trapping of CPUID by itself. */
+void strict_before_exec(void) {
+    trap_rdtsc(false);
+}
+
+void untrapped_cpuid(uint32_t leaf, uint32_t subleaf, uint32_t registers[4]) {
+    bool is_trapping = traps_cpuid && host_syscall(__NR_arch_prctl, ARCH_GET_CPUID) == 0;
+    if (is_trapping)
+        trap_cpuid(false);
+    processor_cpuid(leaf, subleaf, registers);
+    if (is_trapping)
+        trap_cpuid(true);
+}
+
+bool emulate_host_instruction(struct sigcontext *registers) {
+    const void *code = (const void *)registers->rip;
+    uint32_t answer[4];
+    if (!settings.strict || registers->trapno != VECTOR_GP)
+        return false;
+    if (memcmp(code, "\x0f\xa2", 2) == 0) {
+        untrapped_cpuid(registers->rax, registers->rcx, answer);
+        registers->rbx = answer[1];
+        registers->rcx = answer[2];
+        registers->rip += 2;
+    } else {
+        bool reads_processor = memcmp(code, "\x0f\x01\xf9", 3) == 0;
+        if (!reads_processor && memcmp(code, "\x0f\x31", 2) != 0)
+            return false;
+        trap_rdtsc(false);
+        __asm__ volatile("rdtscp" : "=a"(answer[0]), "=c"(answer[2]), "=d"(answer[3]));
+        trap_rdtsc(true);
+        registers->rcx = reads_processor ? answer[2] : registers->rcx;
+        registers->rip += reads_processor ? 3 : 2;
+    }
+    registers->rax = answer[0];
+    registers->rdx = answer[3];
+    return true;
+}
+
+void make_entry_hostile(struct sgx_gpr *registers) {
+    fill_with_junk(&registers->r8, offsetof(struct sgx_gpr, rflags) - offsetof(struct sgx_gpr, r8));
+    registers->rflags =
+        (strict_random() & (FLAGS_ARITHMETIC | FLAG_DF | FLAG_AC)) | FLAGS_ALWAYS_SET;
+    restore_vector_state(hostile_vector_state);
+}
+
+/* The exit comes after a number of single steps that is as likely to have one length in bits as
+ * another, so the entry code gets many and the code far behind it some. */
+void plan_injected_exit(struct model_thread *thread, struct sgx_gpr *registers) {
+    if (!settings.interrupt_period || strict_random() % settings.interrupt_period)
+        return;
+    uint64_t steps = strict_random() % (2ULL << strict_random() % STEP_LIMIT_BITS);
+    if (steps == 0) {
+        if (!thread->in_loader_handler)
+            defer_signal(thread, NULL);
+        return;
+    }
+    thread->steps_left = steps;
+    thread->stepped_from = registers->rip;
+    registers->rflags |= FLAG_TF;
+}
+
+/* Also under `sim`: a program that sets TF sees it stay clear, as in any enclave. */
+void take_single_step(struct interruption *state) {
+    struct model_thread *thread = state->thread;
+    struct sigcontext *registers = state->registers;
+    registers->eflags &= ~(uint64_t)FLAG_TF;
+    if (thread->steps_left == 0)
+        return;
+
+    uint8_t opcode;
+    read_enclave_code(thread->stepped_from, &opcode, 1);
+    if (opcode == OPCODE_PUSHF && registers->rip == thread->stepped_from + 1)
+        *(uint64_t *)registers->rsp &= ~(uint64_t)FLAG_TF;
+    thread->stepped_from = registers->rip;
+
+    if (--thread->steps_left)
+        registers->eflags |= FLAG_TF;
+    else if (thread->in_loader_handler)
+        save_state(state, NULL);
+    else
+        defer_signal(thread, NULL);
+}
+
+void assign_enclave_key(uint64_t address, uint64_t size, int rights) {
+    if (protection_key >= 0)
+        host_syscall(__NR_pkey_mprotect, address, size, rights, protection_key);
+}
+
+static void set_key_rights(uint32_t denied) {
+    if (protection_key < 0)
+        return;
+    uint32_t rights;
+    __asm__ volatile("rdpkru" : "=a"(rights) : "c"(0) : "rdx");
+    rights = (rights & ~(PKEY_ACCESS_MASK << 2 * protection_key)) | denied << 2 * protection_key;
+    __asm__ volatile("wrpkru" : : "a"(rights), "c"(0), "d"(0) : "memory");
+}
+
+void reveal_enclave_pages(void) {
+    set_key_rights(0);
+}
+
+void hide_enclave_pages(void) {
+    set_key_rights(PKEY_DISABLE_ACCESS);
+}
+
+void hide_enclave_pages_after_exit(struct model_thread *thread) {
+    hide_enclave_pages();
+    if (!settings.strict || protection_key >= 0 || !enclave.created)
+        return;
+    /* Each page in use then costs a fault, so this is done for a sample of the exits. */
+    if (thread->exit_count++ >= EXITS_ALL_HIDDEN && strict_random() % EXITS_PER_HIDDEN)
+        return;
+    lock_acquire(&enclave.lock);
+    if (enclave.tcs_count == 1)
+        memory_drop_rights(0, UINT64_MAX);
+    lock_release(&enclave.lock);
+}
