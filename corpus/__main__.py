@@ -12,11 +12,23 @@ from pathlib import Path
 
 import click
 
+from corpus.benchmark import describe_machine, load_rows, measure_rows
+from corpus.compatibility_page import update_compatibility_page
+from corpus.performance_page import TEXT_HEADING, text_line, update_performance_page
 from corpus.runner import Result, run_workload
+from corpus.suites import SuiteResult, load_suites, run_suite
 from corpus.workload import TIERS, Workload, load_workloads, missing_packages
 
 tier_option = click.option(
     "--tier", "tiers", multiple=True, type=click.Choice([*TIERS, "all"]), help="Default: quick."
+)
+backend_option = click.option(
+    "--backend",
+    "backends",
+    multiple=True,
+    default=["sim", "strict"],
+    type=click.Choice(["native", "sim", "strict", "hw"]),
+    help="Default: sim and strict. native checks that workloads are repeatable.",
 )
 json_option = click.option(
     "--json", "report", type=click.Path(path_type=Path), help="Write the results here."
@@ -26,6 +38,11 @@ json_option = click.option(
 @click.group()
 def main() -> None:
     """Compare real programs with their images."""
+
+
+def write_report(path: Path | None, **contents: object) -> None:
+    if path:
+        path.write_text(json.dumps({"version": 1, **contents}, indent=1) + "\n")
 
 
 def select(names: Sequence[str], tiers: Sequence[str]) -> list[Workload]:
@@ -51,14 +68,7 @@ def packages(tiers: Sequence[str], install: bool) -> None:
 @main.command()
 @click.argument("names", nargs=-1)
 @tier_option
-@click.option(
-    "--backend",
-    "backends",
-    multiple=True,
-    default=["sim", "strict"],
-    type=click.Choice(["native", "sim", "strict", "hw"]),
-    help="Default: sim and strict. native checks that workloads are repeatable.",
-)
+@backend_option
 @click.option("--sgx1", is_flag=True, help="Build the images for SGX1.")
 @click.option("--jobs", default=1, type=click.IntRange(1), help="Workloads to run at once.")
 @json_option
@@ -84,12 +94,81 @@ def run(
                 click.echo("\n    ".join([heading, *result.details]))
     verdicts = Counter(result.verdict for result in results)
     click.echo(", ".join(f"{count} {verdict}" for verdict, count in verdicts.items()))
-    if report:
-        document = {"version": 1, "results": [asdict(result) for result in results]}
-        report.write_text(json.dumps(document, indent=1) + "\n")
+    write_report(report, results=[asdict(result) for result in results])
     known = {workload.name for workload in workloads if workload.known_difference}
     if any(result.verdict != "same" and result.workload not in known for result in results):
         raise SystemExit(1)
+
+
+@main.command()
+@click.argument("names", nargs=-1, type=click.Choice([suite.name for suite in load_suites()]))
+@backend_option
+@click.option("--match", default="", metavar="REGEX", help="Run only these cases.")
+@json_option
+def suites(names: Sequence[str], backends: Sequence[str], match: str, report: Path | None) -> None:
+    """Run Go's and CPython's tests; fail if a case differs without a known reason."""
+    results: list[SuiteResult] = []
+    unexplained = False
+    for suite in (suite for suite in load_suites() if suite.name in names or not names):
+        for result in run_suite(suite, backends, match):
+            results.append(result)
+            write_report(report, results=[asdict(each) for each in results])
+            passed = result.passing_natively - len(result.different)
+            click.echo(f"{suite.name} {result.backend}: {passed} of {result.passing_natively}")
+            for case, outcome in result.different.items():
+                unexplained |= not suite.reason_for(case)
+                click.echo(f"    {outcome.verdict} {case}: {suite.reason_for(case) or '?'}")
+    if unexplained:
+        raise SystemExit(1)
+
+
+@main.command()
+@click.argument("names", nargs=-1, type=click.Choice([row.name for row in load_rows()]))
+@click.option("--backend", default="sim", type=click.Choice(["sim", "hw"]), show_default=True)
+@click.option("--rounds", default=5, type=click.IntRange(1), show_default=True)
+@json_option
+def benchmark(names: Sequence[str], backend: str, rounds: int, report: Path | None) -> None:
+    """Time native runs, images and gramine-direct (if on PATH) in turn, and print the medians."""
+    rows = [row for row in load_rows() if row.name in names or not names]
+    if missing := missing_packages(rows):
+        click.echo(f"Missing packages: apt-get install {' '.join(missing)}", err=True)
+    click.echo(TEXT_HEADING)
+    measurements = []
+    for measurement in measure_rows(rows, backend, rounds):
+        measurements.append(measurement)
+        click.echo(text_line(measurement))
+    rows_as_json = [asdict(each) for each in measurements]
+    write_report(
+        report, machine=describe_machine(), backend=backend, rounds=rounds, rows=rows_as_json
+    )
+    if any(each.failures.keys() - {"gramine"} for each in measurements):
+        raise SystemExit(1)
+
+
+@main.group()
+def document() -> None:
+    """Write a page of docs/ from JSON reports."""
+
+
+REPORT = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+@document.command()
+@click.argument("report", type=REPORT)
+def performance(report: Path) -> None:
+    """Update the figures and the chart of docs/performance.md."""
+    update_performance_page(json.loads(report.read_text()))
+
+
+@document.command()
+@click.argument("workloads_report", type=REPORT)
+@click.argument("suites_report", type=REPORT)
+def compatibility(workloads_report: Path, suites_report: Path) -> None:
+    """Update the results in docs/compatibility.md."""
+    reports = (
+        json.loads(path.read_text())["results"] for path in (workloads_report, suites_report)
+    )
+    update_compatibility_page(*reports)
 
 
 if __name__ == "__main__":

@@ -65,7 +65,8 @@ class Stage:
 
     def _set_up(self) -> None:
         """With the caller's environment, which is where compilers and their caches are found."""
-        environment = {**os.environ, "SOURCES": str(FOLDER / "sources"), "PORT": str(self.port)}
+        sources = shutil.copytree(FOLDER / "sources", self.folder / "sources")
+        environment = {**os.environ, "SOURCES": str(sources), "PORT": str(self.port)}
         if self.as_nobody:
             subprocess.run(["chown", "-R", f"{NOBODY}:{NOBODY}", self.work], check=True)
         log = self.folder / "setup.log"
@@ -94,10 +95,11 @@ class Stage:
     def command(self, script: str, executable: Path, replace_shell: bool = False) -> list[str]:
         """A shell function stands for the program, so PATH and its children are not affected."""
         name = self.workload.command_name
-        call = f'{"exec " if replace_shell else ""}{shlex.quote(str(executable))} "$@"'
         if replace_shell and script.split()[0] != name:
             return [*BASH, f"exec {script}"]
-        return [*BASH, f"function {name} {{ {call}; }}\n{script}"]
+        call = 'exec "$PROGRAM" "$@"' if replace_shell else '"$PROGRAM" "$@"'
+        prelude = f"PROGRAM={shlex.quote(str(executable))}; function {name} {{ {call}; }}"
+        return [*BASH, f"{prelude}\n{script}"]
 
     def reset(self, **variables: str) -> dict[str, Any]:
         """Restore the files and the counters. Returns the options with which to start a process."""

@@ -5,9 +5,10 @@ from __future__ import annotations
 import shutil
 import subprocess
 import tomllib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -41,20 +42,26 @@ class Workload:
         return Path(self.program).name
 
 
+def read_tables(path: Path) -> Iterator[dict[str, Any]]:
+    """A file's top-level values are defaults for its tables, and a table's name for `program`."""
+    document = tomllib.loads(path.read_text())
+    defaults = {key: value for key, value in document.items() if not isinstance(value, dict)}
+    for name in (name for name in document if name not in defaults):
+        yield {"name": name, "program": name, **defaults, **document[name]}
+
+
 def load_workloads() -> list[Workload]:
-    """A file's top-level values are defaults for its tables."""
     workloads: dict[str, Workload] = {}
     for path in sorted((FOLDER / "workloads").glob("*.toml")):
-        document = tomllib.loads(path.read_text())
-        defaults = {key: value for key, value in document.items() if not isinstance(value, dict)}
-        for name in (name for name in document if name not in defaults):
+        for table in read_tables(path):
+            place = f"{path}: [{table['name']}]"
             try:
-                workload = Workload(name=name, **{"program": name, **defaults, **document[name]})
+                workload = Workload(**table)
             except TypeError as error:
-                raise click.ClickException(f"{path}: [{name}]: {error}") from None
-            if name in workloads or workload.tier not in TIERS:
-                raise click.ClickException(f"{path}: [{name}] needs a new name and a known tier")
-            workloads[name] = workload
+                raise click.ClickException(f"{place}: {error}") from None
+            if workload.name in workloads or workload.tier not in TIERS:
+                raise click.ClickException(f"{place} needs a new name and a known tier")
+            workloads[workload.name] = workload
     return list(workloads.values())
 
 

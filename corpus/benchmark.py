@@ -1,0 +1,140 @@
+"""Time each row of benchmarks.toml natively and as an image, in turn."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import platform
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from corpus.gramine import gramine_launcher
+from corpus.images import BuildError, build_image
+from corpus.processes import StalledError
+from corpus.stage import SetupError, Stage
+from corpus.workload import FOLDER, SYSTEM_PATH, Workload, read_tables
+
+RowError = (BuildError, SetupError, StalledError)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row(Workload):
+    title: str
+    target: float | None = None  # the highest acceptable ratio to the baseline
+    environment: Mapping[str, str] = field(default_factory=dict)
+    baseline: Mapping[str, str] | None = None  # compare with the image under these settings
+    native_only: bool = False  # the row times the tool, not an image
+
+
+@dataclass
+class Measurement:
+    name: str
+    title: str
+    target: float | None
+    # Medians for one operation. The columns are baseline, image and gramine.
+    nanoseconds: dict[str, float] = field(default_factory=dict)
+    peak_kib: dict[str, float] = field(default_factory=dict)
+    ratios: dict[str, float] = field(default_factory=dict)  # medians of each round's ratio
+    exits: float | None = None  # for one operation, with the process's start spread over them all
+    traps: float | None = None
+    failures: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Sample:
+    nanoseconds: float
+    operations: float
+    peak_kib: float = 0
+
+    @property
+    def each(self) -> float:
+        return self.nanoseconds / self.operations
+
+
+def load_rows() -> list[Row]:
+    tables = read_tables(FOLDER / "benchmarks.toml")
+    return [Row(tier="benchmarks", **table) for table in tables]
+
+
+def describe_machine() -> str:
+    model = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
+    system = platform.freedesktop_os_release()["PRETTY_NAME"]
+    return f"{model}, {os.cpu_count()} cores, {system}, Linux {platform.release().split('-')[0]}"
+
+
+def measure_rows(rows: Sequence[Row], backend: str, rounds: int) -> Iterator[Measurement]:
+    with tempfile.TemporaryDirectory(prefix="benchmark-") as tools:
+        stopwatch = ["gcc", "-O2", FOLDER / "sources/stopwatch.c", "-o", f"{tools}/stopwatch"]
+        subprocess.run(stopwatch, check=True)
+        variables = {
+            "PATH": f"{tools}:{SYSTEM_PATH}",
+            "PYTHON": sys.executable,
+            "CHECKOUT": str(FOLDER.parent),
+            "SGXREWRITE_BACKEND": backend,
+        }
+        for row in rows:
+            result = Measurement(row.name, row.title, row.target)
+            with tempfile.TemporaryDirectory(dir=tools) as folder:
+                Path(tools).chmod(0o755)  # servers drop their privileges
+                try:
+                    _measure(row, Stage(row, Path(folder)), variables, rounds, result)
+                except RowError as error:
+                    result.failures["setup"] = str(error)
+            yield result
+
+
+def _columns(row: Row, stage: Stage) -> dict[str, tuple[Path, Mapping[str, str]]]:
+    if row.native_only:
+        return {"baseline": (stage.program, {})}
+    image = build_image(stage.program, stage.folder / "image.sgx", row.include)
+    if row.baseline is not None:
+        return {"baseline": (image, row.baseline), "image": (image, row.environment)}
+    columns = {"baseline": (stage.program, {}), "image": (image, row.environment)}
+    if launcher := gramine_launcher(stage.program, stage.work, stage.folder):
+        columns["gramine"] = (launcher, {})
+    return columns
+
+
+def _measure(
+    row: Row, stage: Stage, variables: dict[str, str], rounds: int, result: Measurement
+) -> None:
+    columns = _columns(row, stage)
+    common = stage.reset(**variables)
+    stats = common["env"].pop("SGXREWRITE_STATS")
+    samples: dict[str, list[Sample]] = {name: [] for name in columns}
+    # The first round warms the caches and collects the counters. It is not timed.
+    for extra in [{"SGXREWRITE_STATS": stats}, *[{}] * rounds]:
+        for name in [name for name in columns if name not in result.failures]:
+            executable, settings = columns[name]
+            environment = {**common["env"], **settings, **(extra if name == "image" else {})}
+            try:
+                samples[name].append(_sample(stage, executable, {**common, "env": environment}))
+            except RowError as error:
+                result.failures[name] = str(error)
+    timed = {name: each[1:] for name, each in samples.items() if name not in result.failures}
+    for name, series in timed.items():
+        result.nanoseconds[name] = statistics.median(sample.each for sample in series)
+        result.peak_kib[name] = statistics.median(sample.peak_kib for sample in series)
+        if name != "baseline" and "baseline" in timed:
+            pairs = zip(series, timed["baseline"], strict=True)
+            result.ratios[name] = statistics.median(one.each / other.each for one, other in pairs)
+    if "image" in timed:
+        counters, operations = stage.counters(), samples["image"][0].operations
+        result.exits, result.traps = counters["exits"] / operations, counters["traps"] / operations
+
+
+def _sample(stage: Stage, executable: Path, options: dict[str, Any]) -> Sample:
+    with stage.serving(executable, options):
+        status, stdout, stderr = stage.run(executable, options)
+    with contextlib.suppress(ValueError, IndexError, TypeError):
+        sample = Sample(*map(float, stdout.splitlines()[-1].split()))
+        if status == 0 and sample.operations > 0:
+            return sample
+    raise SetupError(f"status {status}: {(stdout[-200:] + stderr[-300:]).decode(errors='replace')}")

@@ -1,0 +1,79 @@
+"""The results in docs/compatibility.md."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+from corpus.pages import markdown_table, replace_generated
+from corpus.runner import Result
+from corpus.suites import load_suites
+from corpus.workload import TIERS, load_workloads
+
+Report = list[dict[str, Any]]
+UNKNOWN = "Not yet explained."
+
+
+def update_compatibility_page(workloads: Report, suites: Report) -> None:
+    results = [Result(**result) for result in workloads]
+    replace_generated("compatibility.md", [*_programs(results), *_suites(suites)])
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{part:,} of {whole:,} ({part / whole:.1%})"
+
+
+def _programs(results: list[Result]) -> Iterator[str]:
+    workloads = {workload.name: workload for workload in load_workloads()}
+    yield "## Programs"
+    totals = []
+    for backend in dict.fromkeys(result.backend for result in results):
+        ran = [each for each in results if each.backend == backend and each.verdict != "invalid"]
+        programs = {each.program for each in ran}
+        matching = programs - {each.program for each in ran if each.verdict != "same"}
+        totals.append((f"`{backend}`", len(ran), _share(len(matching), len(programs))))
+    yield markdown_table(("Backend", "Workloads", "Distinct programs that match"), totals)
+
+    failed: dict[str, list[Result]] = {}
+    for result in (result for result in results if result.verdict != "same"):
+        failed.setdefault(result.workload, []).append(result)
+    failures = [
+        (
+            name,
+            ", ".join(result.backend for result in group),
+            "No usable native run."
+            if group[0].verdict == "invalid"
+            else workloads[name].known_difference or UNKNOWN,
+        )
+        for name, group in failed.items()
+    ]
+    if failures:
+        yield markdown_table(("Workload that differs", "Backends", "Reason"), failures)
+    passed = {result.workload for result in results} - failed.keys()
+    for tier in TIERS:
+        names = sorted((name for name in passed if workloads[name].tier == tier), key=str.lower)
+        listing = ", ".join(f"`{name}`" for name in names)
+        yield textwrap.fill(f"Matching in the {tier} tier: {listing}.", 100, break_on_hyphens=False)
+
+
+def _suites(results: Report) -> Iterator[str]:
+    suites = {suite.name: suite for suite in load_suites()}
+    backends = list(dict.fromkeys(result["backend"] for result in results))
+    shares: dict[str, dict[str, str]] = {}
+    reasons: dict[tuple[str, str], set[str]] = {}
+    for result in results:
+        name, total = result["suite"], result["passing_natively"]
+        share = _share(total - len(result["different"]), total)
+        shares.setdefault(name, {})[result["backend"]] = share
+        for case in result["different"]:
+            reasons.setdefault((name, suites[name].reason_for(case) or UNKNOWN), set()).add(case)
+    yield "## Go's and CPython's tests"
+    yield markdown_table(
+        ("Suite", *(f"`{backend}`" for backend in backends)),
+        ([name, *(row.get(each, "not run") for each in backends)] for name, row in shares.items()),
+    )
+    yield markdown_table(
+        ("Suite", "Cases that differ", "Reason"),
+        ((name, ", ".join(sorted(cases)), reason) for (name, reason), cases in reasons.items()),
+    )

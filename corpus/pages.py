@@ -1,0 +1,26 @@
+"""Generated parts of the pages under docs/."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+
+from corpus.workload import FOLDER
+
+DOCS = FOLDER.parent / "docs"
+GENERATED = re.compile(r"(?<=<!-- generated -->\n).*?(?=<!-- end -->)", re.DOTALL)
+
+
+def markdown_table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [heading, ["---"] * len(heading), *rows]
+    return "\n".join(f"| {' | '.join(map(str, cells))} |" for cells in lines)
+
+
+def replace_generated(page: str, paragraphs: Iterable[str]) -> None:
+    """The text around the markers is written by hand, and stays."""
+    path = DOCS / page
+    body = "\n" + "\n\n".join(paragraphs) + "\n\n"
+    text, count = GENERATED.subn(lambda _: body, path.read_text())
+    if count != 1:
+        raise SystemExit(f"{path} needs one part between <!-- generated --> and <!-- end -->")
+    path.write_text(text)

@@ -1,0 +1,115 @@
+"""Benchmark results as text, and as the tables and chart of docs/performance.md."""
+
+from __future__ import annotations
+
+import html
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from corpus.benchmark import Measurement
+from corpus.pages import DOCS, markdown_table, replace_generated
+
+HEADING = ("Native", "Image", "Target", "gramine-direct", "Exits", "Traps")
+TEXT_LAYOUT = "{:11} {:>9} {:>8} {:>13} {:>14} {:>9} {:>9}"
+TEXT_HEADING = TEXT_LAYOUT.format("", *HEADING)
+
+COLOURS = {"image": "#1f6feb", "gramine": "#c9a227"}
+TICKS = (0.1, 0.3, 1, 3, 10, 30, 100)
+LABEL_WIDTH, PLOT_WIDTH, ROW_HEIGHT, TOP = 290, 480, 24, 50
+
+
+def _number(value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}" if value >= 0.01 else f"{value:.0f}"
+
+
+def _duration(nanoseconds: float | None) -> str:
+    if nanoseconds is None:
+        return "failed"
+    power = min(3, max(0, int(math.log(nanoseconds, 1000))))
+    return f"{_number(nanoseconds / 1000**power)} {('ns', 'µs', 'ms', 's')[power]}"
+
+
+def _cells(row: Measurement) -> list[str]:
+    image, gramine = (
+        "failed" if name in row.failures else _number(row.ratios.get(name)) for name in COLOURS
+    )
+    missed = row.target is not None and row.ratios.get("image", math.inf) > row.target
+    target = _number(row.target) + (" missed" if missed else "")
+    native = _duration(row.nanoseconds.get("baseline"))
+    return [native, image, target, gramine, _number(row.exits), _number(row.traps)]
+
+
+def _megabytes(kibibytes: float) -> str:
+    return f"{kibibytes * 1024 / 1e6:.1f} MB"
+
+
+def text_line(row: Measurement) -> str:
+    line = TEXT_LAYOUT.format(row.name, *_cells(row))
+    peaks = [
+        _megabytes(row.peak_kib[name]) for name in ("baseline", "image") if row.peak_kib.get(name)
+    ]
+    failures = [f"\n    {column}: {error}" for column, error in row.failures.items()]
+    return "".join([line, f"  peak {', '.join(peaks)}" if peaks else "", *failures])
+
+
+def update_performance_page(report: dict[str, Any]) -> None:
+    rows = [Measurement(**row) for row in report["rows"]]
+    compared = [row for row in rows if row.ratios or row.failures]
+    builds = [
+        (row.title, _duration(row.nanoseconds["baseline"]), _megabytes(row.peak_kib["baseline"]))
+        for row in rows
+        if row not in compared
+    ]
+    paragraphs = [
+        f"Medians of {report['rounds']} rounds under `{report['backend']}` on: {report['machine']}.",
+        "![Time as a ratio to the native run](performance.svg)",
+        markdown_table(("Work", *HEADING), ([row.title, *_cells(row)] for row in compared)),
+        markdown_table(("Work", "Time", "Peak memory"), builds),
+    ]
+    for peaks in (row.peak_kib for row in rows if row.name == "true" and not row.failures):
+        native, image = _megabytes(peaks["baseline"]), _megabytes(peaks["image"])
+        paragraphs.append(
+            f"The peak memory of `true` is {native} natively and {image} as an image."
+        )
+    replace_generated("performance.md", paragraphs)
+    charted = [row for row in compared if "modelled" not in row.title]
+    (DOCS / "performance.svg").write_text("\n".join(_chart(charted)) + "\n")
+
+
+def _position(ratio: float) -> int:
+    share = math.log(ratio / TICKS[0]) / math.log(TICKS[-1] / TICKS[0])
+    return round(LABEL_WIDTH + PLOT_WIDTH * min(1, max(0, share)))
+
+
+def _text(x: int, y: int, text: str, anchor: str, colour: str = "black") -> str:
+    return (
+        f'<text x="{x}" y="{y}" text-anchor="{anchor}" fill="{colour}">{html.escape(text)}</text>'
+    )
+
+
+def _chart(rows: Sequence[Measurement]) -> Iterator[str]:
+    """Bars start at 1, the native time, on a logarithmic scale."""
+    width, bottom = LABEL_WIDTH + PLOT_WIDTH + 30, TOP + ROW_HEIGHT * len(rows)
+    yield (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{bottom + 10}" '
+        'font-family="sans-serif" font-size="12">'
+    )
+    yield '<rect width="100%" height="100%" fill="white"/>'
+    yield _text(LABEL_WIDTH - 10, 18, "Time as a ratio to native; left is faster", "end")
+    yield _text(_position(1), 18, "■ sgxrewrite", "start", COLOURS["image"])
+    yield _text(_position(5), 18, "■ gramine-direct", "start", COLOURS["gramine"])
+    for tick in TICKS:
+        colour = "black" if tick == 1 else "#ddd"
+        yield f'<path d="M{_position(tick)} {TOP - 4}V{bottom}" stroke="{colour}"/>'
+        yield _text(_position(tick), TOP - 10, f"{tick:g}", "middle")
+    for index, row in enumerate(rows):
+        top = TOP + index * ROW_HEIGHT
+        yield _text(LABEL_WIDTH - 10, top + 15, row.title.replace("`", ""), "end")
+        for y, (name, colour) in zip((top + 7, top + 16), COLOURS.items(), strict=True):
+            if name in row.ratios:
+                line = f"M{_position(1)} {y}H{_position(row.ratios[name])}"
+                yield f'<path d="{line}" stroke="{colour}" stroke-width="8"/>'
+    yield "</svg>"
