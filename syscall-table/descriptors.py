@@ -83,11 +83,10 @@ class DescriptorWriter:
         return "&" + self.define("variants", braced(values))
 
     def entry(self, call: Call) -> str:
-        handler = f"sys_{call.name}"
-        self.lines.append(f"__attribute__((weak)) long {handler}(const uint64_t arguments[6]);")
+        count = len(call.signature.arguments) if call.signature else 3
         leaves = call.disposition != "inside"
         signature = self.signature(call.signature) if call.signature and leaves else "NULL"
-        values = [handler, signature, self.variants(call), call.errno or 0]
+        values = [signature, self.variants(call), call.errno or 0, count]
         return f"    [{call.number}] = {braced(values)}, /* {call.name} */"
 
 
@@ -101,5 +100,15 @@ def descriptor_source(calls: Sequence[Call]) -> list[str]:
         "const struct syscall_entry syscall_table[] = {",
         *entries,
         "};",
-        "const size_t syscall_table_size = COUNT_OF(syscall_table);",
+    ]
+
+
+def handler_source(calls: Sequence[Call]) -> list[str]:
+    handled = list(calls)
+    return [
+        '#include "syscalls/descriptors.h"',
+        *(f"__attribute__((weak)) syscall_handler sys_{call.name};" for call in handled),
+        f"syscall_handler *const syscall_handlers[{calls[-1].number + 1}] = {{",
+        *(f"    [{call.number}] = sys_{call.name}," for call in handled),
+        "};",
     ]

@@ -7,9 +7,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from descriptors import descriptor_source
+from descriptors import descriptor_source, handler_source
 from model import Call, TableError
 from reader import read_table
+from trace_formats import trace_source
 
 BANNER = "/* Generated from syscall-table/. */"
 
@@ -41,9 +42,12 @@ def generate(folder: Path) -> None:
     calls = read_table()
     sources = {
         "syscall_table.c": descriptor_source(calls),
+        "syscall_handlers.c": handler_source(calls),
+        "loader/trace_formats.c": trace_source(calls),
         "syscall_names.h": names_header(calls),
     }
-    (folder / "package").mkdir(parents=True, exist_ok=True)
+    for name in ("package", "loader"):
+        (folder / name).mkdir(parents=True, exist_ok=True)
     for name, lines in sources.items():
         (folder / name).write_text("\n".join([BANNER, *lines, ""]))
     (folder / "package/syscalls.json").write_text(json.dumps([summary(call) for call in calls]))

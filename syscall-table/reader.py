@@ -104,7 +104,7 @@ class TableReader:
                     continue
                 key = evaluate(self.kernel, level or "0") << 32
                 key |= evaluate(self.kernel, name) & 0xFFFFFFFF
-                call.variants.append(Variant(f"{level} {name}".strip(), key, signature))
+                call.variants.append(Variant(f"{level}:{name}".lstrip(":"), key, signature))
         call.variants.sort(key=lambda variant: variant.key)
 
 

@@ -85,6 +85,8 @@ long stage_buffer(struct call *call, unsigned index) {
     size_t usable = usable_size(call, index, size);
     if (usable < size && (!argument->shortens || usable < size_of(argument, 1)))
         return 0;
+    if (argument->sends && usable > CONGESTED_SEND_SIZE)
+        usable = large_send_allowance(call, usable);
     if (usable < size_of(argument, smaller(requested, LARGEST_INT))) {
         staged->capacity = (usable - argument->header_size) / argument->element_size;
         call->sent[argument->related] = staged->capacity;

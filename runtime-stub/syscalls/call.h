@@ -15,6 +15,7 @@ static_assert(UNMAPPED_ADDRESS < LOWEST_PAGE);
 #define LARGEST_TRANSFER 0x7ffff000 /* Linux's MAX_RW_COUNT */
 #define LARGEST_STRUCTURE 512       /* the generator holds those with spans or checks to this */
 #define SOCKET_ADDRESS_CAPACITY 128
+#define CONGESTED_SEND_SIZE 0x40000
 #define MOST_PIECES 1024     /* Linux's UIO_MAXIOV, for iovec and mmsghdr */
 #define TRUNCATION_FLAG 0x20 /* MSG_TRUNC */
 
@@ -50,6 +51,7 @@ struct call {
     uint64_t sent[6];
     struct staged staged[6];
     long result;
+    size_t large_send; /* its size, if the call sends more than CONGESTED_SEND_SIZE */
 
     /* No call has more than one record, vector, or list of messages. */
     uint64_t record_elements, untrusted_record_elements;
@@ -99,10 +101,14 @@ long collect_messages(struct call *call, unsigned index);
 bool stage_paths(struct call *call);
 
 /* vectors.c */
-long gather_vector(struct vector *vector, const struct argument *argument, uint64_t address,
-                   size_t count, uint64_t *untrusted_iovec);
+long gather_vector(struct call *call, unsigned index, struct vector *vector, struct piece list,
+                   uint64_t *untrusted_iovec);
 long scatter_vector(const struct vector *vector, size_t size);
 void release_vectors(struct call *call);
+
+/* congestion.c */
+size_t large_send_allowance(struct call *call, size_t size);
+void note_large_send(const struct call *call);
 
 /* addresses.c. `address` is the runtime's copy. */
 long send_socket_address(const struct call *call, unsigned use, const void *address, size_t size,

@@ -128,11 +128,14 @@ struct variants {
 };
 
 struct syscall_entry {
-    long (*handler)(const uint64_t arguments[6]);
     const struct signature *signature; /* with variants, for any other key */
     const struct variants *variants;
-    uint16_t refusal; /* the errno where no signature applies */
+    uint16_t refusal;       /* the errno where no signature applies */
+    uint8_t argument_count; /* for the trace */
 };
 
+typedef long syscall_handler(const uint64_t arguments[6]);
+
+/* Indexed by number, up to SYSCALL_COUNT. */
 extern const struct syscall_entry syscall_table[];
-extern const size_t syscall_table_size;
+extern syscall_handler *const syscall_handlers[];

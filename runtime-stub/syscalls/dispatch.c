@@ -4,6 +4,7 @@
 #include "syscall_names.h"
 #include "syscalls/call.h"
 #include "syscalls/marshal.h"
+#include "syscalls/trace.h"
 
 static long refuse(uint64_t number, int error) {
     struct untrusted_counters *untrusted_counters = &enclave.untrusted_process->counters;
@@ -47,13 +48,8 @@ static const struct signature *find_variant(const struct syscall_entry *entry, u
     return entry->signature;
 }
 
-static const struct syscall_entry *find_entry(uint64_t number) {
-    static const struct syscall_entry unknown = {};
-    return number < syscall_table_size ? &syscall_table[number] : &unknown;
-}
-
 long forward_syscall_from_runtime(uint64_t number, const uint64_t arguments[6], unsigned options) {
-    const struct syscall_entry *entry = find_entry(number);
+    const struct syscall_entry *entry = &syscall_table[number];
     const struct signature *signature = entry->signature;
     if (entry->variants) {
         uint64_t key = variant_key(entry->variants, arguments);
@@ -70,10 +66,16 @@ long forward_syscall(uint64_t number, const uint64_t arguments[6]) {
     return forward_syscall_from_runtime(number, arguments, 0);
 }
 
+static long run(uint64_t number, const uint64_t arguments[6]) {
+    if (policy_denies_syscall(number))
+        return policy_refuse_syscall(syscall_names[number]);
+    syscall_handler *handler = syscall_handlers[number];
+    return handler ? handler(arguments) : forward_syscall(number, arguments);
+}
+
 long dispatch_syscall(uint64_t number, const uint64_t arguments[6]) {
     number = (uint32_t)number; /* as the kernel reads it */
-    if (number < SYSCALL_COUNT && policy_denies_syscall(number))
-        return policy_refuse_syscall(syscall_names[number]);
-    const struct syscall_entry *entry = find_entry(number);
-    return entry->handler ? entry->handler(arguments) : forward_syscall(number, arguments);
+    if (number >= SYSCALL_COUNT || !syscall_names[number])
+        return refuse(number, ENOSYS);
+    return enclave.trace ? run_traced(run, number, arguments) : run(number, arguments);
 }

@@ -91,6 +91,7 @@ long marshal(uint64_t number, const struct signature *signature, const uint64_t 
     call.signature = signature;
     call.options = options;
     call.messages = NULL;
+    call.large_send = 0;
     memset(call.sent, 0, sizeof call.sent);
 
     size_t mark = staging_mark();
@@ -99,6 +100,8 @@ long marshal(uint64_t number, const struct signature *signature, const uint64_t 
                                                  : ocall_syscall((long)number, call.sent);
         check_result(&call);
         collect(&call);
+        if (call.large_send)
+            note_large_send(&call);
     }
     if (call.messages)
         release_vectors(&call);

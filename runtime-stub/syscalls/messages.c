@@ -63,8 +63,8 @@ static long stage_message(struct call *call, unsigned index, size_t position) {
     message->control_capacity = header.control_size;
     message->untrusted_name = message->untrusted_control = 0;
     struct message_header sent = {.piece_count = header.piece_count != 0};
-    long error =
-        gather_vector(&message->vector, argument, header.pieces, header.piece_count, &sent.pieces);
+    long error = gather_vector(call, index, &message->vector,
+                               (struct piece){header.pieces, header.piece_count}, &sent.pieces);
     error = error ?: stage_name(call, argument->sends, message);
     error = error ?: stage_control(call, argument->sends, message);
     if (error)

@@ -48,17 +48,21 @@ static long copy_pieces(const struct vector *vector, size_t size, bool sends) {
     return 0;
 }
 
-long gather_vector(struct vector *vector, const struct argument *argument, uint64_t address,
-                   size_t count, uint64_t *untrusted_iovec) {
+/* `list` is the address and the number of the program's pieces. */
+long gather_vector(struct call *call, unsigned index, struct vector *vector, struct piece list,
+                   uint64_t *untrusted_iovec) {
+    const struct argument *argument = described(call, index);
     vector->pieces = vector->few;
     vector->size = vector->untrusted_data = 0;
-    long error = read_pieces(vector, address, count);
+    long error = read_pieces(vector, list.address, list.size);
     if (error)
         return error;
     size_t usable = usable_prefix(vector, argument->sends ? PROT_READ : PROT_WRITE);
     if (usable == vector->size || (usable && argument->shortens)) {
+        if (argument->sends && usable > CONGESTED_SEND_SIZE && argument->kind != ARGUMENT_MESSAGES)
+            usable = large_send_allowance(call, usable);
         vector->size = usable;
-        vector->untrusted_data = allocate_like(count ? vector->pieces[0].address : 0, usable);
+        vector->untrusted_data = allocate_like(list.size ? vector->pieces[0].address : 0, usable);
         if (!vector->untrusted_data)
             return -ENOMEM;
         if (argument->sends && copy_pieces(vector, usable, true))
@@ -82,7 +86,8 @@ long stage_vector(struct call *call, unsigned index) {
     call->messages = &call->message;
     call->message_count = 1;
     struct vector *vector = &call->message.vector;
-    long error = gather_vector(vector, argument, call->arguments[index], count, &call->sent[index]);
+    long error = gather_vector(call, index, vector, (struct piece){call->arguments[index], count},
+                               &call->sent[index]);
     call->sent[argument->related] = count != 0;
     call->staged[index].capacity = vector->size;
     return error;

@@ -1,0 +1,35 @@
+/* A program that offers 100 MB to a non-blocking pipe again and again would have all of it copied
+ * out each time, for the kernel to take 64 KiB. So after a short send, less is offered. */
+#include <linux/fcntl.h>
+#include <linux/fs.h>
+
+#include "syscalls/call.h"
+
+#define HINT_COUNT 1024
+
+/* By descriptor. Only hints: the host confirms that a short count is allowed. */
+static bool was_congested[HINT_COUNT];
+
+static bool *hint_for(const struct call *call) {
+    return &was_congested[call->sent[0] % HINT_COUNT];
+}
+
+static bool may_send_less(uint64_t fd) {
+    long flags = ocall_internal_syscall(__NR_fcntl, (uint64_t[6]){fd, F_GETFL});
+    return flags >= 0 && flags & O_NONBLOCK &&
+           ocall_internal_syscall(__NR_lseek, (uint64_t[6]){fd, 0, SEEK_CUR}) == -ESPIPE;
+}
+
+size_t large_send_allowance(struct call *call, size_t size) {
+    if (call->signature->result != RESULT_COUNT)
+        return size;
+    call->large_send = size;
+    bool *hint = hint_for(call);
+    *hint = *hint && may_send_less(call->sent[0]);
+    return *hint ? CONGESTED_SEND_SIZE : size;
+}
+
+void note_large_send(const struct call *call) {
+    if (call->result > 0 && (size_t)call->result < call->large_send)
+        *hint_for(call) = true;
+}

@@ -1,0 +1,6 @@
+#pragma once
+#include "base/base.h"
+
+/* Runs the call, and logs it if it did not leave as itself; the loader logs those that do. */
+long run_traced(long (*run)(uint64_t number, const uint64_t arguments[6]), uint64_t number,
+                const uint64_t arguments[6]);
