@@ -1,0 +1,11 @@
+/* Turns the enclave's report into a quote. A failure is explained on stderr. */
+#pragma once
+#include "abi/quote.h"
+#include "base/base.h"
+
+/* Writes the quoting enclave's TARGETINFO. Returns 0 or an errno. */
+long quote_target_info(void *target);
+
+/* Replaces the report at `buffer` with its quote, and returns the size. -EAGAIN asks for a new
+ * report, for a new target. */
+long quote_make(void *buffer, size_t capacity);
