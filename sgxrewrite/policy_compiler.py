@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import posixpath
 import struct
@@ -10,6 +11,7 @@ from collections.abc import Iterable, Mapping
 from sgxrewrite.errors import SgxRewriteError
 from sgxrewrite.policy import SIGNAL_NUMBERS, Allowed, Manifest
 from sgxrewrite.policy_addresses import parse_address
+from sgxrewrite.syscalls import load_table
 
 HEADER = struct.Struct("<4IQ64s14I")
 PATH_RULE = struct.Struct("<6I")
@@ -93,13 +95,12 @@ def _flags(manifest: Manifest) -> int:
 
 
 def _denied_syscalls(manifest: Manifest) -> int:
-    if not manifest.denied_syscalls:
-        return 0
     return sum({1 << syscall_numbers()[name] for name in manifest.denied_syscalls})
 
 
+@functools.cache
 def syscall_numbers() -> dict[str, int]:
-    return {}
+    return {syscall.name: syscall.number for syscall in load_table()}
 
 
 def follow_links(path: str, links: Mapping[str, str]) -> str:
