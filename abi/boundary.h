@@ -93,8 +93,8 @@ enum ocall_code {
     /* Does to the host process what execve would: closes descriptors marked close-on-exec, deletes
      * timers, and makes the caller the thread whose id is the process's. */
     OCALL_EXEC_IN_PLACE,
-    /* (directory, flags): execveat, leaving the enclave for good. The staging area holds the counts
-     * of arguments and of variables, a word each, then the path and those strings. */
+    /* (directory, flags, host address): execveat, leaving the enclave for good. At the address lie
+     * the counts of arguments and of variables, the path, and from the next word those strings. */
     OCALL_EXEC_HOST,
     /* (host address, size): writes or reads exactly that many bytes of the thread's channel.
      * Returns 0 or an errno. Only the enclave's own authentication vouches for the bytes. */

@@ -122,7 +122,7 @@ OCALL(exec_in_place) {
 }
 
 OCALL(exec_host) {
-    return exec_on_host(thread, (int)arguments[0], (int)arguments[1]);
+    return exec_on_host(thread, (int)arguments[0], (int)arguments[1], (uint64_t *)arguments[2]);
 }
 
 OCALL(channel_send) {

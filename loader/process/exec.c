@@ -5,7 +5,6 @@
 
 #include "enclave/image.h"
 #include "host/descriptor_guards.h"
-#include "host/ocalls.h"
 #include "host/signals.h"
 #include "host/syscalls.h"
 #include "process/process.h"
@@ -173,17 +172,17 @@ static void set_relayed_actions(uint64_t signals, enum platform_action action) {
     }
 }
 
-long exec_on_host(struct host_thread *thread, int directory, int flags) {
+long exec_on_host(struct host_thread *thread, int directory, int flags, uint64_t *counts) {
     uint64_t mask;
     if (!stop_signals(thread, &mask)) {
         return OCALL_NOT_STARTED;
     }
-    const uint64_t *counts = staging_of(thread);
     char *path = (char *)(counts + 2);
-    char **arguments = (char **)((char *)counts + round_up(thread->shared->staging_used, 8));
+    char **arguments = (char **)(thread->shared->staging + thread->shared->staging_used);
     char **environment = arguments + counts[0] + 1;
-    list_strings(list_strings(path + strlen(path) + 1, arguments, counts[0]), environment,
-                 counts[1]);
+    list_strings(
+        list_strings(path + round_up(strlen(path) + 1, sizeof(uint64_t)), arguments, counts[0]),
+        environment, counts[1]);
 
     uint64_t ignored = thread->process->ignored_relayed_signals;
     platform_before_exec();

@@ -9,7 +9,7 @@ long exec_new_enclave(struct host_thread *thread);
 long exec_in_place(struct host_thread *thread);
 /* The part of exec_in_place that the kernel applies to one thread only. Returns `tid`. */
 long exec_finish_in_leader(long tid);
-long exec_on_host(struct host_thread *thread, int directory, int flags);
+long exec_on_host(struct host_thread *thread, int directory, int flags, uint64_t *counts);
 
 /* In a loader that exec_new_enclave started: takes over its descriptors. False in any other. */
 bool handover_accept(struct host_thread *thread);

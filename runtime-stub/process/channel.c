@@ -1,0 +1,119 @@
+#include "process/channel.h"
+
+#include "boundary/enclu.h"
+#include "boundary/ocall.h"
+#include "boundary/untrusted.h"
+#include "cpu/cpu.h"
+
+/* A report's data. The side keeps a host from reflecting an enclave's own report to it. */
+struct greeting {
+    uint8_t public_key[X25519_SIZE];
+    uint64_t side, purpose;
+    uint8_t zeros[16];
+};
+
+static_assert(sizeof(struct greeting) == SGX_REPORTDATA_SIZE);
+
+/* Both move a message and the trailer behind it in one OCALL. */
+static long send_bytes(const void *message, size_t size, const void *trailer, size_t trailer_size) {
+    size_t mark = staging_mark();
+    uint64_t untrusted_address = staging_push(message, size);
+    staging_push(trailer, trailer_size);
+    long result = ocall(OCALL_CHANNEL_SEND, untrusted_address, size + trailer_size, 0);
+    staging_release(mark);
+    return result == 0 ? 0 : -EPIPE;
+}
+
+static long receive_bytes(void *message, size_t size, void *trailer, size_t trailer_size) {
+    size_t mark = staging_mark();
+    uint64_t untrusted_address = staging_allocate(size + trailer_size);
+    long result = ocall(OCALL_CHANNEL_RECEIVE, untrusted_address, size + trailer_size, 0);
+    copy_from_untrusted(message, untrusted_address, size);
+    copy_from_untrusted(trailer, untrusted_address + size, trailer_size);
+    staging_release(mark);
+    return result == 0 ? 0 : -EPIPE;
+}
+
+static long refuse(const char *cause) {
+    report("refused to pass a process on to a new enclave: %s", cause);
+    return -EBADMSG;
+}
+
+/* The peer should have this enclave's identity, so reports are addressed to that. */
+static void make_report(struct sgx_report *report, const struct greeting *greeting) {
+    enclu_report(report, NULL, NULL);
+    struct sgx_targetinfo target = {
+        .attributes = report->body.attributes,
+        .config_svn = report->body.config_svn,
+        .miscselect = report->body.miscselect,
+    };
+    memcpy(target.measurement, report->body.mrenclave, sizeof target.measurement);
+    memcpy(target.config_id, report->body.config_id, sizeof target.config_id);
+    enclu_report(report, &target, (const uint8_t *)greeting);
+}
+
+static bool was_made_by_this_processor(const struct sgx_report *report) {
+    struct sgx_keyrequest request = {.key_name = KEYNAME_REPORT};
+    memcpy(request.key_id, report->key_id, sizeof request.key_id);
+    uint8_t key[SGX_KEY_SIZE];
+    uint8_t mac[AES_TAG_SIZE];
+    if (enclu_get_key(key, &request) != 0)
+        return false;
+    aes_cmac(mac, key, &report->body, sizeof report->body);
+    return secrets_equal(mac, report->mac, sizeof mac);
+}
+
+long channel_open(struct channel *channel, enum channel_side side, enum boot_kind purpose) {
+    uint8_t secret[X25519_SIZE];
+    random_fill(secret, sizeof secret);
+    struct greeting greetings[2] = {};
+    struct greeting *own = &greetings[side == CHANNEL_CHILD];
+    struct greeting *peer = &greetings[side != CHANNEL_CHILD];
+    *own = (struct greeting){.side = side, .purpose = purpose};
+    x25519_public_key(own->public_key, secret);
+
+    struct sgx_report own_report;
+    struct sgx_report peer_report;
+    make_report(&own_report, own);
+    if (send_bytes(&own_report, sizeof own_report, NULL, 0) < 0 ||
+        receive_bytes(&peer_report, sizeof peer_report, NULL, 0) < 0)
+        return -EPIPE;
+    if (memcmp(&peer_report, &own_report, offsetof(struct sgx_report, body.report_data)) != 0)
+        return refuse("the other enclave has another identity");
+    if (!was_made_by_this_processor(&peer_report))
+        return refuse("the other enclave's report is forged");
+
+    memcpy(peer, peer_report.body.report_data, sizeof *peer);
+    uint8_t shared[X25519_SIZE];
+    if (peer->side == side || peer->purpose != purpose ||
+        !x25519_shared_secret(shared, secret, peer->public_key))
+        return refuse("the other enclave's report was made for another purpose");
+    derive_key(channel->key, sizeof channel->key, shared, sizeof shared, "sgxrewrite process 1",
+               greetings, sizeof greetings);
+    channel->message_count = 0;
+    return 0;
+}
+
+static struct gcm_context next_context(struct channel *channel) {
+    struct gcm_context context = {.key = channel->key};
+    memcpy(context.nonce, &channel->message_count, sizeof channel->message_count);
+    channel->message_count++;
+    return context;
+}
+
+long channel_send(struct channel *channel, void *message, size_t size) {
+    struct gcm_context context = next_context(channel);
+    uint8_t tag[AES_TAG_SIZE];
+    aes_gcm_encrypt(&context, message, message, size, tag);
+    return send_bytes(message, size, tag, sizeof tag);
+}
+
+long channel_receive(struct channel *channel, void *message, size_t size) {
+    struct gcm_context context = next_context(channel);
+    uint8_t tag[AES_TAG_SIZE];
+    if (receive_bytes(message, size, tag, sizeof tag) < 0)
+        return -EPIPE;
+    if (!aes_gcm_decrypt(&context, message, message, size, tag))
+        return refuse("the host changed or replayed its state");
+    return 0;
+}

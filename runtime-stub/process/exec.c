@@ -1,0 +1,196 @@
+/* execve and execveat. A program of the image replaces the caller within its enclave; only a vfork
+ * child, which has none of its own, needs a new one. */
+#include "process/exec.h"
+
+#include <linux/fcntl.h>
+#include <linux/resource.h>
+
+#include "base/arena.h"
+#include "boundary/ocall.h"
+#include "files/files.h"
+#include "memory/memory.h"
+#include "memory/program_memory.h"
+#include "signals/signals.h"
+#include "syscalls/state.h"
+#include "syscalls/syscalls.h"
+#include "threads/gate.h"
+#include "threads/lifecycle.h"
+
+/* Linux's limits: on one string, and on all with their pointers, a quarter of the stack limit. */
+#define STRING_LIMIT 0x20000
+#define SMALLEST_TOTAL_LIMIT 0x20000
+#define LARGEST_TOTAL_LIMIT 0x600000
+#define USUAL_STACK_LIMIT 0x800000
+#define FIRST_CAPACITY 0x1000
+
+struct string_collector {
+    struct start_strings *strings;
+    size_t capacity;
+    size_t room; /* under the total limit */
+};
+
+static long grow(struct string_collector *collector) {
+    struct start_strings *strings = collector->strings;
+    collector->capacity = larger(2 * collector->capacity, FIRST_CAPACITY);
+    char *bytes = arena_allocate(collector->capacity);
+    if (!bytes)
+        return -ENOMEM;
+    memcpy(bytes, strings->bytes, strings->size);
+    arena_free(strings->bytes);
+    strings->bytes = bytes;
+    return 0;
+}
+
+static long collect_string(struct string_collector *collector, uint64_t address) {
+    struct start_strings *strings = collector->strings;
+    for (;;) {
+        size_t capacity = smaller(collector->capacity - strings->size, STRING_LIMIT);
+        long length = copy_string_from_program(strings->bytes + strings->size, address, capacity);
+        if (length >= 0) {
+            size_t cost = length + 1 + sizeof address;
+            if (cost > collector->room)
+                return -E2BIG;
+            collector->room -= cost;
+            strings->size += length + 1;
+            return 0;
+        }
+        if (length != -ENAMETOOLONG)
+            return length;
+        if (capacity == STRING_LIMIT)
+            return -E2BIG;
+        if (grow(collector) < 0)
+            return -ENOMEM;
+    }
+}
+
+static long collect_list(struct string_collector *collector, uint64_t list, size_t *count) {
+    for (*count = 0; list != 0; ++*count) {
+        uint64_t address;
+        long result = copy_from_program(&address, list + *count * sizeof address, sizeof address);
+        if (result == 0 && address != 0)
+            result = collect_string(collector, address);
+        if (result < 0 || address == 0)
+            return result;
+    }
+    return 0;
+}
+
+static long collect_strings(struct start_strings *strings, uint64_t arguments,
+                            uint64_t environment) {
+    uint64_t quarter = memory_resource_limit(RLIMIT_STACK, USUAL_STACK_LIMIT) / 4;
+    struct string_collector collector = {
+        .strings = strings,
+        .room = larger(smaller(quarter, LARGEST_TOTAL_LIMIT), SMALLEST_TOTAL_LIMIT),
+    };
+    long result = grow(&collector);
+    if (result == 0)
+        result = collect_list(&collector, arguments, &strings->argument_count);
+    if (result < 0)
+        return result;
+    /* As Linux does, give a program with no arguments an empty name. */
+    if (strings->argument_count == 0)
+        strings->argument_count = strings->size = 1;
+    return collect_list(&collector, environment, &strings->environment_count);
+}
+
+static long checked_failure(long result) {
+    if (!is_error(result) || result == OCALL_RESTARTABLE)
+        abort_enclave("the host gave an impossible answer to execve");
+    return result;
+}
+
+static long exec_outside(int directory, const char *path, int flags,
+                         const struct start_strings *strings) {
+    size_t mark = staging_mark();
+    const uint64_t counts[] = {strings->argument_count, strings->environment_count};
+    uint64_t untrusted_request = staging_push(counts, sizeof counts);
+    staging_push(path, strlen(path) + 1);
+    staging_push(strings->bytes, strings->size);
+    long result = ocall(OCALL_EXEC_HOST, directory, flags, untrusted_request);
+    staging_release(mark);
+    return checked_failure(result);
+}
+
+/* The parent, which wakes when the host process has left this enclave, sends the plan on. */
+static long exec_in_new_enclave(struct exec_plan *plan) {
+    struct vfork_child *child = (struct vfork_child *)current_process();
+    plan->signal_mask = current_thread()->signals.mask;
+    child->exec_plan = plan;
+    long result = ocall(OCALL_EXEC_ENCLAVE, 0, 0, 0);
+    child->exec_plan = NULL;
+    return checked_failure(result);
+}
+
+static _Noreturn void exec_in_place(struct exec_plan *plan) {
+    if (current_process()->threads->count > 1)
+        ocall(OCALL_EXEC_PREPARE, 0, 0, 0);
+    threads_end_others();
+    thread_release_futexes(current_thread());
+    address_space_reset();
+    files_drop_close_on_exec();
+    ocall(OCALL_EXEC_IN_PLACE, 0, 0, 0);
+    exec_plan_run(plan);
+}
+
+void exec_plan_run(struct exec_plan *plan) {
+    signals_reset_for_exec();
+    program_start(&plan->program, plan->name, &plan->strings);
+    arena_free(plan);
+    return_to_program();
+}
+
+void exec_plan_free(struct exec_plan *plan) {
+    if (plan)
+        arena_free(plan->strings.bytes);
+    arena_free(plan);
+}
+
+/* The name under which a script's interpreter, and AT_EXECFN, find the file. */
+static void name_program(char name[EXEC_NAME_CAPACITY], int directory, const char *path) {
+    if (directory == AT_FDCWD || path[0] == '/')
+        format(name, EXEC_NAME_CAPACITY, "%s", path);
+    else
+        format(name, EXEC_NAME_CAPACITY, "/dev/fd/%d%s%s", directory, path[0] ? "/" : "", path);
+}
+
+static long try_exec(struct exec_plan *plan, int directory, const char *path, int flags,
+                     const uint64_t lists[2]) {
+    const struct catalog_entry *entry;
+    long result = files_find_code(directory, path, !(flags & AT_SYMLINK_NOFOLLOW), &entry);
+    if (result == 0)
+        result = collect_strings(&plan->strings, lists[0], lists[1]);
+    if (result < 0)
+        return result;
+    if (!entry)
+        return exec_outside(directory, path, flags, &plan->strings);
+    name_program(plan->name, directory, path);
+    result = program_prepare(&plan->program, entry, plan->name, &plan->strings);
+    if (result < 0)
+        return result;
+    if (current_process()->borrows_enclave)
+        return exec_in_new_enclave(plan);
+    exec_in_place(plan);
+}
+
+static long execute(int directory, uint64_t path_address, const uint64_t lists[2], int flags) {
+    if (flags & ~(AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW))
+        return -EINVAL;
+    char path[PATH_MAX];
+    long length = copy_string_from_program(path, path_address, sizeof path);
+    if (length < 0)
+        return length;
+    if (length == 0 && !(flags & AT_EMPTY_PATH))
+        return -ENOENT;
+    struct exec_plan *plan = arena_allocate(sizeof *plan);
+    long error = plan ? try_exec(plan, directory, path, flags, lists) : -ENOMEM;
+    exec_plan_free(plan);
+    return error;
+}
+
+SYSCALL_HANDLER(execve) {
+    return execute(AT_FDCWD, arguments[0], &arguments[1], 0);
+}
+
+SYSCALL_HANDLER(execveat) {
+    return execute((int)arguments[0], arguments[1], &arguments[2], (int)arguments[4]);
+}

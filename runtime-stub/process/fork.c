@@ -1,0 +1,206 @@
+/* fork and vfork. The host makes the process; the enclave's state follows over a channel. */
+#include <linux/sched.h>
+
+#include "base/arena.h"
+#include "boundary/ocall.h"
+#include "files/files.h"
+#include "memory/memory.h"
+#include "memory/program_memory.h"
+#include "process/exec.h"
+#include "process/snapshot.h"
+#include "process/spawn.h"
+#include "signals/signals.h"
+#include "syscalls/syscalls.h"
+#include "threads/gate.h"
+
+#define PID_LIMIT 0x400000
+#define FAILED_CHILD_STATUS 125
+
+/* Two enclaves cannot keep one table of descriptors, directories or handlers between them. */
+#define UNSUPPORTED_FLAGS (CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_INTO_CGROUP)
+
+/* Returns the child's id, and under CLONE_PIDFD its descriptor. */
+static long ask_for_process(enum ocall_code code, const struct clone_request *request, uint64_t tcs,
+                            int *pidfd) {
+    uint64_t flags = request->flags | request->exit_signal;
+    uint64_t descriptor;
+    long pid = ocall_exchange(code, flags, tcs, NULL, 0, &descriptor, sizeof descriptor);
+    bool has_pidfd = pid > 0 && (flags & CLONE_PIDFD);
+    if (pid == 0 || pid > PID_LIMIT || pid <= OCALL_NOT_STARTED ||
+        (has_pidfd && descriptor > INT32_MAX))
+        abort_enclave("the host gave an impossible answer to fork");
+    *pidfd = has_pidfd ? (int)descriptor : -1;
+    return pid;
+}
+
+static long tell_parent(const struct clone_request *request, int pid, int pidfd) {
+    if (request->flags & CLONE_PARENT_SETTID)
+        copy_to_program(request->parent_tid, &pid, sizeof pid);
+    if (pidfd >= 0) {
+        files_note_new_descriptor(pidfd);
+        copy_to_program(request->pidfd, &pidfd, sizeof pidfd);
+    }
+    return pid;
+}
+
+static long fork_into_new_enclave(const struct clone_request *request) {
+    struct inheritance inheritance = {.process = current_process(), .clone_flags = request->flags};
+    thread_image_capture(&inheritance.thread, request);
+    struct channel channel;
+    int pidfd;
+
+    /* The host's copy of the descriptors and the snapshot must show the same moment. */
+    threads_stop_others();
+    long pid = ask_for_process(OCALL_FORK, request, 0, &pidfd);
+    long result = pid < 0 ? pid : channel_open(&channel, CHANNEL_PARENT, BOOT_FORK_CHILD);
+    if (result == 0)
+        result = snapshot_send(&channel, &inheritance);
+    threads_resume_others();
+    if (pid < 0)
+        return pid;
+
+    /* An empty message says that the child is complete. */
+    if (result == 0)
+        result = channel_receive(&channel, NULL, 0);
+    ocall(OCALL_CHANNEL_CLOSE, result < 0, 0, 0);
+    if (result == 0)
+        return tell_parent(request, (int)pid, pidfd);
+    if (pidfd >= 0)
+        ocall_internal_syscall(__NR_close, (uint64_t[6]){pidfd});
+    return -ENOMEM;
+}
+
+static void free_vfork_child(struct vfork_child *child) {
+    if (child->process.files)
+        files_destroy(child->process.files);
+    exec_plan_free(child->exec_plan);
+    arena_free(child->process.signals);
+    arena_free(child->process.threads);
+    arena_free(child);
+}
+
+static struct vfork_child *create_vfork_child(void) {
+    struct vfork_child *child = arena_allocate(sizeof *child);
+    if (!child)
+        return NULL;
+    struct process *parent = current_process();
+    child->process = *parent;
+    child->process.pid = 0;
+    child->process.borrows_enclave = true;
+    child->process.threads = NULL;
+    child->process.files = files_copy();
+    struct signal_actions *signals = child->process.signals = arena_allocate(sizeof *signals);
+    if (!signals || !child->process.files) {
+        free_vfork_child(child);
+        return NULL;
+    }
+    lock_acquire(&parent->signals->lock);
+    memcpy(signals->actions, parent->signals->actions, sizeof signals->actions);
+    signals->handled = parent->signals->handled;
+    lock_release(&parent->signals->lock);
+    return child;
+}
+
+/* If this fails, the new enclave ends by itself, and the program sees that in its status. */
+static void send_exec_plan(struct vfork_child *child, struct inheritance *inheritance) {
+    inheritance->process = &child->process;
+    inheritance->exec_plan = child->exec_plan;
+    struct channel channel;
+    if (channel_open(&channel, CHANNEL_PARENT, BOOT_EXEC_CHILD) < 0)
+        return;
+    threads_stop_others();
+    snapshot_send(&channel, inheritance);
+    threads_resume_others();
+}
+
+/* A vfork child runs in its parent's memory, so it needs only a thread slot of this enclave. */
+static long lend_enclave(const struct clone_request *request) {
+    struct vfork_child *child = create_vfork_child();
+    if (!child)
+        return -ENOMEM;
+    struct inheritance inheritance = {};
+    thread_image_capture(&inheritance.thread, request);
+    struct thread *thread = thread_prepare(&child->process, &inheritance.thread);
+    int pidfd;
+    long pid = -EAGAIN;
+    if (thread) {
+        pid = ask_for_process(OCALL_VFORK, request, thread_tcs_address(thread), &pidfd);
+        /* Otherwise the host could run the parent and the child on one stack at once. */
+        if (!thread_reclaim(thread))
+            abort_enclave("a vfork child was killed while it ran in its parent's enclave");
+    }
+    if (pid > 0) {
+        if (child->exec_plan)
+            send_exec_plan(child, &inheritance);
+        ocall(OCALL_CHANNEL_CLOSE, false, 0, 0);
+    }
+    free_vfork_child(child);
+    return pid > 0 ? tell_parent(request, (int)pid, pidfd) : pid;
+}
+
+long create_process(const struct clone_request *request) {
+    if (request->flags & UNSUPPORTED_FLAGS)
+        return -EINVAL;
+    if ((request->flags & CLONE_PIDFD) &&
+        program_accessible_size(request->pidfd, sizeof(int), PROT_WRITE) < sizeof(int))
+        return -EFAULT;
+    if (!(request->flags & CLONE_VM))
+        return fork_into_new_enclave(request);
+    /* glibc's posix_spawn resets the handlers itself if CLONE_CLEAR_SIGHAND is refused. */
+    if (!(request->flags & CLONE_VFORK) || (request->flags & CLONE_CLEAR_SIGHAND))
+        return -EINVAL;
+    return lend_enclave(request);
+}
+
+SYSCALL_HANDLER(fork) {
+    return create_process(&(struct clone_request){.exit_signal = SIGCHLD});
+}
+
+SYSCALL_HANDLER(vfork) {
+    return create_process(
+        &(struct clone_request){.flags = CLONE_VM | CLONE_VFORK, .exit_signal = SIGCHLD});
+}
+
+/* The host's execve has already reset the handlers and closed the descriptors. */
+static _Noreturn void start_exec_child(struct inheritance *inheritance) {
+    struct process *process = inheritance->process;
+    struct signal_actions *inherited_actions = process->signals;
+    process->signals = signal_actions_create(signals_ignored());
+    arena_free(inherited_actions);
+    process->memory = address_space_create();
+    inheritance->thread.signal_mask = inheritance->exec_plan->signal_mask;
+    inheritance->thread.clear_tid_address = inheritance->thread.set_tid_address = 0;
+    thread_become_only(process, &inheritance->thread);
+    files_drop_close_on_exec();
+    ocall(OCALL_CHANNEL_CLOSE, false, 0, 0);
+    exec_plan_run(inheritance->exec_plan);
+}
+
+void boot_child(const struct untrusted_boot *trusted_copy) {
+    /* Signals wait in the host until the program's own mask is known. */
+    current_thread()->signals.mask = ~0ULL;
+    struct channel channel;
+    struct inheritance inheritance;
+    long result = channel_open(&channel, CHANNEL_CHILD, trusted_copy->kind);
+    if (result == 0)
+        result = snapshot_receive(&channel, &inheritance);
+    if (result == 0 && !inheritance.exec_plan)
+        result = channel_send(&channel, NULL, 0);
+    if (result < 0) {
+        ocall_close_enclave();
+        ocall(OCALL_EXIT, FAILED_CHILD_STATUS, 0, 0);
+        __builtin_trap();
+    }
+
+    struct process *process = inheritance.process;
+    process->pid = (int)trusted_copy->pid;
+    process->borrows_enclave = false;
+    if (inheritance.exec_plan)
+        start_exec_child(&inheritance);
+    process->syscalls.entered_user_namespace |= (inheritance.clone_flags & CLONE_NEWUSER) != 0;
+    thread_become_only(process, &inheritance.thread);
+    if (inheritance.clone_flags & CLONE_CLEAR_SIGHAND)
+        signals_reset_handlers();
+    ocall(OCALL_CHANNEL_CLOSE, false, 0, 0);
+    return_to_program();
+}
