@@ -5,6 +5,8 @@
 #include "boundary/untrusted.h"
 #include "cpu/cpu.h"
 
+#define KEY_PURPOSE "sgxrewrite process 1"
+
 /* A report's data. The side keeps a host from reflecting an enclave's own report to it. */
 struct greeting {
     uint8_t public_key[X25519_SIZE];
@@ -63,6 +65,22 @@ static bool was_made_by_this_processor(const struct sgx_report *report) {
     return secrets_equal(mac, report->mac, sizeof mac);
 }
 
+/* A report alone does not prove that this code made it: through /dev/attestation a program can be
+ * led to report any data. So the channel's key also takes a secret that only this code asks for. */
+static bool get_family_secret(uint8_t secret[SGX_KEY_SIZE],
+                              const struct sgx_report_body *identity) {
+    struct sgx_keyrequest request = {
+        .key_name = KEYNAME_SEAL,
+        .key_policy = KEYPOLICY_MRENCLAVE,
+        .isv_svn = identity->isv_svn,
+        .attribute_mask = {~0ULL, ~0ULL},
+        .miscmask = ~0U,
+    };
+    memcpy(request.cpu_svn, identity->cpu_svn, sizeof request.cpu_svn);
+    memcpy(request.key_id, KEY_PURPOSE, sizeof KEY_PURPOSE);
+    return enclu_get_key(secret, &request) == 0;
+}
+
 long channel_open(struct channel *channel, enum channel_side side, enum boot_kind purpose) {
     uint8_t secret[X25519_SIZE];
     random_fill(secret, sizeof secret);
@@ -84,12 +102,14 @@ long channel_open(struct channel *channel, enum channel_side side, enum boot_kin
         return refuse("the other enclave's report is forged");
 
     memcpy(peer, peer_report.body.report_data, sizeof *peer);
-    uint8_t shared[X25519_SIZE];
+    uint8_t shared[X25519_SIZE + SGX_KEY_SIZE];
     if (peer->side == side || peer->purpose != purpose ||
         !x25519_shared_secret(shared, secret, peer->public_key))
         return refuse("the other enclave's report was made for another purpose");
-    derive_key(channel->key, sizeof channel->key, shared, sizeof shared, "sgxrewrite process 1",
-               greetings, sizeof greetings);
+    if (!get_family_secret(shared + X25519_SIZE, &own_report.body))
+        return refuse("the processor gave no key");
+    derive_key(channel->key, sizeof channel->key, shared, sizeof shared, KEY_PURPOSE, greetings,
+               sizeof greetings);
     channel->message_count = 0;
     return 0;
 }
