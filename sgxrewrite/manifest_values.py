@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import os
 import re
 from collections.abc import Callable, Collection, Iterable
 from typing import TypeVar
@@ -55,7 +56,7 @@ def boolean(value: object) -> bool:
 def number(lowest: int, highest: int) -> Callable[[object], int]:
     def check(value: object) -> int:
         if not isinstance(value, int) or isinstance(value, bool):
-            raise wrong_type(value, "a whole number", "8, without quotes")
+            raise wrong_type(value, "a whole number", "1, without quotes")
         if not lowest <= value <= highest:
             raise BadValue("it is out of range", f"use a number from {lowest} to {highest}")
         return value
@@ -90,7 +91,8 @@ def text(value: object, limit: int = TEXT_LIMIT) -> str:
         raise BadValue(f"{quoted(value)} holds a NUL character", "remove it", value)
     if len(value.encode()) > limit:
         raise BadValue(f"{quoted(value)} is longer than {limit} bytes", "shorten it", value)
-    return value
+    # The program gets the UTF-8 bytes, whatever the locale of the build.
+    return os.fsdecode(value.encode())
 
 
 def name(value: object) -> str:

@@ -16,7 +16,7 @@ from sgxrewrite.manifest_values import LIST_LIMIT
 from sgxrewrite.policy import LOCKED, EncryptedDirectory, Manifest
 from sgxrewrite.policy_compiler import compile_policy, follow_links
 from sgxrewrite.policy_report import describe_policy, unprotected
-from support import ROOT, error_line, invoke
+from support import ROOT, cli, error_line, invoke
 
 SAMPLE_PATH = ROOT / "tests" / "samples" / "manifest-format-1.toml"
 SAMPLE = SAMPLE_PATH.read_text(encoding="utf-8")
@@ -136,6 +136,15 @@ def test_a_fault_names_its_line_and_the_remedy(text, line, words):
     message = message_for(text)
     assert message.startswith(f"app.toml:{line}: ")
     assert words in message
+
+
+def test_the_locale_does_not_change_the_measurement(tmp_path):
+    (tmp_path / "app.toml").write_text('files.allowed = ["/données/"]', encoding="utf-8")
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    options = ("-o", tmp_path / "true.sgx", "--manifest", tmp_path / "app.toml", "--json")
+    here = invoke("build", "/bin/true", *options).succeeded()
+    there = cli("build", "/bin/true", *options, env=ascii_only).succeeded()
+    assert json.loads(here.stdout)["mrenclave"] == json.loads(there.stdout)["mrenclave"]
 
 
 def test_limits():

@@ -21,16 +21,18 @@ bool caller_may_be_linker(int open_flags) {
 }
 
 /* Programs and libraries are searched for, so most misses are no refusal. */
-static long ask_host_for(const struct place *place, int access_mode) {
-    uint64_t arguments[6] = {(uint64_t)(place->path + place->root_length), access_mode};
-    return forward_syscall_from_runtime(__NR_access, arguments,
-                                        FORWARD_UNHOOKED | FORWARD_INTERNAL | 1U << 0);
+static long ask_host_for(const struct place *place, int directory, const char *text, int mode) {
+    if (place->is_redirected && !place->is_unknown)
+        text = place->path + place->root_length;
+    uint64_t arguments[6] = {directory, (uint64_t)text, mode};
+    return forward_syscall_from_runtime(__NR_faccessat, arguments,
+                                        FORWARD_UNHOOKED | FORWARD_INTERNAL | 1U << 1);
 }
 
-long refuse_unmeasured_library(const struct place *place) {
+long refuse_unmeasured_library(const struct place *place, const struct path_subject *subject) {
     if (policy_has(POLICY_UNMEASURED_CODE))
         return 0;
-    if (!place->is_unknown && ask_host_for(place, 0) < 0)
+    if (ask_host_for(place, subject->directory, subject->text, 0) < 0)
         return -ENOENT;
     /* The host's copy, earlier on the search path, must not hide the image's. */
     const char *name = place->path + place->length;
@@ -58,7 +60,10 @@ long files_find_code(int directory, const char *path, bool follow,
     const struct catalog_entry *entry = place_entry(&place);
     if (entry && !S_ISREG(entry->mode))
         return S_ISLNK(entry->mode) ? -ELOOP : -EACCES;
-    if (!entry && !place.is_unknown && (result = ask_host_for(&place, MAY_EXECUTE)) < 0)
+    if (entry && is_complete(entry) && !(entry->mode & 0111))
+        return -EACCES;
+    result = !entry && path[0] ? ask_host_for(&place, directory, path, MAY_EXECUTE) : 0;
+    if (result < 0)
         return result;
     return policy_allows_exec_outside(place.is_unknown ? path : place.path) ? 0 : -EACCES;
 }

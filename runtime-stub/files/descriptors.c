@@ -245,7 +245,8 @@ struct files *files_copy(void) {
         complete = slot || !value;
         if (slot) {
             file_retain(file_in(value));
-            *slot = value;
+            /* Another thread may close it before the host has made the child. */
+            *slot = value & SLOT_SERVED_INSIDE ? value : value & ~SLOT_KNOWN_OPEN;
         }
     }
     lock_release(&files->lock);

@@ -78,7 +78,7 @@ static long open_path(struct open_call call) {
     if (result == 0 && caller_may_be_linker(call.flags)) {
         place.sees_all_files |= place_entry(&place) && S_ISREG(place.nearest->mode);
         if (caller_is_linker() && !place_entry(&place))
-            result = refuse_unmeasured_library(&place);
+            result = refuse_unmeasured_library(&place, &subject);
     }
     if (result == 0)
         result = place_classify(&place, changes);

@@ -8,10 +8,6 @@
 /* Stands for a directory on the way to a path that a locked image names. */
 static const struct catalog_entry bare_directory = {.mode = S_IFDIR | 0755, .reserved = UINT32_MAX};
 
-static bool is_complete(const struct catalog_entry *entry) {
-    return entry->flags & ENTRY_VISIBLE && (entry->flags & ENTRY_COMPLETE || !S_ISDIR(entry->mode));
-}
-
 static bool image_decides(const struct place *place) {
     if (place->entry)
         return place->sees_all_files || is_complete(place->entry);
@@ -50,7 +46,10 @@ static long classify_unknown(const struct place *place, bool changes) {
         return 0;
     if (place->is_redirected || (place->rule && place->rule->protection == PATH_ENCRYPTED))
         return -ENAMETOOLONG;
-    return policy_has(POLICY_ANY_FILE) || policy_allows_unnamed_path("/", changes) ? 0 : -EACCES;
+    const struct path_rule *of_root = policy_path_rule("/");
+    if (policy_has(POLICY_ANY_FILE) || (of_root && of_root->protection == PATH_ALLOWED))
+        return 0;
+    return policy_allows_unnamed_path("/", changes) ? 0 : -EACCES;
 }
 
 long place_classify(struct place *place, bool changes) {

@@ -29,6 +29,11 @@ struct place {
     char path[PATH_CAPACITY];
 };
 
+/* Whether the image alone says what lies at and below an entry, for every caller. */
+static inline bool is_complete(const struct catalog_entry *entry) {
+    return entry->flags & ENTRY_VISIBLE && (entry->flags & ENTRY_COMPLETE || !S_ISDIR(entry->mode));
+}
+
 /* Both return 0 or an errno. */
 long place_find(struct place *place, int directory, const char *text, bool follow);
 /* Applies the policy, and reports a refusal. */
@@ -62,4 +67,4 @@ bool proc_serves(const char *path);
 bool caller_is_linker(void);
 bool caller_may_be_linker(int open_flags);
 /* For a file that the linker wants and the image lacks: 0 if it may have the host's. */
-long refuse_unmeasured_library(const struct place *place);
+long refuse_unmeasured_library(const struct place *place, const struct path_subject *subject);

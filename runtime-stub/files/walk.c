@@ -117,6 +117,8 @@ static long step(struct place *place, struct remainder *rest, const char *root, 
     rest->next += length;
     place->wants_directory = length <= 2 && memcmp(name, "..", length) == 0;
     if (place->wants_directory) {
+        if (length && !current && is_complete(place->nearest) && !policy_path_rule(place->path))
+            return -ENOENT;
         if (length == 2)
             ascend(place);
         return 0;
