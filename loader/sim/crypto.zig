@@ -1,4 +1,4 @@
-//! The functions of crypto.h. This file is built twice, with and without the SHA extensions.
+//! The functions of crypto.h. This file is built once for each processor level.
 const std = @import("std");
 const builtin = @import("builtin");
 const Sha256 = std.crypto.hash.sha2.Sha256;
@@ -11,7 +11,7 @@ comptime {
     std.debug.assert(@sizeOf(Sha256) <= 128 and @alignOf(Sha256) <= 16);
     if (std.Target.x86.featureSetHas(builtin.cpu.features, .sha)) {
         @export(&update, .{ .name = "model_sha256_update_fast", .visibility = .hidden });
-    } else {
+    } else if (!std.Target.x86.featureSetHas(builtin.cpu.features, .avx)) {
         @export(&start, .{ .name = "model_sha256_start", .visibility = .hidden });
         @export(&update, .{ .name = "model_sha256_update", .visibility = .hidden });
         @export(&digest, .{ .name = "model_sha256_digest", .visibility = .hidden });
