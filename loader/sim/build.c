@@ -15,13 +15,13 @@ struct record {
 static struct model_sha256 measurement;
 
 static void measure(const void *bytes, size_t size) {
-    (settings.has_fast_sha ? model_sha256_update_fast : model_sha256_update)(&measurement, bytes,
-                                                                             size);
+    (model.has_fast_sha ? model_sha256_update_fast : model_sha256_update)(&measurement, bytes,
+                                                                          size);
 }
 
 static bool is_valid_xfrm(uint64_t xfrm) {
     uint64_t avx512 = xfrm & XFRM_AVX512;
-    return (xfrm & XFRM_LEGACY) == XFRM_LEGACY && !(xfrm & ~settings.xfrm) &&
+    return (xfrm & XFRM_LEGACY) == XFRM_LEGACY && !(xfrm & ~model.xfrm) &&
            (!avx512 || (avx512 == XFRM_AVX512 && (xfrm & XFRM_AVX)));
 }
 
@@ -33,7 +33,7 @@ static bool is_valid_secs(const struct sgx_secs *secs) {
     bool features_are_valid = !(secs->attributes.flags & ~MODEL_ATTRIBUTES) &&
                               (secs->attributes.flags & ATTRIBUTE_MODE64BIT) &&
                               is_valid_xfrm(secs->attributes.xfrm) &&
-                              !(secs->miscselect & ~settings.miscselect) && !secs->config_svn &&
+                              !(secs->miscselect & ~model.miscselect) && !secs->config_svn &&
                               is_all_zero(secs->config_id, sizeof secs->config_id);
     return range_is_valid && features_are_valid && secs->ssa_frame_pages > 0 &&
            is_all_zero(secs->reserved1, sizeof secs->reserved1) &&
@@ -102,7 +102,7 @@ static void add_regular_pages(uint64_t offset, uint64_t length, const char *sour
                               bool measured) {
     uint64_t start = enclave.base + offset;
     uint32_t state = flags | (flags & SECINFO_RIGHTS) << LIMIT_SHIFT;
-    bool is_junk = !measured && settings.strict;
+    bool is_junk = !measured && model.strict;
     page_states_update(start, start + length, 0, is_junk ? state | PAGE_JUNK : state);
     if (!is_junk)
         memory_open(start, start + length);
@@ -132,7 +132,7 @@ long add_pages(struct sgx_enclave_add_pages *request) {
 
     /* The driver stops early whenever a signal is pending. */
     uint64_t length = request->length;
-    if (settings.strict && strict_random() % 2)
+    if (model.strict && strict_random() % 2)
         length = strict_random() % (length / PAGE_SIZE) * PAGE_SIZE;
     request->count = 0;
     if (length == 0)
@@ -191,8 +191,8 @@ static bool is_signed(const struct sgx_sigstruct *sigstruct) {
 
 static bool asks_for_missing_feature(const struct sgx_sigstruct *sigstruct) {
     return (sigstruct->attributes.flags & sigstruct->attribute_mask.flags & ~MODEL_ATTRIBUTES) ||
-           (sigstruct->attributes.xfrm & sigstruct->attribute_mask.xfrm & ~settings.xfrm) ||
-           (sigstruct->miscselect & sigstruct->miscmask & ~settings.miscselect);
+           (sigstruct->attributes.xfrm & sigstruct->attribute_mask.xfrm & ~model.xfrm) ||
+           (sigstruct->miscselect & sigstruct->miscmask & ~model.miscselect);
 }
 
 static bool matches(const struct sgx_sigstruct *sigstruct, const struct sgx_report_body *identity) {

@@ -16,7 +16,7 @@ long driver_open(void) {
 }
 
 static bool is_closed(int device) {
-    return settings.strict && host_syscall(__NR_fcntl, device, F_GETFD) < 0;
+    return model.strict && host_syscall(__NR_fcntl, device, F_GETFD) < 0;
 }
 
 static void begin_operation(void) {
@@ -77,7 +77,7 @@ static long set_host_rights(uint64_t start, uint64_t size, int rights, bool must
         return -EACCES;
     if (start < LOWEST_PAGE)
         return -EPERM; /* vm.mmap_min_addr, as most distributions set it */
-    if (settings.strict && (host_syscall(__NR_personality, PERSONALITY_QUERY) & READ_IMPLIES_EXEC))
+    if (model.strict && (host_syscall(__NR_personality, PERSONALITY_QUERY) & READ_IMPLIES_EXEC))
         return -EACCES;
 
     uint64_t end = start + size;

@@ -3,7 +3,7 @@
 #include "sim/pages.h"
 
 static long check_request(uint64_t offset, uint64_t length) {
-    if (!settings.sgx2)
+    if (!model.sgx2)
         return -ENODEV;
     return enclave.initialized && is_valid_page_range(offset, length) ? 0 : -EINVAL;
 }

@@ -16,7 +16,7 @@ void redirect_enclu_sites(const uint64_t *addresses, size_t count) {
         const void *target;
     } site = {{0xff, 0x15, 2, 0, 0, 0, 0xeb, 8}, model_enclu}; /* call *target; jmp past it */
     static_assert(sizeof site == ENCLU_SITE_SIZE);
-    if (settings.strict)
+    if (model.strict)
         return;
 
     lock_acquire(&enclave.lock);

@@ -78,7 +78,7 @@ static void take_page_fault(struct interruption *state, const siginfo_t *info) {
     }
     if (!resolved)
         asynchronous_exit(state, &fault);
-    else if (settings.strict)
+    else if (model.strict)
         save_state(state, &fault); /* as for a fault that the kernel resolves */
 }
 

@@ -228,7 +228,7 @@ bool translate_page(uint64_t address, int access, uint32_t *state, struct fault 
         /* The driver also refuses a page whose mapping has more rights than its limit. */
         return !(host & ~rights_at(*state, LIMIT_SHIFT)) || page_fault(address, access, 0, fault);
     }
-    if (!settings.sgx2)
+    if (!model.sgx2)
         return page_fault(address, access, 0, fault);
 
     uint32_t added = SECINFO_REG | SECINFO_PENDING | READ_WRITE | PAGE_LIMIT;

@@ -10,7 +10,7 @@
 #define CPUID_7_EBX_AVX2_AND_SHA (1U << 5 | 1U << 29)
 #define CPUID_7_ECX_LAUNCH_CONTROL (1U << 30)
 
-struct model_settings settings;
+struct model_settings model;
 
 /* Asked for once, since CPUID is slow in a virtual machine. */
 static uint32_t extended_features[4];
@@ -46,26 +46,26 @@ uint64_t read_xcr0(void) {
 }
 
 uint64_t enclave_size_limit(void) {
-    return 1ULL << (settings.sgx2 ? SGX2_SIZE_LIMIT_BITS : SGX1_SIZE_LIMIT_BITS);
+    return 1ULL << (model.sgx2 ? SGX2_SIZE_LIMIT_BITS : SGX1_SIZE_LIMIT_BITS);
 }
 
 void charge_transition(void) {
-    if (!settings.transition_cycles)
+    if (!model.transition_cycles)
         return;
     uint64_t start = __builtin_ia32_rdtsc();
-    while (__builtin_ia32_rdtsc() - start < settings.transition_cycles) {
+    while (__builtin_ia32_rdtsc() - start < model.transition_cycles) {
     }
 }
 
 static void describe_sgx(uint32_t subleaf, uint32_t registers[4]) {
     memset(registers, 0, 4 * sizeof *registers);
     if (subleaf == 0) {
-        registers[0] = settings.sgx2 ? CPUID_SGX1 | CPUID_SGX2 : CPUID_SGX1;
-        registers[1] = settings.miscselect;
+        registers[0] = model.sgx2 ? CPUID_SGX1 | CPUID_SGX2 : CPUID_SGX1;
+        registers[1] = model.miscselect;
         registers[3] = __builtin_ctzll(enclave_size_limit()) << 8;
     } else if (subleaf == 1) {
         registers[0] = MODEL_ATTRIBUTES;
-        registers[2] = settings.xfrm;
+        registers[2] = model.xfrm;
     }
 }
 
@@ -92,7 +92,7 @@ static void thread_start(struct platform_thread *platform) {
         fail("the simulator needs Syscall User Dispatch, which this kernel refuses (%s); use "
              "Linux 5.11 or later",
              error_text(result));
-    if (settings.strict)
+    if (model.strict)
         strict_thread_start(thread);
 }
 
@@ -130,7 +130,7 @@ const struct backend_operations *model_start(bool strict) {
     bool sgx2 = models_sgx2();
     uint64_t xfrm = read_xcr0() & ALLOWED_XFRM;
     processor_cpuid(7, 0, extended_features);
-    settings = (struct model_settings){
+    model = (struct model_settings){
         .strict = strict,
         .sgx2 = sgx2,
         .has_fast_sha = (xfrm & XFRM_AVX) && !(~extended_features[1] & CPUID_7_EBX_AVX2_AND_SHA),
@@ -142,7 +142,7 @@ const struct backend_operations *model_start(bool strict) {
             number_setting("SGXREWRITE_STRICT_INTERRUPT_PERIOD", DEFAULT_INTERRUPT_PERIOD),
     };
     if (strict && !sgx2)
-        settings.transition_cycles = 0; /* the count that would time them traps */
+        model.transition_cycles = 0; /* the count that would time them traps */
     if (strict)
         strict_start();
     return &operations;

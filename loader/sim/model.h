@@ -49,7 +49,7 @@ struct model_settings {
     uint64_t seed;
     uint64_t interrupt_period;
 };
-extern struct model_settings settings;
+extern struct model_settings model;
 
 #define MODEL_ATTRIBUTES                                                                           \
     (ATTRIBUTE_DEBUG | ATTRIBUTE_MODE64BIT | ATTRIBUTE_PROVISIONKEY | ATTRIBUTE_EINITTOKENKEY)
@@ -112,8 +112,9 @@ static inline bool protection_fault(struct fault *fault) {
 
 /* Host threads. */
 
-#define DEFERRED_SIGNAL_LIMIT 8 /* one that can be blocked, six that cannot, and an injected one   \
-                                 */
+#define DEFERRED_SIGNAL_LIMIT                                                                      \
+    8 /* one that can be blocked, six that cannot, and an injected one                             \
+       */
 
 struct model_thread {
     struct platform_thread platform;

@@ -4,7 +4,7 @@
 
 /* Checks the two operands that all three leaves have, and reads the SECINFO. */
 static bool read_operands(struct leaf_call *call, uint32_t *flags) {
-    if (!settings.sgx2 || !is_operand(call->rbx, alignof(struct sgx_secinfo)) ||
+    if (!model.sgx2 || !is_operand(call->rbx, alignof(struct sgx_secinfo)) ||
         !is_operand(call->rcx, PAGE_SIZE))
         return protection_fault(&call->fault);
     if (!access_page(call->rbx, PROT_READ, &call->fault))

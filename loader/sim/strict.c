@@ -39,7 +39,7 @@ static void prepare_hostile_vector_state(void) {
     *(uint16_t *)state = 0x0c40;                 /* FCW: single precision, towards zero */
     state[4] = 0xff;                             /* the tags */
     *(uint32_t *)(state + XSAVE_MXCSR) = 0xe040; /* towards zero, denormals flushed */
-    *(uint64_t *)(state + XSAVE_HEADER) = settings.xfrm;
+    *(uint64_t *)(state + XSAVE_HEADER) = model.xfrm;
 }
 
 void strict_start(void) {
@@ -62,13 +62,13 @@ static void trap_cpuid(bool trap) {
 }
 
 static void trap_rdtsc(bool trap) {
-    if (settings.strict && !settings.sgx2)
+    if (model.strict && !model.sgx2)
         host_syscall(__NR_prctl, PR_SET_TSC, trap ? PR_TSC_SIGSEGV : PR_TSC_ENABLE);
 }
 
 void strict_thread_start(struct model_thread *thread) {
     uint64_t index = __atomic_fetch_add(&started_threads, 1, __ATOMIC_RELAXED);
-    thread->random_state = settings.seed ^ index << 32;
+    thread->random_state = model.seed ^ index << 32;
     if (index == 0)
         prepare_hostile_vector_state();
     trap_cpuid(true);
@@ -93,7 +93,7 @@ void untrapped_cpuid(uint32_t leaf, uint32_t subleaf, uint32_t registers[4]) {
 bool emulate_host_instruction(struct sigcontext *registers) {
     const void *code = (const void *)registers->rip;
     uint32_t answer[4];
-    if (!settings.strict || registers->trapno != VECTOR_GP)
+    if (!model.strict || registers->trapno != VECTOR_GP)
         return false;
     if (memcmp(code, "\x0f\xa2", 2) == 0) {
         untrapped_cpuid(registers->rax, registers->rcx, answer);
@@ -125,7 +125,7 @@ void make_entry_hostile(struct sgx_gpr *registers) {
 /* The exit comes after a number of single steps that is as likely to have one length in bits as
  * another, so the entry code gets many and the code far behind it some. */
 void plan_injected_exit(struct model_thread *thread, struct sgx_gpr *registers) {
-    if (!settings.interrupt_period || strict_random() % settings.interrupt_period)
+    if (!model.interrupt_period || strict_random() % model.interrupt_period)
         return;
     uint64_t steps = strict_random() % (2ULL << strict_random() % STEP_LIMIT_BITS);
     if (steps == 0) {
@@ -184,7 +184,7 @@ void hide_enclave_pages(void) {
 
 void hide_enclave_pages_after_exit(struct model_thread *thread) {
     hide_enclave_pages();
-    if (!settings.strict || protection_key >= 0 || !enclave.created)
+    if (!model.strict || protection_key >= 0 || !enclave.created)
         return;
     /* Each page in use then costs a fault, so this is done for a sample of the exits. */
     if (thread->exit_count++ >= EXITS_ALL_HIDDEN && strict_random() % EXITS_PER_HIDDEN)

@@ -91,7 +91,7 @@ static bool eenter(struct model_thread *thread, struct sgx_gpr *registers, struc
     registers->rsp = registers->rbp - VDSO_FRAME_SIZE;
     frame_registers(frame)->ursp = registers->rsp;
     frame_registers(frame)->urbp = registers->rbp;
-    if (settings.strict)
+    if (model.strict)
         make_entry_hostile(registers);
     return true;
 }
@@ -128,10 +128,10 @@ static bool eresume(struct model_thread *thread, struct sgx_gpr *registers, stru
     charge_transition();
     if (acquire_tcs(thread, registers->rbx, &fault)) {
         if (resumes ? eresume(thread, registers, &fault) : eenter(thread, registers, &fault)) {
-            if (settings.strict)
+            if (model.strict)
                 plan_injected_exit(thread, registers);
             write_segment_bases((struct segment_bases){registers->fsbase, registers->gsbase});
-            return resumes || settings.strict ? ENTRY_RESTORE : ENTRY_JUMP;
+            return resumes || model.strict ? ENTRY_RESTORE : ENTRY_JUMP;
         }
         __atomic_store_n(&thread->tcs->busy, 0, __ATOMIC_RELEASE);
     }
@@ -162,7 +162,7 @@ long model_enter_enclave(uint64_t rdi, uint64_t rsi, uint64_t rdx, unsigned leaf
     if (run->user_handler)
         fail("the simulator has no user_handler");
     struct model_thread *thread = model_thread_self();
-    if (!settings.strict && !thread->in_loader_handler)
+    if (!model.strict && !thread->in_loader_handler)
         return call_vdso(rdi, rsi, rdx, leaf, run, model_vdso);
 
     reveal_enclave_pages();
