@@ -48,7 +48,6 @@ ZIG_PROCESSORS = {"plain": "baseline", "avx": "baseline+aes+pclmul+avx", "sha": 
 ZIG_FLAGS = ("-OReleaseFast", "-fPIC", "-fstrip", "-mno-red-zone", "-ffunction-sections")
 FREESTANDING = (ZIG, "cc", *TARGET, "-mcpu=baseline")
 LINK = (ZIG, "cc", *TARGET, "-nostdlib", "-Wl,--gc-sections")
-CRYPTO = "runtime-stub/crypto/*.zig"
 INCLUDE = re.compile(rb'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
 
 Command = tuple[str | Path, ...]
@@ -61,7 +60,7 @@ def find(*patterns: str) -> list[Path]:
 
 @dataclass(frozen=True)
 class Program:
-    """One executable, made of every C and assembly file under a folder, and some from elsewhere."""
+    """One executable, made of every C, assembly and Zig file under a folder, and some others."""
 
     name: str
     folder: str
@@ -73,20 +72,20 @@ class Program:
         return (*COMMON_FLAGS, f"-I{self.folder}")
 
     def sources(self) -> list[Path]:
-        return find(f"{self.folder}/**/*.[cS]", *self.other_sources)
+        return find(f"{self.folder}/**/*.[cS]", f"{self.folder}/**/*.zig", *self.other_sources)
 
 
 RUNTIME = Program(
     "runtime",
     "runtime-stub",
     (*LINK, "-static", "-no-pie", "-T", Path("runtime-stub/runtime.ld")),
-    (CRYPTO, f"{GENERATED}/*.c"),
+    (f"{GENERATED}/*.c",),
 )
 LOADER = Program(
     "loader",
     "loader",
     (*LINK, "-static", "-pie", "-Wl,-z,noexecstack"),
-    (CRYPTO, f"{GENERATED}/loader/*.c"),
+    (f"{GENERATED}/loader/*.c",),
 )
 PROGRAMS = (RUNTIME, LOADER)
 
@@ -161,14 +160,12 @@ def compile_objects(program: Program) -> list[Path]:
 
 def generate_table() -> None:
     """Turn the syscall table into C, and into data for the Python package."""
-    generator = TABLE / "generate.py"
-    if not (ROOT / generator).exists():
-        return
-    with step("table", fingerprint((), find(f"{TABLE}/**/*.py", f"{TABLE}/**/*.toml"))) as is_stale:
+    inputs = find(*(f"{TABLE}/**/*.{suffix}" for suffix in ("py", "toml", "json")))
+    with step("table", fingerprint((), inputs)) as is_stale:
         if is_stale:
             shutil.rmtree(ROOT / GENERATED, ignore_errors=True)
             (ROOT / GENERATED).mkdir()
-            run(sys.executable, generator, GENERATED)
+            run(sys.executable, TABLE / "generate.py", GENERATED)
     for path in find(f"{GENERATED}/package/*"):
         shutil.copyfile(ROOT / path, ROOT / OUTPUT / path.name)
 
