@@ -142,8 +142,9 @@ struct untrusted_thread {
     uint64_t signal_queue[SIGNAL_QUEUE_SIZE][SIGINFO_WORDS];
 
     uint64_t tid; /* set before the first entry, and by OCALL_EXEC_IN_PLACE; guards nothing */
-    uint64_t sleep_word; /* a futex to sleep on; a wake-up proves nothing */
-    uint64_t staging;    /* STAGING_SIZE bytes, page-aligned; check once that all lie outside */
+    uint64_t uses_exitless; /* whether the thread should post to the exitless queue */
+    uint64_t sleep_word;    /* a futex to sleep on; a wake-up proves nothing */
+    uint64_t staging;       /* STAGING_SIZE bytes, page-aligned; check once that all lie outside */
 };
 
 /* The time, with the TSC read next to it. Never trusted; the enclave keeps it from stepping back.
@@ -164,8 +165,41 @@ struct untrusted_counters {
     uint64_t refused_variants[16]; /* number << 48 | first key << 32 | last key; 0 is free */
 };
 
+/* Exitless calls. The caller takes a slot from FREE to FILLING to POSTED, and may take it back to
+ * FILLING. A worker takes it to RUNNING, then to DONE or HANDED_BACK, and wakes the state's futex
+ * if the caller has made it AWAITED. The caller frees it. A lie here is only a lie about a result.
+ */
+enum exitless_state {
+    EXITLESS_FREE,
+    EXITLESS_FILLING,
+    EXITLESS_POSTED,
+    EXITLESS_RUNNING,
+    EXITLESS_AWAITED,
+    EXITLESS_DONE,
+    EXITLESS_HANDED_BACK,
+};
+
+/* One cache line. */
+struct exitless_slot {
+    alignas(64) uint64_t state;
+    union {
+        uint64_t number;
+        int64_t result; /* checked by the rule of the call */
+    };
+    uint64_t arguments[6];
+};
+
+#define EXITLESS_SLOT_COUNT 8
+
+struct exitless_queue {
+    uint64_t offered_syscalls[8]; /* one bit for each number that is worth posting */
+    uint64_t workers_awake;
+    struct exitless_slot slots[EXITLESS_SLOT_COUNT];
+};
+
 /* One for each host process. */
 struct untrusted_process {
+    struct exitless_queue exitless;
     struct untrusted_counters counters;
     uint64_t lock_word; /* a futex on which waiters for the runtime's locks sleep */
 };

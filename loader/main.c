@@ -3,6 +3,7 @@
 #include <linux/fcntl.h>
 
 #include "enclave/boot.h"
+#include "enclave/device.h"
 #include "enclave/enclave.h"
 #include "enclave/image.h"
 #include "enclave/store.h"
@@ -50,6 +51,11 @@ static char **open_image(char **arguments) {
 int loader_main(int argument_count, char **arguments, char **environment) {
     boot_note_inherited_signals();
     struct host_thread *thread = thread_create_first();
+    if (environment_value(KEEPER_VARIABLE)) {
+        settings_read(environment);
+        platform_start(settings.backend, relay_signal);
+        return device_run_keeper();
+    }
     bool is_exec_child = argument_count > 0 && handover_accept(thread);
     if (is_exec_child) {
         image_read(image_descriptor(), arguments[0]);

@@ -46,7 +46,7 @@ static enum backend choose_backend(void) {
     enum backend backend = named_backend(name);
     const char *problem = backend == BACKEND_HARDWARE ? platform_hardware_problem() : NULL;
     /* The device may be out of an exec child's reach; it then asks the keeper. */
-    if (problem && !environment_value("SGXREWRITE_HANDOVER")) {
+    if (problem && !environment_value(HANDOVER_VARIABLE)) {
         fail("%s: cannot run on SGX hardware: %s", image.name, problem);
     }
     return backend;

@@ -3,6 +3,8 @@
 #include "platform/platform.h"
 
 #define SETTING_PREFIX "SGXREWRITE_"
+/* Set by one loader for the next, at an exec into a new enclave. */
+#define HANDOVER_VARIABLE "SGXREWRITE_HANDOVER"
 
 struct settings {
     enum backend backend;

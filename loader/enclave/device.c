@@ -1,5 +1,6 @@
 #include "enclave/device.h"
 
+#include <linux/fcntl.h>
 #include <linux/prctl.h>
 #include <linux/uio.h>
 #include <linux/wait.h>
@@ -9,6 +10,9 @@
 #include "host/signals.h"
 #include "host/sockets.h"
 #include "platform/platform.h"
+#include "process/process.h"
+
+#define KEEPER_NAME "sgx-device"
 
 /* A message of one byte with one descriptor, laid out as the kernel's msghdr and cmsghdr. */
 struct descriptor_message {
@@ -59,15 +63,12 @@ static long receive_descriptor(int socket) {
     return message.control.fd;
 }
 
-/* Each request brings a socket of its own for the answer, since many processes share `requests`. */
-[[noreturn]] static void keep_device(int requests) {
+/* Each request brings a socket of its own for the answer, since many processes share stdin's. */
+int device_run_keeper(void) {
+    host_syscall(__NR_close_range, 1, ~0U, 0);
     host_syscall(__NR_setsid);
     host_syscall(__NR_chdir, "/");
-    host_syscall(__NR_prctl, PR_SET_NAME, "sgx-device");
-    host_syscall(__NR_dup2, requests, 0);
-    host_syscall(__NR_close_range, 1, ~0U, 0);
-    platform_after_fork();
-    platform_munmap(LOWEST_PAGE, image.trailer.enclave_size - LOWEST_PAGE);
+    host_syscall(__NR_prctl, PR_SET_NAME, KEEPER_NAME);
     for (long answers; (answers = receive_descriptor(0)) >= 0;) {
         long device = platform_open_device();
         if (device >= 0) {
@@ -76,9 +77,14 @@ static long receive_descriptor(int socket) {
         }
         host_syscall(__NR_close, answers);
     }
-    for (;;) {
-        host_syscall(__NR_exit_group, 0);
-    }
+    return 0;
+}
+
+/* The exec lets go of the program's shared memory and of its enclave. */
+static void become_keeper(int requests) {
+    host_syscall(__NR_dup2, requests, 0);
+    host_syscall(__NR_fcntl, 0, F_SETFD, 0);
+    exec_loader(KEEPER_NAME, KEEPER_VARIABLE "=1");
 }
 
 /* Through a child that sends no signal and is gone at once, so the program never waits for it. */
@@ -87,7 +93,7 @@ static void start_keeper(int requests) {
     long child = host_syscall(__NR_clone, 0);
     if (child == 0) {
         if (host_syscall(__NR_clone, SIGCHLD) == 0) {
-            keep_device(requests);
+            become_keeper(requests);
         }
         host_syscall(__NR_exit_group, 0);
     }
@@ -133,8 +139,8 @@ static long ask_keeper(void) {
 }
 
 static long open_device([[maybe_unused]] void *unused) {
-    long device = platform_open_device();
-    return device < 0 && hidden_descriptor(HIDDEN_KEEPER) >= 0 ? ask_keeper() : device;
+    long device = hidden_descriptor(HIDDEN_KEEPER) >= 0 ? ask_keeper() : -EPIPE;
+    return device >= 0 ? device : platform_open_device();
 }
 
 int device_open(void) {

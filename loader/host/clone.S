@@ -1,7 +1,7 @@
 #include <asm/unistd.h>
 
-/* long clone_onto_stack(flags, stack_top, parent_word, child_word, thread)
- * The child calls begin_cloned_thread(thread); R8 is the unused TLS argument, and survives. */
+/* long clone_onto_stack(flags, stack_top, parent_word, child_word, argument, function)
+ * The kernel ignores R8 and R9 here, and the child inherits them. */
     .text
     .globl clone_onto_stack
     .hidden clone_onto_stack
@@ -14,6 +14,7 @@ clone_onto_stack:
     ret
 1:  xor %ebp, %ebp
     mov %r8, %rdi
-    call begin_cloned_thread
+    call *%r9
+    ud2
 
     .section .note.GNU-stack, "", @progbits

@@ -7,11 +7,14 @@
 #include "enclave/boot.h"
 #include "enclave/enclave.h"
 #include "enclave/store.h"
+#include "host/exitless.h"
 #include "host/signals.h"
 #include "host/stats.h"
 #include "host/syscalls.h"
-#include "platform/platform.h"
 #include "process/process.h"
+#include "quote/quote.h"
+#include "settings.h"
+#include "trace/trace.h"
 
 /* Staging pages below this stay with the thread. */
 #define KEPT_STAGING_SIZE 0x400000
@@ -21,16 +24,38 @@
     static long serve_##name([[maybe_unused]] struct host_thread *thread,                          \
                              [[maybe_unused]] const uint64_t *arguments)
 
+static void trace(const struct host_thread *thread) {
+    if (settings.trace) {
+        trace_ocall(thread->shared);
+    }
+}
+
+static long run_syscall(struct host_thread *thread, long (*run)(struct host_thread *)) {
+    if (!settings.exitless) {
+        return run(thread);
+    }
+    exitless_before_ordinary_call(thread);
+    long result = run(thread);
+    exitless_after_ordinary_call(thread);
+    return result;
+}
+
+OCALL(syscall) {
+    return run_syscall(thread, run_program_syscall);
+}
+
 OCALL(internal_syscall) {
-    return run_internal_syscall(thread);
+    return run_syscall(thread, run_internal_syscall);
 }
 
 OCALL(exit) {
+    trace(thread);
     stats_write(thread->process);
     return host_syscall(__NR_exit_group, arguments[0]);
 }
 
 OCALL(die) {
+    trace(thread);
     stats_write(thread->process);
     die_of_signal((int)arguments[0]);
 }
@@ -138,7 +163,16 @@ OCALL(channel_close) {
     return 0;
 }
 
+OCALL(quote_target) {
+    return quote_target_info(staging_of(thread));
+}
+
+OCALL(quote) {
+    return quote_make((void *)arguments[0], arguments[1]);
+}
+
 static long (*const servers[OCALL_CODE_COUNT])(struct host_thread *, const uint64_t *) = {
+    [OCALL_SYSCALL] = serve_syscall,
     [OCALL_INTERNAL_SYSCALL] = serve_internal_syscall,
     [OCALL_EXIT] = serve_exit,
     [OCALL_DIE] = serve_die,
@@ -165,6 +199,8 @@ static long (*const servers[OCALL_CODE_COUNT])(struct host_thread *, const uint6
     [OCALL_CHANNEL_SEND] = serve_channel_send,
     [OCALL_CHANNEL_RECEIVE] = serve_channel_receive,
     [OCALL_CHANNEL_CLOSE] = serve_channel_close,
+    [OCALL_QUOTE_TARGET] = serve_quote_target,
+    [OCALL_QUOTE] = serve_quote,
 };
 
 /* The enclave reads a large answer after its OCALL, so the pages go at the next small one. */
@@ -184,11 +220,8 @@ void serve_ocall(struct host_thread *thread) {
     thread->counts.ocalls++;
     trim_staging(thread);
     apply_signal_mask(thread);
-    long result = -ENOSYS;
-    if (code == OCALL_SYSCALL) {
-        result = run_program_syscall(thread);
-    } else if (code < OCALL_CODE_COUNT && servers[code]) {
-        result = servers[code](thread, thread->shared->arguments);
-    }
+    bool is_known = code < OCALL_CODE_COUNT && servers[code];
+    long result = is_known ? servers[code](thread, thread->shared->arguments) : -ENOSYS;
     thread->shared->result = result;
+    trace(thread);
 }

@@ -2,6 +2,7 @@
 
 #include <linux/fcntl.h>
 
+#include "host/exitless.h"
 #include "host/signals.h"
 #include "settings.h"
 #include "syscall_names.h"
@@ -78,7 +79,7 @@ static void write_line(const struct host_process *process) {
     append(&line, "{\"pid\": %d, \"backend\": \"%s\", ", process->pid,
            backend_name(settings.backend));
     append(&line, "\"exits\": %lu, \"ocalls\": %lu, \"exitless_calls\": %lu, ", counts.exits,
-           counts.ocalls, counts.exitless_calls);
+           counts.ocalls, process->is_vfork_child ? 0 : exitless_call_count());
     append(&line, "\"traps\": %lu, \"syscall_traps\": %lu, ", inside.traps, inside.syscall_traps);
     append(&line, "\"added_pages\": %lu, \"injected_exits\": %lu, ", unseen.added_pages,
            unseen.injected_exits);

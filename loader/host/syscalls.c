@@ -14,6 +14,17 @@ static long guard_loss_of_rights([[maybe_unused]] long number,
     return GUARD_PROCEED;
 }
 
+/* Many programs set their ids to what they already are, make before each command. */
+static long guard_change_of_ids(long number, const uint64_t *arguments) {
+    bool is_user = number == __NR_setuid || number == __NR_setreuid || number == __NR_setresuid;
+    bool has_one_id = number == __NR_setuid || number == __NR_setgid;
+    uint32_t wanted = arguments[has_one_id ? 0 : 1];
+    if (wanted != UINT32_MAX && wanted != host_syscall(is_user ? __NR_geteuid : __NR_getegid)) {
+        device_keep_access();
+    }
+    return GUARD_PROCEED;
+}
+
 static long guard_timer_create(long number, const uint64_t *arguments) {
     long result = host_syscall(number, arguments[0], arguments[1], arguments[2]);
     if (result == 0) {
@@ -41,13 +52,13 @@ static long (*const guards[])(long number, const uint64_t *arguments) = {
     [__NR_getdents] = guard_listing,
     [__NR_getdents64] = guard_listing,
     [__NR_timer_create] = guard_timer_create,
-    [__NR_setuid] = guard_loss_of_rights,
-    [__NR_setreuid] = guard_loss_of_rights,
-    [__NR_setresuid] = guard_loss_of_rights,
+    [__NR_setuid] = guard_change_of_ids,
+    [__NR_setreuid] = guard_change_of_ids,
+    [__NR_setresuid] = guard_change_of_ids,
     [__NR_setfsuid] = guard_loss_of_rights,
-    [__NR_setgid] = guard_loss_of_rights,
-    [__NR_setregid] = guard_loss_of_rights,
-    [__NR_setresgid] = guard_loss_of_rights,
+    [__NR_setgid] = guard_change_of_ids,
+    [__NR_setregid] = guard_change_of_ids,
+    [__NR_setresgid] = guard_change_of_ids,
     [__NR_setfsgid] = guard_loss_of_rights,
     [__NR_setgroups] = guard_loss_of_rights,
     [__NR_capset] = guard_loss_of_rights,
@@ -56,6 +67,11 @@ static long (*const guards[])(long number, const uint64_t *arguments) = {
     [__NR_setns] = guard_loss_of_rights,
     [__NR_landlock_restrict_self] = guard_loss_of_rights,
 };
+
+bool changes_rights(uint64_t number) {
+    return number < COUNT_OF(guards) &&
+           (guards[number] == guard_loss_of_rights || guards[number] == guard_change_of_ids);
+}
 
 static long run_guard(uint64_t number, const uint64_t *arguments) {
     if (number < COUNT_OF(guards) && guards[number]) {

@@ -6,6 +6,9 @@
 long run_program_syscall(struct host_thread *thread);
 long run_internal_syscall(struct host_thread *thread);
 
+/* Whether the call may change what the calling thread is allowed to do. */
+bool changes_rights(uint64_t number);
+
 /* Makes the call unless a signal waits in `shared` or `*interrupted` is set, with no gap in which
  * a signal could be missed. May give OCALL_NOT_STARTED or OCALL_RESTARTABLE. */
 long syscall_unless_signalled(long number, const uint64_t arguments[6],

@@ -6,9 +6,10 @@
 #include <linux/time_types.h>
 
 #include "enclave/enclave.h"
+#include "host/exitless.h"
 #include "host/signals.h"
 #include "host/stats.h"
-#include "platform/platform.h"
+#include "settings.h"
 
 #define HOST_STACK_SIZE 0x40000
 
@@ -30,10 +31,6 @@ static uint32_t slots_in_use;
 
 /* Until the platform has started there is only the first thread, and GS is not set. */
 static bool has_started;
-
-long clone_onto_stack(uint64_t flags, void *stack_top, void *parent_word, void *child_word,
-                      struct host_thread *thread);
-[[noreturn]] void begin_cloned_thread(struct host_thread *thread);
 
 struct host_thread *current_thread(void) {
     return has_started ? platform_thread_data() : slots[0];
@@ -130,6 +127,8 @@ struct host_thread *thread_create_first(void) {
 
 void thread_enter_at_start(struct host_thread *thread, const struct untrusted_boot *boot) {
     has_started = true;
+    exitless_start();
+    thread->shared->uses_exitless = settings.exitless && !settings.trace;
     thread->entry_code = ENTER_START;
     thread->entry_argument = (uint64_t)boot;
     /* A child takes no signal until its enclave has the state to handle it. */
@@ -147,12 +146,14 @@ struct host_thread *thread_prepare(uint64_t tcs, const struct host_thread *creat
     }
     wait_until_gone(thread);
     reset_thread(thread, creator->process, creator->shared->signal_mask);
+    thread->shared->uses_exitless = false;
     thread->entry_code = ENTER_THREAD;
     thread->channel = HIDDEN_NONE;
     return thread;
 }
 
-void begin_cloned_thread(struct host_thread *thread) {
+static void begin_cloned_thread(void *argument) {
+    struct host_thread *thread = argument;
     platform_thread_start(thread->platform_area, thread);
     thread->shared->tid = thread->tid;
     if (thread->process->leader == thread) {
@@ -168,7 +169,8 @@ long thread_clone(struct host_thread *thread, uint64_t flags, int *pidfd) {
     flags |= CLONE_VM | CLONE_CHILD_CLEARTID;
     flags |= flags & CLONE_THREAD ? CLONE_PARENT_SETTID : CLONE_CHILD_SETTID;
     void *parent_word = flags & CLONE_THREAD ? (void *)&thread->tid : pidfd;
-    long result = clone_onto_stack(flags, thread->stack_top, parent_word, &thread->tid, thread);
+    long result = clone_onto_stack(flags, thread->stack_top, parent_word, &thread->tid, thread,
+                                   begin_cloned_thread);
     restore_signal_mask(mask);
     return result;
 }
@@ -178,6 +180,7 @@ long thread_start(struct host_thread *creator, uint64_t tcs, uint64_t flags) {
     if (!thread) {
         return -EAGAIN;
     }
+    thread->shared->uses_exitless = creator->shared->uses_exitless && (flags & CLONE_FILES);
     flags &= CLONE_FS | CLONE_FILES | CLONE_SYSVSEM;
     __atomic_add_fetch(&creator->process->thread_count, 1, __ATOMIC_RELAXED);
     long tid = thread_clone(thread, flags | CLONE_THREAD | CLONE_SIGHAND, NULL);
@@ -190,7 +193,6 @@ long thread_start(struct host_thread *creator, uint64_t tcs, uint64_t flags) {
 static void add_counts(struct exit_counts *total, const struct exit_counts *part) {
     __atomic_add_fetch(&total->exits, part->exits, __ATOMIC_RELAXED);
     __atomic_add_fetch(&total->ocalls, part->ocalls, __ATOMIC_RELAXED);
-    __atomic_add_fetch(&total->exitless_calls, part->exitless_calls, __ATOMIC_RELAXED);
 }
 
 [[noreturn]] static void end_thread(struct host_thread *thread, int status) {
@@ -198,6 +200,7 @@ static void add_counts(struct exit_counts *total, const struct exit_counts *part
     add_counts(&process->ended_threads, &thread->counts);
     thread->counts = (struct exit_counts){};
     if (__atomic_sub_fetch(&process->thread_count, 1, __ATOMIC_ACQ_REL) == 0) {
+        exitless_retire_workers();
         stats_write(process);
     }
     platform_thread_end();

@@ -9,7 +9,6 @@
 struct exit_counts {
     uint64_t exits;
     uint64_t ocalls;
-    uint64_t exitless_calls;
 };
 
 /* A vfork child shares the loader's memory, so what differs between processes is here. */
@@ -40,6 +39,7 @@ struct host_thread {
 
     volatile bool awaits_resume; /* after ENTER_FAULT, when the handler too may interrupt */
     uint64_t staging_peak;
+    uint64_t missed_exitless_calls;
     struct exit_counts counts;
     uint32_t tid; /* a futex; the kernel clears it once the thread has left its stack */
     enum hidden_handle channel;
@@ -69,6 +69,10 @@ void thread_enter_at_start(struct host_thread *thread, const struct untrusted_bo
 
 /* The record for a new thread on this TCS, once the last has left it; NULL without memory. */
 struct host_thread *thread_prepare(uint64_t tcs, const struct host_thread *creator);
+
+/* clone(2), with the child in `function`, which must not return. */
+long clone_onto_stack(uint64_t flags, void *stack_top, void *parent_word, void *child_word,
+                      void *argument, void (*function)(void *));
 
 /* clone(2), with the child in thread_run. Under CLONE_PIDFD the descriptor goes to `pidfd`. */
 long thread_clone(struct host_thread *thread, uint64_t flags, int *pidfd);

@@ -5,12 +5,12 @@
 
 #include "enclave/image.h"
 #include "host/descriptor_guards.h"
+#include "host/exitless.h"
 #include "host/signals.h"
 #include "host/syscalls.h"
 #include "process/process.h"
 #include "settings.h"
 
-#define HANDOVER_VARIABLE "SGXREWRITE_HANDOVER"
 #define SETTING_LIMIT 32
 
 /* What one loader tells the next, as a list of decimal numbers. None of it is secret. */
@@ -79,6 +79,24 @@ static bool stop_signals(struct host_thread *thread, uint64_t *mask) {
     return true;
 }
 
+long exec_loader(const char *name, const char *task) {
+    char backend[32];
+    format(backend, sizeof backend, "SGXREWRITE_BACKEND=%s", backend_name(settings.backend));
+    /* The program's own environment travels over the channel. */
+    const char *environment[SETTING_LIMIT + 1] = {task, backend};
+    size_t count = 2;
+    for (char **variable = settings.environment; *variable && count < SETTING_LIMIT; variable++) {
+        if (starts_with(*variable, SETTING_PREFIX) && !starts_with(*variable, HANDOVER_VARIABLE) &&
+            !starts_with(*variable, "SGXREWRITE_BACKEND=")) {
+            environment[count++] = *variable;
+        }
+    }
+    const char *arguments[] = {name, NULL};
+    platform_before_exec();
+    return host_syscall(__NR_execveat, hidden_descriptor(HIDDEN_LOADER), "", arguments, environment,
+                        AT_EMPTY_PATH);
+}
+
 long exec_new_enclave(struct host_thread *thread) {
     uint64_t mask;
     if (!stop_signals(thread, &mask)) {
@@ -93,25 +111,9 @@ long exec_new_enclave(struct host_thread *thread) {
         handover.kept[handle] = MAX(hidden_descriptor(handle), 0);
     }
     char handover_text[512];
-    char backend_text[32];
     format_handover(handover_text, sizeof handover_text, &handover);
-    format(backend_text, sizeof backend_text, "SGXREWRITE_BACKEND=%s",
-           backend_name(settings.backend));
-
-    /* The program's own environment travels over the channel. */
-    const char *environment[SETTING_LIMIT + 1] = {handover_text, backend_text};
-    size_t count = 2;
-    for (char **variable = settings.environment; *variable && count < SETTING_LIMIT; variable++) {
-        if (starts_with(*variable, SETTING_PREFIX) && !starts_with(*variable, HANDOVER_VARIABLE) &&
-            !starts_with(*variable, "SGXREWRITE_BACKEND=")) {
-            environment[count++] = *variable;
-        }
-    }
-    const char *arguments[] = {image.name, NULL};
     set_close_on_exec(&handover, 0);
-    platform_before_exec();
-    long error = host_syscall(__NR_execveat, handover.kept[HIDDEN_LOADER], "", arguments,
-                              environment, AT_EMPTY_PATH);
+    long error = exec_loader(image.name, handover_text);
     platform_after_failed_exec();
     set_close_on_exec(&handover, FD_CLOEXEC);
     restore_signal_mask(mask);
@@ -145,6 +147,8 @@ long exec_in_place(struct host_thread *thread) {
     struct host_process *process = thread->process;
     threads_wait_for_others(thread);
     close_descriptors_for_exec();
+    exitless_retire_workers();
+    exitless_forget_descriptors();
     for (; process->timer_id_end > 0; process->timer_id_end--) {
         host_syscall(__NR_timer_delete, process->timer_id_end - 1);
     }

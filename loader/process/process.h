@@ -11,6 +11,9 @@ long exec_in_place(struct host_thread *thread);
 long exec_finish_in_leader(long tid);
 long exec_on_host(struct host_thread *thread, int directory, int flags, uint64_t *counts);
 
+/* Starts the loader anew with the same settings, and with `task` in its environment. */
+long exec_loader(const char *name, const char *task);
+
 /* In a loader that exec_new_enclave started: takes over its descriptors. False in any other. */
 bool handover_accept(struct host_thread *thread);
 

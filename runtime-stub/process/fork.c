@@ -3,6 +3,7 @@
 
 #include "base/arena.h"
 #include "boundary/ocall.h"
+#include "encrypted/mappings.h"
 #include "files/files.h"
 #include "memory/memory.h"
 #include "memory/program_memory.h"
@@ -49,6 +50,7 @@ static long fork_into_new_enclave(const struct clone_request *request) {
     struct channel channel;
     int pidfd;
 
+    encrypted_write_back(0, UINT64_MAX, WRITE_BACK_KEEP);
     /* The host's copy of the descriptors and the snapshot must show the same moment. */
     threads_stop_others();
     long pid = ask_for_process(OCALL_FORK, request, 0, &pidfd);

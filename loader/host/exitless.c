@@ -1,0 +1,183 @@
+#include "host/exitless.h"
+
+#include <linux/close_range.h>
+#include <linux/futex.h>
+#include <linux/sched.h>
+
+#include "host/signals.h"
+#include "host/syscalls.h"
+#include "settings.h"
+
+#define WORKER_LIMIT 4
+#define WORKER_STACK_SIZE 0x4000
+/* A worker sleeps after this many looks at an empty queue: some tens of microseconds. */
+#define IDLE_LOOKS 2000
+/* One call in this many, of those that a worker could have run, wakes one. */
+#define CALLS_PER_WAKE 16
+#define WORKER_FLAGS                                                                               \
+    (CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM |            \
+     CLONE_PARENT_SETTID | CLONE_CHILD_CLEARTID)
+
+enum worker_state { ASLEEP, AWAKE, RETIRING };
+
+struct worker {
+    alignas(64) uint32_t state; /* a futex */
+    uint32_t tid;               /* a futex; 0 if there is no such thread */
+    uint64_t call_count;
+};
+
+static struct worker workers[WORKER_LIMIT];
+static alignas(16) uint8_t stacks[WORKER_LIMIT][WORKER_STACK_SIZE];
+static struct lock workers_lock;
+static unsigned worker_limit;
+
+/* Half of the processors, as each worker needs a caller running beside it. */
+static unsigned count_useful_workers(void) {
+    uint64_t processors[16] = {};
+    if (host_syscall(__NR_sched_getaffinity, 0, sizeof processors, processors) < 0) {
+        return WORKER_LIMIT;
+    }
+    unsigned count = 0;
+    for (size_t i = 0; i < COUNT_OF(processors); i++) {
+        count += __builtin_popcountll(processors[i]);
+    }
+    return MIN(MAX(count / 2, 1), WORKER_LIMIT);
+}
+
+void exitless_start(void) {
+    if (settings.exitless) {
+        memset(workers, 0, sizeof workers);
+        workers_lock = (struct lock){};
+        worker_limit = count_useful_workers();
+        exitless_offer_calls(untrusted_process.exitless.offered_syscalls);
+    }
+}
+
+static bool serve_slot(struct worker *worker, struct exitless_slot *slot) {
+    uint64_t expected = EXITLESS_POSTED;
+    if (__atomic_load_n(&slot->state, __ATOMIC_RELAXED) != EXITLESS_POSTED ||
+        !__atomic_compare_exchange_n(&slot->state, &expected, EXITLESS_RUNNING, false,
+                                     __ATOMIC_ACQUIRE, __ATOMIC_RELAXED)) {
+        return false;
+    }
+    bool ran = exitless_run_call(slot);
+    worker->call_count += ran;
+    uint64_t outcome = ran ? EXITLESS_DONE : EXITLESS_HANDED_BACK;
+    if (__atomic_exchange_n(&slot->state, outcome, __ATOMIC_RELEASE) == EXITLESS_AWAITED) {
+        host_syscall(__NR_futex, &slot->state, FUTEX_WAKE_PRIVATE, 1);
+    }
+    return ran;
+}
+
+static void serve_until_idle(struct worker *worker) {
+    struct exitless_queue *queue = &untrusted_process.exitless;
+    __atomic_add_fetch(&queue->workers_awake, 1, __ATOMIC_RELAXED);
+    for (unsigned idle = 0; idle < IDLE_LOOKS; idle++) {
+        for (size_t i = 0; i < EXITLESS_SLOT_COUNT; i++) {
+            idle = serve_slot(worker, &queue->slots[i]) ? 0 : idle;
+        }
+        if (__atomic_load_n(&worker->state, __ATOMIC_RELAXED) == RETIRING) {
+            break;
+        }
+        __builtin_ia32_pause();
+    }
+    __atomic_sub_fetch(&queue->workers_awake, 1, __ATOMIC_RELAXED);
+}
+
+/* A worker blocks every signal, and keeps the GS base of the thread that started it. */
+static void run_worker(void *argument) {
+    struct worker *worker = argument;
+    for (;;) {
+        uint32_t state = __atomic_load_n(&worker->state, __ATOMIC_ACQUIRE);
+        if (state == ASLEEP) {
+            host_syscall(__NR_futex, &worker->state, FUTEX_WAIT_PRIVATE, ASLEEP);
+        } else if (state == AWAKE) {
+            serve_until_idle(worker);
+            __atomic_compare_exchange_n(&worker->state, &state, ASLEEP, false, __ATOMIC_RELAXED,
+                                        __ATOMIC_RELAXED);
+        } else {
+            host_syscall(__NR_exit, 0);
+        }
+    }
+}
+
+static void set_state(struct worker *worker, enum worker_state state) {
+    __atomic_store_n(&worker->state, state, __ATOMIC_RELEASE);
+    host_syscall(__NR_futex, &worker->state, FUTEX_WAKE_PRIVATE, 1);
+}
+
+static void wake_a_worker(void) {
+    lock_acquire(&workers_lock);
+    size_t i = 0;
+    while (i < worker_limit && workers[i].tid != 0 && workers[i].state == AWAKE) {
+        i++;
+    }
+    if (i < worker_limit) {
+        set_state(&workers[i], AWAKE);
+    }
+    if (i < worker_limit && workers[i].tid == 0) {
+        uint64_t mask = block_all_signals();
+        clone_onto_stack(WORKER_FLAGS, stacks[i] + WORKER_STACK_SIZE, &workers[i].tid,
+                         &workers[i].tid, &workers[i], run_worker);
+        restore_signal_mask(mask);
+    }
+    lock_release(&workers_lock);
+}
+
+void exitless_retire_workers(void) {
+    if (!settings.exitless || current_process()->is_vfork_child) {
+        return;
+    }
+    lock_acquire(&workers_lock);
+    for (struct worker *worker = workers; worker < workers + worker_limit; worker++) {
+        uint32_t tid = __atomic_load_n(&worker->tid, __ATOMIC_ACQUIRE);
+        set_state(worker, RETIRING);
+        /* The kernel clears the word a little before the thread is gone from the process. */
+        while (tid != 0 && host_syscall(__NR_tgkill, current_process()->pid, tid, 0) == 0) {
+            host_syscall(__NR_sched_yield);
+        }
+    }
+    lock_release(&workers_lock);
+}
+
+/* A worker must not keep rights that the program gives up, nor make the process multi-threaded
+ * where the kernel forbids that. */
+static bool needs_workers_gone(uint64_t number) {
+    return changes_rights(number) || number == __NR_unshare || number == __NR_seccomp;
+}
+
+static bool unshares_descriptors(const struct untrusted_thread *call) {
+    return (call->number == __NR_unshare && (call->arguments[0] & CLONE_FILES)) ||
+           (call->number == __NR_close_range && (call->arguments[2] & CLOSE_RANGE_UNSHARE));
+}
+
+void exitless_before_ordinary_call(struct host_thread *thread) {
+    if (needs_workers_gone(thread->shared->number)) {
+        exitless_retire_workers();
+    }
+    if (unshares_descriptors(thread->shared)) {
+        thread->shared->uses_exitless = false;
+    }
+}
+
+void exitless_after_ordinary_call(struct host_thread *thread) {
+    const struct untrusted_thread *call = thread->shared;
+    if (call->number == __NR_close) {
+        exitless_forget_descriptor(call->arguments[0]);
+    } else if (call->number == __NR_dup2 || call->number == __NR_dup3) {
+        exitless_forget_descriptor(call->arguments[1]);
+    } else if (call->number == __NR_close_range) {
+        exitless_forget_descriptors();
+    } else if (call->uses_exitless && exitless_may_run(call->number, call->arguments[0]) &&
+               ++thread->missed_exitless_calls % CALLS_PER_WAKE == 0) {
+        wake_a_worker();
+    }
+}
+
+uint64_t exitless_call_count(void) {
+    uint64_t count = 0;
+    for (size_t i = 0; i < WORKER_LIMIT; i++) {
+        count += workers[i].call_count;
+    }
+    return count;
+}
