@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import takewhile
 
 from sgxrewrite.elf import Elf
 from sgxrewrite.passes.find_functions import CodeMap, Region
@@ -191,4 +192,6 @@ def _straight_run(
         if each.end in tried:
             break
         tried.add(each.end)
-    return []
+    # Control surely gets as far as the first call, which may be one that never returns.
+    certain = list(takewhile(lambda each: each.mnemonic != "call", run))
+    return certain if region.is_function and start == region.start else []

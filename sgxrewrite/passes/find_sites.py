@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 from sgxrewrite.passes.disassemble import Disassembly
 from sgxrewrite.passes.find_candidates import WRGSBASE, Candidate
-from sgxrewrite.passes.instructions import Instruction
+from sgxrewrite.passes.instructions import LONGEST_INSTRUCTION, Instruction, instruction_ends
+
+# Capstone takes some 60 times the size of the code that it decodes at once.
+GLANCE_LIMIT = 1 << 18
 
 
 class Site(NamedTuple):
@@ -17,11 +22,31 @@ class Site(NamedTuple):
 
 def find_sites(disassembly: Disassembly, candidates: list[Candidate]) -> list[Site]:
     sites = []
-    for each in candidates:
+    for each in _not_plainly_false(disassembly, candidates):
         instruction = disassembly.ending_at(each.end)
         if instruction and instruction.mnemonic == each.kind != WRGSBASE:
             sites.append(Site(each.kind, instruction, instruction.address != each.address))
     return sites
+
+
+def _not_plainly_false(
+    disassembly: Disassembly, candidates: list[Candidate]
+) -> Iterator[Candidate]:
+    """Nearly all candidates are in another instruction's operand, which a glance shows."""
+    for region, group in groupby(candidates, lambda it: disassembly.code_map.region_at(it.address)):
+        members = list(group)
+        ends: dict[int, str] = {}
+        if region is not None and region.is_function:
+            end = min(
+                members[-1].end + LONGEST_INSTRUCTION, region.end, region.start + GLANCE_LIMIT
+            )
+            ends = instruction_ends(
+                disassembly.elf.read(region.start, end - region.start), region.start
+            )
+        decoded = max(ends, default=0)
+        yield from (
+            it for it in members if it.end > decoded or ends.get(it.end, "").endswith(it.kind)
+        )
 
 
 def may_claim_gs(disassembly: Disassembly, candidates: list[Candidate]) -> bool:

@@ -103,6 +103,11 @@ def decode(code: bytes, address: int, start: int = 0) -> Iterator[Instruction]:
         batch = min(batch * 4, LARGEST_BATCH)
 
 
+def instruction_ends(code: bytes, address: int) -> dict[int, str]:
+    """Where each instruction ends, and its mnemonic. Several times quicker than `decode`."""
+    return {at + size: name for at, size, name, _ in _decoder().disasm_lite(code, address)}
+
+
 def decode_one(code: bytes, address: int) -> Instruction | None:
     """The instruction that is exactly these bytes."""
     instruction = next(decode(code, address), None)

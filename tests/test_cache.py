@@ -1,0 +1,68 @@
+"""The cache of rewrites saves work and never changes a result."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from sgxrewrite import cache, rewrite
+
+DATA = Path("/lib64/ld-linux-x86-64.so.2").read_bytes()
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("SGXREWRITE_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """One item for each time that the passes ran."""
+    calls, passes = [], rewrite.rewrite_elf
+    monkeypatch.setattr(rewrite, "rewrite_elf", lambda elf: calls.append(elf) or passes(elf))
+    return calls
+
+
+def test_the_key_is_the_content_and_the_rewriter(runs, monkeypatch):
+    first = rewrite.rewrite(DATA, "one name")
+    assert (rewrite.rewrite(DATA, "another"), len(runs)) == (first, 1)
+    rewrite.rewrite(DATA + b"\0", "one name")
+    monkeypatch.setattr(rewrite, "rewriter_identity", lambda: b"a later version")
+    rewrite.rewrite(DATA, "one name")
+    assert len(runs) == 3
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda _: b"", lambda old: old[:-1], lambda old: old[:-9] + b"?" + old[-8:]]
+)
+def test_a_damaged_entry_is_redone_and_mended(damage, folder, runs):
+    first = rewrite.rewrite(DATA, "name")
+    [entry] = (folder / rewrite.CACHE_TOPIC).iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert rewrite.rewrite(DATA, "name") == rewrite.rewrite(DATA, "name") == first
+    assert len(runs) == 2
+
+
+def test_an_entry_under_another_name_is_a_miss(folder):
+    cache.store("topic", "one", b"value")
+    (folder / "topic/one").rename(folder / "topic/two")
+    assert cache.load("topic", "two") is None
+
+
+def test_an_unusable_cache_only_costs_time(folder, runs):
+    folder.write_text("a file is in the way")
+    assert rewrite.rewrite(DATA, "name") == rewrite.rewrite(DATA, "name")
+    assert len(runs) == 2
+
+
+def test_readers_see_only_whole_entries_while_others_write(folder):
+    values = [bytes([number]) * 200_000 for number in range(4)]
+
+    def write_and_read(index):
+        cache.store("topic", "key", values[index % 4])
+        return cache.load("topic", "key") in values
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(write_and_read, range(100)))
+    assert [each.name for each in (folder / "topic").iterdir()] == ["key"]
