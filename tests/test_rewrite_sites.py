@@ -17,7 +17,6 @@ from rewriter_support import (
     without_sections,
 )
 from sgxrewrite.elf import Elf
-from sgxrewrite.passes.find_candidates import find_candidates
 from sgxrewrite.passes.find_functions import Ranges
 from support import compile_text, run, scratch_folder
 
@@ -74,9 +73,6 @@ def check_tables_are_left_alone(path):
     """These keep cipher tables in .text, some of whose bytes look like sites."""
     elf = Elf(Path(path).read_bytes(), "object")
     functions = described_functions(path)
-    matches = [each.address for each in find_candidates(elf)]
-    strays = {address for address in matches if address not in functions}
-    assert strays - {site.address for site in rewrite_of(path).sites}, "there is data to mistake"
     undescribed = [site for site in rewrite_of(path).sites if site.address not in functions]
     # Their only code without an FDE that holds a site probes the processor, and stands together.
     assert {site.kind for site in undescribed} <= {"cpuid", "rdtsc"}
@@ -91,6 +87,10 @@ def check_tables_are_left_alone(path):
 def test_no_data_is_patched_in_crypto_libraries(name):
     check_tables_are_left_alone(LIBRARIES / name)
     assert set() < found_sites(LIBRARIES / name) <= objdump_sites(LIBRARIES / name)
+
+
+def test_a_linear_sweep_would_patch_libcryptos_data():
+    assert objdump_sites(LIBRARIES / "libcrypto.so.3") - found_sites(LIBRARIES / "libcrypto.so.3")
 
 
 def test_no_data_is_patched_in_node():

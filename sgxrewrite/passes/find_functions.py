@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import NamedTuple
 
 from sgxrewrite.elf import PF_X, Elf
@@ -33,12 +34,13 @@ class Ranges:
     def __init__(self, ranges: Iterable[range] = ()) -> None:
         self.starts: list[int] = []
         self.ends: list[int] = []
-        for start, end in sorted((each.start, each.stop) for each in ranges if each):
-            if self.ends and start < self.ends[-1]:
-                self.ends[-1] = max(self.ends[-1], end)
-            else:
-                self.starts.append(start)
-                self.ends.append(end)
+        end = None
+        for each in sorted(filter(None, ranges), key=attrgetter("start")):
+            if end is None or each.start >= end:
+                self.starts.append(each.start)
+                self.ends.append(end := each.stop)
+            elif each.stop > end:
+                self.ends[-1] = end = each.stop
 
     def __contains__(self, address: int) -> bool:
         return self.around(address)[1]
