@@ -100,7 +100,10 @@ class Collector:
             if node and node.link_target and found and stat.S_ISDIR(found.mode):
                 self._tree.add(found, 0, "")
         if self._glibc_libraries:
-            cache = encode_ld_cache(self._glibc_libraries)
+            # A user who names the system's cache gets its other entries too.
+            is_named = LD_CACHE_PATH in self._tree.entries
+            others = self._system.cached_libraries if is_named else {}
+            cache = encode_ld_cache(others | self._glibc_libraries)
             self._tree.add_generated(LD_CACHE_PATH, cache, "where the libraries are")
         if self._musl_folders:
             folders = dict.fromkeys([*self._musl_folders, *self._system.musl_folders])

@@ -51,8 +51,8 @@ class System:
         return [os.fsdecode(word) for word in re.findall(rb"[^ \t]+", line[2:])]
 
     def glibc_candidates(self, name: str) -> Iterator[str]:
-        if name in self._cached_libraries:
-            yield self._cached_libraries[name]
+        if name in self.cached_libraries:
+            yield self.cached_libraries[name]
         # An unpacked tree often has no cache, or a stale one.
         for folder in self._glibc_folders:
             yield posixpath.join(folder, name)
@@ -63,7 +63,7 @@ class System:
         return [folder for folder in listed if folder.startswith("/")] or list(MUSL_FOLDERS)
 
     @cached_property
-    def _cached_libraries(self) -> dict[str, str]:
+    def cached_libraries(self) -> dict[str, str]:
         return decode_ld_cache(self.view.read(LD_CACHE_PATH))
 
     @cached_property
