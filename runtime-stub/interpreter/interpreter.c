@@ -10,6 +10,7 @@
 #include "interpreter/ordinary.h"
 #include "memory/program_memory.h"
 #include "threads/gate.h"
+#include "threads/thread.h"
 
 /* Interpreting this many instructions in vain costs about as much as one more trap. */
 #define LONGEST_GAP 128
@@ -90,6 +91,12 @@ static bool run_forbidden(struct context *context, const struct instruction *ins
     return true;
 }
 
+static uint64_t segment_base(const struct instruction *instruction) {
+    if (instruction->address.segment == SEGMENT_FS)
+        return read_fs_base();
+    return instruction->address.segment == SEGMENT_GS ? current_thread()->gs_base : 0;
+}
+
 /* Nothing is cached: the program may have changed its code, or its rights, since the last step. */
 static bool fetch(const struct context *context, struct instruction *instruction) {
     uint8_t code[LONGEST_INSTRUCTION];
@@ -106,7 +113,10 @@ bool interpret(struct context *context) {
     for (unsigned count = 0; count < LONGEST_STRETCH && gap < LONGEST_GAP; count++) {
         bool is_forbidden = instruction.operation >= FIRST_FORBIDDEN;
         gap = is_forbidden ? 0 : gap + 1;
-        if (!(is_forbidden ? run_forbidden : run_ordinary)(context, &instruction))
+        bool goes_on = is_forbidden
+                           ? run_forbidden(context, &instruction)
+                           : run_ordinary(context, &instruction, segment_base(&instruction));
+        if (!goes_on)
             break;
         /* Only the processor can check alignment, or step. */
         if (context->rflags & (X86_EFLAGS_AC | X86_EFLAGS_TF) || !fetch(context, &instruction))

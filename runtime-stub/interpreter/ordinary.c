@@ -3,13 +3,12 @@
 
 #include "interpreter/arithmetic.h"
 #include "memory/program_memory.h"
-#include "threads/thread.h"
 
 /* An instruction works on a copy of the registers. Its one store to memory comes last. */
 struct step {
     struct context after;
     const struct instruction *instruction;
-    uint64_t address; /* of the memory operand, without its segment */
+    uint64_t segment_base, address; /* of the memory operand */
     bool declined;
 };
 
@@ -32,14 +31,6 @@ static void store(struct step *step, uint64_t address, unsigned size, uint64_t v
         step->declined = true;
 }
 
-static uint64_t operand_address(const struct step *step) {
-    enum segment segment = step->instruction->address.segment;
-    if (segment == SEGMENT_NONE)
-        return step->address;
-    const struct thread *thread = current_thread();
-    return step->address + (segment == SEGMENT_FS ? thread->fs_base : thread->gs_base);
-}
-
 static uint64_t get(struct step *step, const struct operand *operand) {
     switch (operand->kind) {
     case OPERAND_REGISTER:
@@ -47,7 +38,7 @@ static uint64_t get(struct step *step, const struct operand *operand) {
     case OPERAND_HIGH_BYTE:
         return step->after.registers[operand->value] >> 8 & 0xff;
     case OPERAND_MEMORY:
-        return load(step, operand_address(step), operand->size);
+        return load(step, step->segment_base + step->address, operand->size);
     default:
         return operand->value;
     }
@@ -62,7 +53,7 @@ static void set_register(struct step *step, uint64_t number, unsigned size, uint
 
 static void put(struct step *step, const struct operand *operand, uint64_t value) {
     if (operand->kind == OPERAND_MEMORY) {
-        store(step, operand_address(step), operand->size, value);
+        store(step, step->segment_base + step->address, operand->size, value);
     } else if (operand->kind == OPERAND_HIGH_BYTE) {
         uint64_t low_byte = step->after.registers[operand->value] & 0xff;
         set_register(step, operand->value, 2, value << 8 | low_byte);
@@ -262,9 +253,10 @@ static void (*const runners[FIRST_FORBIDDEN])(struct step *step) = {
     [OP_NOP] = run_nop,
 };
 
-bool run_ordinary(struct context *context, const struct instruction *instruction) {
+bool run_ordinary(struct context *context, const struct instruction *instruction,
+                  uint64_t segment_base) {
     const struct address *address = &instruction->address;
-    struct step step = {*context, instruction, address->displacement, false};
+    struct step step = {*context, instruction, segment_base, address->displacement, false};
     if (address->base != NO_REGISTER)
         step.address += context->registers[address->base];
     if (address->index != NO_REGISTER)

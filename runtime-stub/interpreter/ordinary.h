@@ -4,4 +4,5 @@
 
 /* Runs an instruction that is legal in an enclave. False, with nothing changed, if it would fault
  * or must be atomic: the processor then runs it, and any signal is exactly the native one. */
-bool run_ordinary(struct context *context, const struct instruction *instruction);
+bool run_ordinary(struct context *context, const struct instruction *instruction,
+                  uint64_t segment_base);

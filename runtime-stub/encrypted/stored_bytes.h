@@ -1,0 +1,9 @@
+/* Moves ciphertext between the host's file and host memory, so that it is copied only once more. */
+#pragma once
+#include "base/base.h"
+
+/* Returns the count, which is short only at the end of the file. */
+long stored_read(int fd, uint64_t untrusted_buffer, size_t size, uint64_t offset);
+/* Returns 0 once all is written. */
+long stored_write(int fd, uint64_t untrusted_buffer, size_t size, uint64_t offset);
+long stored_truncate(int fd, uint64_t size);
