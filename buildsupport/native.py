@@ -46,7 +46,8 @@ COMMON_FLAGS = (
 # and Zig's AES-NI code needs AVX.
 ZIG_PROCESSORS = {"plain": "baseline", "avx": "baseline+aes+pclmul+avx", "sha": "baseline+sha+avx2"}
 ZIG_FLAGS = ("-OReleaseFast", "-fPIC", "-fstrip", "-mno-red-zone", "-ffunction-sections")
-FREESTANDING = (ZIG, "cc", *TARGET, "-mcpu=baseline")
+# Zig ignores -mgeneral-regs-only; only taking the features away keeps C out of vector registers.
+FREESTANDING = (ZIG, "cc", *TARGET, "-mcpu=baseline-sse-sse2-mmx-x87")
 LINK = (ZIG, "cc", *TARGET, "-nostdlib", "-Wl,--gc-sections")
 INCLUDE = re.compile(rb'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
 
@@ -161,6 +162,8 @@ def compile_objects(program: Program) -> list[Path]:
 def generate_table() -> None:
     """Turn the syscall table into C, and into data for the Python package."""
     inputs = find(*(f"{TABLE}/**/*.{suffix}" for suffix in ("py", "toml", "json")))
+    for folder in (GENERATED, OUTPUT):
+        (ROOT / folder).mkdir(parents=True, exist_ok=True)
     with step("table", fingerprint((), inputs)) as is_stale:
         if is_stale:
             shutil.rmtree(ROOT / GENERATED, ignore_errors=True)
@@ -184,7 +187,7 @@ def build(program: Program) -> None:
 
 def main(names: Sequence[str] = ()) -> bool:
     """Build the named programs, or all. One that fails is removed, so that no stale one is used."""
-    for folder in (OBJECTS, GENERATED, OUTPUT):
+    for folder in (OBJECTS, BUILD):
         (ROOT / folder).mkdir(parents=True, exist_ok=True)
     succeeded = True
     with (ROOT / BUILD / "lock").open("w") as lock:
