@@ -52,8 +52,6 @@ def main(paths: Sequence[str]) -> bool:
     files = project_files(paths)
     if not files:
         sys.exit(f"lint: none of the project's files is at {' '.join(paths)}")
-    (ROOT / native.OUTPUT).mkdir(parents=True, exist_ok=True)
-    (ROOT / native.GENERATED).mkdir(parents=True, exist_ok=True)
     native.generate_table()
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         return all(list(pool.map(passes, [*python_checks(files), *c_checks(files)])))

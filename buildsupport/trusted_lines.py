@@ -1,0 +1,73 @@
+"""Count the code that runs inside the enclave: `python -m buildsupport.trusted_lines`."""
+
+from __future__ import annotations
+
+import re
+import subprocess
+import sys
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+from buildsupport import native
+from buildsupport.native import GENERATED, ROOT, RUNTIME
+
+LIMIT = 15_000
+STRING_OR_COMMENT = re.compile(
+    r"""("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])')|//[^\n]*|/\*.*?\*/""", re.S
+)
+
+
+def count_lines(text: str) -> Counter[str]:
+    """All lines, and those that hold more than blanks and comments."""
+    bare = STRING_OR_COMMENT.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
+    return Counter(all=text.count("\n"), code=sum(bool(line.strip()) for line in bare.split("\n")))
+
+
+def count_by_folder(files: Iterable[Path]) -> dict[Path, Counter[str]]:
+    counts: dict[Path, Counter[str]] = {}
+    for path in sorted(files):
+        counts.setdefault(path.parent, Counter()).update(count_lines((ROOT / path).read_text()))
+    return counts
+
+
+def trusted_files() -> set[Path]:
+    """Everything under the runtime's folder, and whatever its sources include from elsewhere."""
+    reached = {
+        each for source in RUNTIME.sources() for each in native.inputs_of(source, RUNTIME.flags)
+    }
+    return reached | set(native.find(f"{RUNTIME.folder}/**/*"))
+
+
+def crypto_library_lines() -> int:
+    """The source lines of Zig's library that its debug information gives machine code to."""
+    used: set[tuple[bytes, bytes]] = set()
+    output = ROOT / native.BUILD / "crypto-with-lines.o"
+    for source in native.find(f"{RUNTIME.folder}/**/*.zig"):
+        for command in native.compile_commands(RUNTIME, source):
+            native.run(*(word for word in command if word != "-fstrip"), f"-femit-bin={output}")
+            table = subprocess.check_output(["readelf", "--debug-dump=decodedline", "-W", output])
+            used.update(re.findall(rb"^(\S+\.zig) +(\d+) ", table, re.M))
+    return len(used)
+
+
+def print_row(name: object, counts: Counter[str]) -> None:
+    print(f"{name!s:34}{counts['code']:8,}{counts['all']:8,}")
+
+
+def main() -> bool:
+    native.generate_table()
+    counts = count_by_folder(trusted_files())
+    generated = counts.pop(GENERATED)
+    total = sum(counts.values(), Counter[str]())
+    print(f"{'':34}{'code':>8}{'all':>8}")
+    for folder, each in counts.items():
+        print_row(folder, each)
+    print_row(f"written by hand (limit {LIMIT:,})", total)
+    print_row("generated tables", generated)
+    print(f"{'crypto library, lines compiled in':34}{crypto_library_lines():8,}")
+    return total["code"] < LIMIT
+
+
+if __name__ == "__main__":
+    sys.exit(0 if main() else 1)
