@@ -10,6 +10,8 @@ from sgxrewrite.errors import SgxRewriteError as SgxRewriteError
 from sgxrewrite.version import __version__ as __version__
 
 _API = {
+    "batch_build": ("batch",),
+    "batch_report": ("BatchItem", "BatchReport"),
     "building": ("build",),
     "comparison": ("Comparison", "Difference", "diff"),
     "exporting": ("export",),
@@ -18,11 +20,15 @@ _API = {
     "policy": ("EncryptedDirectory", "Manifest"),
     "running": ("run",),
     "signing": ("attach_signature", "sign", "signing_material"),
+    "syscalls": ("Syscall", "load_table"),
     "verification": ("verify",),
 }
 _MODULE_OF = {name: module for module, names in _API.items() for name in names}
 
 if TYPE_CHECKING:
+    from sgxrewrite.batch_build import batch as batch
+    from sgxrewrite.batch_report import BatchItem as BatchItem
+    from sgxrewrite.batch_report import BatchReport as BatchReport
     from sgxrewrite.building import build as build
     from sgxrewrite.comparison import Comparison as Comparison
     from sgxrewrite.comparison import Difference as Difference
@@ -41,6 +47,8 @@ if TYPE_CHECKING:
     from sgxrewrite.signing import attach_signature as attach_signature
     from sgxrewrite.signing import sign as sign
     from sgxrewrite.signing import signing_material as signing_material
+    from sgxrewrite.syscalls import Syscall as Syscall
+    from sgxrewrite.syscalls import load_table as load_table
     from sgxrewrite.verification import verify as verify
 else:
     __all__ = ["SgxRewriteError", "__version__", *_MODULE_OF]

@@ -51,7 +51,9 @@ def build(
     leave_out = [path for path in (output, depfile, key, default_key_path()) if path is not None]
     with open_root(root) as tree:
         includes = [*include, *manifest.included_code]
-        files = collect_files(program, includes, tree, manifest.trusted_files, leave_out)
+        files = collect_files(
+            program, includes, tree, manifest.trusted_files, leave_out, manifest.host_paths
+        )
         # What an archive held is gone after the build; the archive stands for it.
         inputs = [root] if root is not None and os.path.isfile(root) else [*files.inputs]
         inputs += named
@@ -62,7 +64,7 @@ def build(
         )
         signing_key = None if unsigned else load_key(key, passphrase)
         with ImageWriter(output) as writer:
-            entries = sorted(files.entries.items())
+            entries = sorted(files.entries.items(), key=lambda item: os.fsencode(item[0]))
             stored = {path: store_entry(path, entry, writer) for path, entry in entries}
             writer.finish(store_catalog(files.entries, stored, writer), enclave, signing_key)
             if depfile is not None:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from sgxrewrite import abi
 from sgxrewrite.blobs import Blob, BlobSink, Source, pieces_of
 from sgxrewrite.catalog import CatalogEntry, encode_catalog
+from sgxrewrite.errors import printable
 from sgxrewrite.resolve_tree import Entry
 from sgxrewrite.rewrite import rewrite
 
@@ -59,7 +60,7 @@ def store_catalog(
             entry.mode, entry.flags, entry.link_target, file.content, file.rewrite
         )
         if file.content is not None:
-            details[path] = {"reason": entry.reason, "sites": file.sites}
+            details[printable(path)] = {"reason": printable(entry.reason), "sites": file.sites}
     catalog, files = encode_catalog(listed)
     return Contents(sink.add(catalog), tuple(files), sink.add(encode_json(details)))
 

@@ -11,6 +11,8 @@ AnyPath = str | bytes | os.PathLike[str]
 
 def printable(name: AnyPath) -> str:
     """One line of plain text: control characters and bytes that are not UTF-8 become escapes."""
+    if isinstance(name, str) and name.isprintable():
+        return name
     text = os.fsencode(name).decode("utf-8", "backslashreplace")
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 

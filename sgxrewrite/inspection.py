@@ -145,7 +145,7 @@ def describe(image: Image) -> ImageInfo:
 
 
 def _describe_file(image: Image, path: str, entry: CatalogEntry) -> FileInfo:
-    details = image.details.get(path, {})
+    details = image.details.get(printable(path), {})
     return FileInfo(
         path=path,
         kind=_KINDS[stat.S_IFMT(entry.mode)],
