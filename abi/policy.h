@@ -18,7 +18,7 @@ struct policy_list {
     uint32_t offset, count;
 };
 
-enum path_protection { PATH_ALLOWED, PATH_ENCRYPTED };
+enum path_protection { PATH_ALLOWED, PATH_ENCRYPTED, PATH_ABSENT };
 enum key_binding { KEY_SIGNER, KEY_ENCLAVE, KEY_NAMED };
 
 /* Sorted longest first, so the first that matches is the most specific. */

@@ -27,6 +27,7 @@ KEYS: dict[str, tuple[str, Callable[[object], object]]] = {
     "application.version": ("version", values.number(0, 0xFFFF)),
     "files.trusted": ("trusted_files", list_of(values.path)),
     "files.allowed": ("allowed_files", list_of(values.path)),
+    "files.absent": ("absent_files", list_of(values.path)),
     "files.encrypted": ("encrypted_directories", list_of(values.encrypted_directory)),
     "code.include": ("included_code", list_of(values.path)),
     "code.generated": ("generated_code", values.boolean),
@@ -162,6 +163,7 @@ def _check_each_path_is_named_once(manifest: Manifest) -> None:
     claims = [
         *((path, "trusted") for path in manifest.trusted_files),
         *((path, "allowed") for path in manifest.allowed_files),
+        *((path, "absent") for path in manifest.absent_files),
         *((each.path, f"encrypted (key {each.key})") for each in manifest.encrypted_directories),
     ]
     kinds: dict[str, str] = {}

@@ -43,6 +43,7 @@ class Manifest:
 
     trusted_files: tuple[str, ...] = ()
     allowed_files: tuple[str, ...] = ()
+    absent_files: tuple[str, ...] = ()
     encrypted_directories: tuple[EncryptedDirectory, ...] = ()
 
     included_code: tuple[str, ...] = ()

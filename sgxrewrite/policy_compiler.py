@@ -18,7 +18,7 @@ PATH_RULE = struct.Struct("<6I")
 ADDRESS_RULE = struct.Struct("<4H16sI")
 STRING_OFFSET = struct.Struct("<I")
 
-PATH_ALLOWED, PATH_ENCRYPTED = range(2)
+PATH_ALLOWED, PATH_ENCRYPTED, PATH_ABSENT = range(3)
 KEY_SIGNER, KEY_ENCLAVE, KEY_NAMED = range(3)
 KEY_BINDINGS = {"signer": KEY_SIGNER, "mrenclave": KEY_ENCLAVE}
 LINK_LIMIT = 40
@@ -122,16 +122,18 @@ def follow_links(path: str, links: Mapping[str, str]) -> str:
 
 
 def _path_rules(manifest: Manifest, links: Mapping[str, str], body: _Body) -> list[bytes]:
+    plain = {PATH_ALLOWED: manifest.allowed_files, PATH_ABSENT: manifest.absent_files}
     rules = {
-        (follow_links(path, links), path.endswith("/"), PATH_ALLOWED, "signer")
-        for path in manifest.allowed_files
+        (follow_links(path, links), path.endswith("/"), protection, "signer")
+        for protection, paths in plain.items()
+        for path in paths
     }
     rules |= {
         (follow_links(each.path, links), True, PATH_ENCRYPTED, each.key)
         for each in manifest.encrypted_directories
     }
     records = []
-    # Where links make two rules meet, the encrypted one comes first and so wins.
+    # Where links make two rules meet, the stricter one comes first and so wins.
     for path, is_tree, protection, key in sorted(
         rules, key=lambda rule: (-len(os.fsencode(rule[0])), -rule[2], rule)
     ):

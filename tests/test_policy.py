@@ -67,6 +67,21 @@ def test_only_named_files_are_reached(tmp_path, backend):
     assert named == [f"{tmp_path}/{name}" for name in ("one-more", "logs-other/old", "moved")]
 
 
+def test_absent_files_are_missing_whatever_the_host_has(tmp_path):
+    (tmp_path / "sub").mkdir()
+    for name in ("plugin.pyc", "sub/data"):
+        (tmp_path / name).write_text("here")
+    image = steps_image(LOCKED + files(absent=["/"], allowed=[tmp_path / "sub/data"]))
+    expected = [
+        (("read", "plugin.pyc"), "ENOENT"),
+        (("size", "/etc/passwd"), "ENOENT"),
+        (("write", "new"), "EROFS"),
+        (("realpath", "sub/data"), f"{tmp_path}/sub/data"),
+        (("read", "sub/data"), "here"),
+    ]
+    assert check_steps(image, expected, cwd=tmp_path) == []
+
+
 def test_a_fixed_working_directory_is_not_the_hosts_choice(tmp_path):
     (tmp_path / "data").write_text("here")
     manifest = f'{LOCKED}working_directory = "{tmp_path}"\n' + files(allowed=[f"{tmp_path}/"])

@@ -28,11 +28,16 @@ static const struct file_operations *made_up_operations(const char *path) {
     return NULL;
 }
 
+static void supply_directory(struct place *place) {
+    if (!place->entry && policy_has_rule_below(place->path))
+        place->entry = &bare_directory;
+}
+
 static long classify_unnamed(struct place *place, bool changes) {
     if (policy_has(POLICY_ANY_FILE) || place->is_descriptor)
         return 0;
-    if (!place->entry && !changes && policy_has_rule_below(place->path))
-        place->entry = &bare_directory;
+    if (!changes)
+        supply_directory(place);
     /* While learning, a directory shows the host's files, so that the run finds all it needs. */
     if (place->entry && !changes && !(policy()->learning_log && S_ISDIR(place->entry->mode))) {
         place->operations = &measured_operations;
@@ -44,7 +49,7 @@ static long classify_unnamed(struct place *place, bool changes) {
 static long classify_unknown(const struct place *place, bool changes) {
     if (place->is_descriptor)
         return 0;
-    if (place->is_redirected || (place->rule && place->rule->protection == PATH_ENCRYPTED))
+    if (place->is_redirected || (place->rule && place->rule->protection != PATH_ALLOWED))
         return -ENAMETOOLONG;
     const struct path_rule *of_root = policy_path_rule("/");
     if (policy_has(POLICY_ANY_FILE) || (of_root && of_root->protection == PATH_ALLOWED))
@@ -68,6 +73,10 @@ long place_classify(struct place *place, bool changes) {
         return classify_unnamed(place, changes);
     if (place->rule->protection == PATH_ENCRYPTED)
         place->operations = &encrypted_operations;
+    if (place->rule->protection == PATH_ABSENT && !place->is_descriptor) {
+        supply_directory(place);
+        place->operations = &measured_operations;
+    }
     return 0;
 }
 

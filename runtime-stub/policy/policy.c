@@ -56,7 +56,7 @@ bool policy_has_rule_below(const char *directory) {
     size_t length = strlen(directory);
     for (const struct path_rule *rule = rules; rule < rules + policy()->paths.count; rule++) {
         const char *path = policy_data(rule->path);
-        if (starts_with(path, directory) && path[length] == '/')
+        if (rule->protection != PATH_ABSENT && starts_with(path, directory) && path[length] == '/')
             return true;
     }
     return false;
@@ -69,7 +69,7 @@ bool policy_allows_unnamed_path(const char *path, bool changes) {
         return refuse(&writing, path);
     return refuse_with_remedy(&reading, path,
                               "to allow it, add to the manifest: [files] allowed = [\"%s\"] "
-                              "(or trusted, to measure it)");
+                              "(or trusted, or absent)");
 }
 
 #define INCLUDE_REMEDY "it is not measured: build the image with --include %s"
