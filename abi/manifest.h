@@ -23,7 +23,7 @@ struct manifest {
     uint32_t version;
     uint32_t flags;
     uint64_t enclave_size;
-    uint64_t memory_limit;       /* committed bytes; 0 is no limit */
+    uint64_t memory_limit;       /* bytes mapped private and writable; 0 is no limit */
     uint64_t sgx1_heap_size;     /* unmeasured RWX pages from LOWEST_PAGE */
     uint64_t sgx1_arena_size;    /* unmeasured RW pages from ARENA_BASE */
     uint64_t sgx1_page_map_size; /* unmeasured RW pages from PAGE_MAP_BASE */

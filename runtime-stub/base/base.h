@@ -9,6 +9,7 @@
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define MAX_ERRNO 4095
+#define USER_ADDRESS_END 0x7ffffffff000ULL
 
 static inline uint64_t smaller(uint64_t left, uint64_t right) {
     return left < right ? left : right;
@@ -37,6 +38,7 @@ int memcmp(const void *left, const void *right, size_t size);
 size_t strlen(const char *text);
 int strcmp(const char *left, const char *right);
 bool starts_with(const char *text, const char *prefix);
+const char *last_component(const char *path);
 
 /* printf's %s, %c, %d, %u, %x and %o, with a width, a 0 flag and l. Cuts what does not fit, always
  * ends with NUL, and returns the length written. */

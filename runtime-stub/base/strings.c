@@ -70,3 +70,10 @@ bool starts_with(const char *text, const char *prefix) {
             return false;
     return true;
 }
+
+const char *last_component(const char *path) {
+    for (const char *at = path; *at; at++)
+        if (*at == '/')
+            path = at + 1;
+    return path;
+}

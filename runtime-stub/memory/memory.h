@@ -27,12 +27,16 @@ struct mapping_info {
     uint64_t start, end, offset;
     int rights;
     enum mapping_kind kind;
+    bool is_shared;
     const struct catalog_entry *entry; /* for MAPPING_MEASURED */
     uint64_t committed_size;
 };
 
 /* The first mapping that ends above `from`. */
 bool memory_next_mapping(uint64_t from, struct mapping_info *info);
+
+/* The path of a mapped file that is not the image's. Returns the length, 0 if it is not known. */
+size_t memory_mapping_name(uint64_t address, char *buffer, size_t capacity);
 
 /* mmap for the runtime's own use, of an image file or, without one, of zeros. */
 long memory_map(uint64_t address, uint64_t size, int rights, int flags,
@@ -41,22 +45,18 @@ long memory_protect(uint64_t address, uint64_t size, int rights);
 long memory_unmap(uint64_t address, uint64_t size);
 
 /* Places the first stack and the heap of a new program. Returns the stack's top, or an errno. */
-long memory_map_stack(uint64_t size, int rights);
+long memory_map_stack(uint64_t used_size, uint64_t limit, int rights);
 void memory_start_heap(void);
 
 /* A free, random place for the executable's `size` bytes. */
 uint64_t memory_random_place(uint64_t size, uint64_t alignment);
-
-/* Whether the address lies in memory shared with the host. */
-bool memory_is_shared(uint64_t address);
 
 /* Commits the page if `access` is allowed there. Otherwise says which signal is due. */
 enum fault_outcome {
     FAULT_RESOLVED,
     FAULT_UNMAPPED,
     FAULT_FORBIDDEN,
-    FAULT_NO_BACKING,
-    FAULT_NO_MEMORY
+    FAULT_NO_BACKING
 };
 enum fault_outcome memory_handle_fault(uint64_t address, int access);
 

@@ -1,10 +1,13 @@
 /* All state of one process. It lives in the arena, and each part belongs to one subsystem. */
 #pragma once
 #include "base/base.h"
+#include "syscalls/state.h"
 #include "threads/thread.h"
 
 struct address_space;
+struct attestation;
 struct catalog_entry;
+struct encrypted_files;
 struct files;
 struct signal_actions;
 struct thread_group;
@@ -14,6 +17,11 @@ struct process {
     struct thread_group *threads;
     struct signal_actions *signals;
     struct files *files;
+    struct attestation *attestation;
+    struct encrypted_files *encrypted;
+    struct syscall_state syscalls;
+    bool borrows_memory; /* a vfork child */
+    uint64_t first_stack_limit; /* the host's, until the program sets its own */
     int pid;
     uint32_t uid, euid, gid, egid;
 

@@ -8,6 +8,7 @@
 #include "memory/memory.h"
 #include "policy/policy.h"
 #include "process/process.h"
+#include "threads/lifecycle.h"
 
 #define SYSCALL_SIZE 2
 
@@ -97,6 +98,7 @@ static void give_back(const struct thread *thread, const siginfo_t *info) {
 }
 
 void die_by_signal(int signal) {
+    process_release_shared_state();
     ocall(OCALL_DIE, (uint64_t)signal, 0, 0);
     abort_enclave("the host went on after a fatal signal");
 }

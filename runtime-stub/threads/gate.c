@@ -11,8 +11,6 @@
 #include "threads/gate_labels.h"
 #include "threads/lifecycle.h"
 
-#define USER_BASE_END 0x7ffffffff000ULL
-
 static void emulate_syscall(struct context *context) {
     run_syscall(context);
 }
@@ -116,7 +114,7 @@ SYSCALL_HANDLER(arch_prctl) {
         return 1;
     if (operation != ARCH_SET_FS && operation != ARCH_SET_GS)
         return -EINVAL;
-    if (value >= USER_BASE_END)
+    if (value >= USER_ADDRESS_END)
         return -EPERM;
     if (operation == ARCH_SET_FS) {
         set_fs_base(value);

@@ -56,10 +56,18 @@ void threads_end_others(void);
 void thread_rest_if_asked(struct thread *thread);
 void thread_end_if_asked(struct thread *thread);
 
-bool thread_exists(int tid);
+/* The block stays readable even if its thread ends meanwhile. */
+struct thread *thread_with_id(int tid);
+
+long create_thread(const struct clone_request *request);
+_Noreturn void thread_end(int status);
+
+/* Before the process ends: settles what outlives it, in shared memory and in encrypted files. */
+void process_release_shared_state(void);
 
 /* Where ENTER_THREAD arrives. */
 _Noreturn void thread_main(uint64_t untrusted_thread);
 
 /* Releases the thread's robust futexes, and clears and wakes its tid word. */
 void thread_release_futexes(struct thread *thread);
+void thread_release_robust_futexes(struct thread *thread);

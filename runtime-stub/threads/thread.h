@@ -39,6 +39,9 @@ struct thread {
 
     struct untrusted_thread *untrusted;
     uint64_t untrusted_staging, staging_used;
+    uint64_t *untrusted_sleep_words[16]; /* of threads that this one has woken */
+    uint32_t sleepers_to_rouse;
+    struct lock start_lock;
     uint32_t locks_held;
     bool left_without_locks; /* at its latest OCALL */
     bool is_resting;

@@ -1,0 +1,256 @@
+/* The map of the program's memory, and where new things go in it. */
+#include "memory/address_space.h"
+
+#include <asm/unistd.h>
+#include <linux/resource.h>
+
+#include "base/arena.h"
+#include "cpu/cpu.h"
+#include "encrypted/mappings.h"
+#include "threads/gate.h"
+
+#define LOW_MAPPINGS_START (1ULL << 30)
+#define LOW_MAPPINGS_END (1ULL << 31)
+#define FIRST_STACK_SIZE 0x21000
+
+enum region { EXECUTABLE_REGION, HEAP_REGION, MAPPING_REGION, STACK_REGION };
+
+/* In sixteenths of the program's range. Each has room to grow towards the next. */
+static const struct {
+    uint8_t start, size;
+} regions[] = {[EXECUTABLE_REGION] = {1, 3},
+               [HEAP_REGION] = {4, 3},
+               [MAPPING_REGION] = {9, 4},
+               [STACK_REGION] = {14, 2}};
+
+static uint64_t program_range_end(void) {
+    return is_sgx1() ? LOWEST_PAGE + manifest()->sgx1_heap_size : manifest()->enclave_size;
+}
+
+static uint64_t random_address(enum region region) {
+    uint64_t unit = program_range_end() / 16;
+    uint64_t address = regions[region].start * unit + random_word() % (regions[region].size * unit);
+    /* A fixed heap is too small to scatter things over. */
+    if (is_sgx1())
+        address = (region == HEAP_REGION ? 8 : 16) * unit - random_word() % (unit / 2);
+    return align_down(address, PAGE_SIZE);
+}
+
+struct address_space *address_space_create(void) {
+    struct address_space *space = arena_require(sizeof *space);
+    space->mapping_ceiling = random_address(MAPPING_REGION);
+    return space;
+}
+
+void address_space_reset(void) {
+    encrypted_write_back(0, UINT64_MAX, WRITE_BACK_UNMAP);
+    lock_memory();
+    unmap_range(0, UINT64_MAX, NULL);
+    address_space()->mapping_ceiling = random_address(MAPPING_REGION);
+    unlock_memory();
+}
+
+struct mapping *next_mapping(uint64_t address) {
+    return tree_next(address_space()->mappings, address);
+}
+
+struct mapping *mapping_at(uint64_t address) {
+    struct mapping *mapping = next_mapping(address);
+    return mapping && mapping->start <= address ? mapping : NULL;
+}
+
+bool range_is_mapped(uint64_t start, uint64_t end) {
+    for (const struct mapping *mapping; start < end; start = mapping->end)
+        if (!(mapping = mapping_at(start)))
+            return false;
+    return true;
+}
+
+bool is_program_range(uint64_t start, uint64_t end) {
+    return start >= LOWEST_PAGE && start < end && end <= program_range_end() &&
+           (end <= RUNTIME_BASE || start >= RUNTIME_END);
+}
+
+bool range_is_free(uint64_t start, uint64_t end) {
+    const struct mapping *mapping = next_mapping(start);
+    return is_program_range(start, end) && (!mapping || mapping->start >= end);
+}
+
+static void report_lack(const char *setting) {
+    if (!address_space()->lack_was_reported)
+        report("the program has run out of memory; raise %s in the manifest", setting);
+    address_space()->lack_was_reported = true;
+}
+
+uint64_t find_free_range(uint64_t size, uint64_t alignment, int flags) {
+    const struct address_space *space = address_space();
+    uint64_t low = is_sgx1() ? LOWEST_PAGE : RUNTIME_END, high = space->mapping_ceiling;
+    if (flags & MAP_32BIT) {
+        low = is_sgx1() ? low : LOW_MAPPINGS_START;
+        high = smaller(high, LOW_MAPPINGS_END);
+    }
+    uint64_t found = tree_find_gap(space->mappings, low, high, size + alignment - PAGE_SIZE);
+    if (!found && is_sgx1())
+        report_lack("heap under [sgx1]");
+    return align_up(found, alignment);
+}
+
+bool memory_may_grow(uint64_t size, uint64_t writable_size) {
+    const struct mapping *root = address_space()->mappings;
+    struct mapping_summary now = root ? root->subtree : (struct mapping_summary){};
+    if (size && now.size + size > memory_resource_limit(RLIMIT_AS, UINT64_MAX))
+        return false;
+    if (!writable_size)
+        return true;
+    if (manifest()->memory_limit && now.writable_size + writable_size > manifest()->memory_limit) {
+        report_lack("limit under [memory]");
+        return false;
+    }
+    return now.writable_size + writable_size <= memory_resource_limit(RLIMIT_DATA, UINT64_MAX);
+}
+
+uint64_t memory_random_place(uint64_t size, uint64_t alignment) {
+    uint64_t address = align_down(random_address(EXECUTABLE_REGION), alignment);
+    lock_memory();
+    if (!range_is_free(address, address + size))
+        address = find_free_range(size, alignment, 0);
+    unlock_memory();
+    return address;
+}
+
+void memory_start_heap(void) {
+    address_space()->heap_start = address_space()->heap_end = random_address(HEAP_REGION);
+}
+
+long memory_map_stack(uint64_t used_size, uint64_t limit, int rights) {
+    struct address_space *space = address_space();
+    /* Under SGX1 a fault may not say where it was, so the stack cannot grow. */
+    uint64_t size = align_up(used_size + (is_sgx1() ? limit : FIRST_STACK_SIZE), PAGE_SIZE);
+    lock_memory();
+    uint64_t start = is_sgx1() ? find_free_range(size + PAGE_SIZE, PAGE_SIZE, 0)
+                               : random_address(STACK_REGION) - size - PAGE_SIZE;
+    if (start) {
+        if (is_sgx1())
+            add_mapping(&(struct mapping){.start = start, .end = start + PAGE_SIZE});
+        start += PAGE_SIZE;
+        space->stack_top = start + size;
+        space->stack_limit = limit;
+        add_mapping(&(struct mapping){
+            .start = start, .end = start + size, .rights = rights, .kind = MAPPING_STACK});
+        populate_early(start, start + size);
+    }
+    unlock_memory();
+    return start ? (long)(start + size) : -ENOMEM;
+}
+
+static bool continues(const struct mapping *low, const struct mapping *high) {
+    return low && high && low->end == high->start && low->kind == high->kind &&
+           low->rights == high->rights && low->fork_advice == high->fork_advice &&
+           low->is_shared == high->is_shared && low->entry == high->entry &&
+           low->object == high->object && low->kind != MAPPING_HOST &&
+           (low->name == high->name || (low->name && high->name && !strcmp(low->name, high->name))) &&
+           (holds_zeros(low) || (low->offset + (low->end - low->start) == high->offset &&
+                                 low->was_writable == high->was_writable));
+}
+
+static void absorb(struct mapping *mapping, struct mapping *neighbour) {
+    tree_remove(&address_space()->mappings, neighbour);
+    if (neighbour->start < mapping->start)
+        mapping->offset = neighbour->offset;
+    mapping->start = smaller(mapping->start, neighbour->start);
+    mapping->end = larger(mapping->end, neighbour->end);
+    arena_free(neighbour->name);
+    arena_free(neighbour);
+}
+
+static struct mapping *copy_mapping(const struct mapping *mapping) {
+    return memcpy(arena_require(sizeof *mapping), mapping, sizeof *mapping);
+}
+
+void add_mapping(const struct mapping *mapping) {
+    struct mapping *added = copy_mapping(mapping);
+    added->was_writable |= (added->rights & PROT_WRITE) != 0;
+    struct mapping *below = mapping_at(added->start - 1), *above = mapping_at(added->end);
+    if (continues(below, added))
+        absorb(added, below);
+    if (continues(added, above))
+        absorb(added, above);
+    tree_insert(&address_space()->mappings, added);
+}
+
+static void narrow(struct mapping *mapping, uint64_t start, uint64_t end) {
+    mapping->offset += start - mapping->start;
+    mapping->start = start;
+    mapping->end = end;
+}
+
+static void keep_part(const struct mapping *mapping, uint64_t start, uint64_t end) {
+    if (start >= end)
+        return;
+    struct mapping *part = copy_mapping(mapping);
+    narrow(part, start, end);
+    part->name = part->name ? arena_copy_string(part->name) : NULL;
+    tree_insert(&address_space()->mappings, part);
+}
+
+bool take_mapping(uint64_t start, uint64_t end, struct mapping *taken) {
+    struct mapping *mapping = next_mapping(start);
+    if (!mapping || mapping->start >= end || start >= end)
+        return false;
+    tree_remove(&address_space()->mappings, mapping);
+    *taken = *mapping;
+    arena_free(mapping);
+    keep_part(taken, taken->start, start);
+    keep_part(taken, end, taken->end);
+    narrow(taken, larger(start, taken->start), smaller(end, taken->end));
+    return true;
+}
+
+void unmap_range(uint64_t start, uint64_t end, const struct object *kept) {
+    /* All at once, since each run of pages costs two exits. */
+    pages_remove(start, end);
+    struct mapping taken;
+    while (take_mapping(start, end, &taken)) {
+        start = taken.end;
+        if (taken.kind == MAPPING_TRAMPOLINES) {
+            add_mapping(&taken);
+            populate_early(taken.start, taken.end);
+        } else if (taken.kind == MAPPING_HOST) {
+            call_on_shared(__NR_munmap, taken.start, taken.end, 0);
+        } else if (taken.object && taken.object != kept) {
+            object_release_if_unmapped(taken.object);
+        }
+        arena_free(taken.name);
+    }
+}
+
+bool memory_next_mapping(uint64_t from, struct mapping_info *info) {
+    lock_memory();
+    const struct mapping *mapping = next_mapping(from);
+    if (mapping) {
+        *info = (struct mapping_info){
+            .start = mapping->start,
+            .end = mapping->end,
+            .offset = holds_zeros(mapping) ? 0 : mapping->offset,
+            .rights = mapping->rights,
+            .kind = mapping->kind,
+            .is_shared = mapping->is_shared,
+            .entry = mapping->entry,
+            .committed_size = pages_present_size(mapping->start, mapping->end)};
+    }
+    unlock_memory();
+    return mapping;
+}
+
+size_t memory_mapping_name(uint64_t address, char *buffer, size_t capacity) {
+    lock_memory();
+    const struct mapping *mapping = mapping_at(address);
+    size_t length = format(buffer, capacity, "%s", mapping && mapping->name ? mapping->name : "");
+    unlock_memory();
+    return length;
+}
+
+void memory_note_gs_claim(void) {
+    address_space()->gs_is_claimed = true;
+    gate_give_up_gs();
+}

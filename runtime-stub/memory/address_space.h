@@ -1,0 +1,84 @@
+/* What the files of this folder share. Unless it says otherwise, a function here needs the lock. */
+#pragma once
+#include "base/lock.h"
+#include "memory/mapping_tree.h"
+#include "memory/pages.h"
+#include "process/enclave.h"
+#include "process/process.h"
+
+struct address_space {
+    struct lock lock;
+    struct mapping *mappings;
+    uint64_t mapping_ceiling; /* new mappings go as close below as they can */
+    uint64_t heap_start, heap_end;
+    uint64_t stack_top, stack_limit;
+    bool gs_is_claimed;
+    bool lack_was_reported;
+};
+
+static inline struct address_space *address_space(void) {
+    return current_process()->memory;
+}
+
+static inline void lock_memory(void) {
+    lock_acquire(&address_space()->lock);
+}
+
+static inline void unlock_memory(void) {
+    lock_release(&address_space()->lock);
+}
+
+/* A page cannot be written or run without being readable. */
+static inline int effective_rights(int rights) {
+    return rights & PAGE_RIGHTS ? (rights & PAGE_RIGHTS) | PROT_READ : 0;
+}
+
+static inline bool holds_zeros(const struct mapping *mapping) {
+    return mapping->kind <= MAPPING_STACK;
+}
+
+/* address_space.c */
+struct mapping *next_mapping(uint64_t address);
+struct mapping *mapping_at(uint64_t address);
+bool range_is_mapped(uint64_t start, uint64_t end);
+bool range_is_free(uint64_t start, uint64_t end); /* and the program's to have */
+bool is_program_range(uint64_t start, uint64_t end);
+uint64_t find_free_range(uint64_t size, uint64_t alignment, int flags); /* or 0 */
+/* Whether the limits allow that much more in all, and that much more that is writable. */
+bool memory_may_grow(uint64_t size, uint64_t writable_size);
+
+/* Enters a copy of the mapping, joined with neighbours like it. It takes over the name. */
+void add_mapping(const struct mapping *mapping);
+/* Takes the part within the range out of the first mapping there. False if there is none. Its pages
+ * stay, and the caller owns the name. */
+bool take_mapping(uint64_t start, uint64_t end, struct mapping *taken);
+/* Trampolines go only with the last of their object, unless that is `kept`. */
+void unmap_range(uint64_t start, uint64_t end, const struct object *kept);
+
+/* populate.c */
+void populate(const struct mapping *mapping, uint64_t start, uint64_t end);
+/* After a range was mapped or changed: commits what a fault should not, or cannot, be left to. */
+void populate_early(uint64_t start, uint64_t end);
+/* Without the lock. Returns how many of the bytes allow the access, and commits them if asked. */
+size_t reach_program_range(uint64_t address, size_t size, int access, bool commit);
+
+/* objects.c */
+/* The room that a first mapping of this file must leave free, from its start; else 0. */
+uint64_t object_span(const struct catalog_entry *entry, uint64_t offset);
+/* The object that a new mapping is part of, or starts. NULL if there is none. */
+struct object *object_for(const struct mapping *mapping);
+void object_place_trampolines(struct object *object);
+void object_release_if_unmapped(struct object *object);
+bool mapping_takes_patches(const struct mapping *mapping);
+/* Fills `buffer` for a page-aligned range of a MAPPING_MEASURED or MAPPING_TRAMPOLINES. */
+void read_measured_pages(const struct mapping *mapping, uint64_t start, uint64_t end,
+                         uint8_t *buffer);
+
+/* shared.c */
+long map_shared(const uint64_t arguments[6], uint64_t size); /* without the lock */
+long remap_shared(const struct mapping *mapping, const uint64_t arguments[6]);
+long call_on_shared(long number, uint64_t start, uint64_t end, uint64_t argument);
+bool refuse_shared_code(void); /* reports, and returns false */
+
+/* map.c; without the lock. An arena string, or NULL. */
+char *name_of_mapped_file(int fd);

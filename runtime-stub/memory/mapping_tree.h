@@ -1,0 +1,40 @@
+/* The mappings of an address space, in a treap ordered by address. All operations are logarithmic. */
+#pragma once
+#include "memory/memory.h"
+
+struct object;
+
+/* What a subtree holds in all. */
+struct mapping_summary {
+    uint64_t start, end, largest_gap;
+    uint64_t size, writable_size;
+};
+
+enum fork_advice { FORK_COPY, FORK_WIPE, FORK_OMIT };
+
+/* Take a mapping out of the tree while its range or its rights change. */
+struct mapping {
+    uint64_t start, end, offset;
+    int rights;
+    enum mapping_kind kind;
+    enum fork_advice fork_advice;
+    bool was_writable;
+    bool is_shared; /* as the program asked; only MAPPING_HOST lies outside */
+    bool is_segment; /* of System V */
+    const struct catalog_entry *entry;
+    struct object *object; /* if the entry is rewritten and mapped as a program or library */
+    char *name;            /* of a file that is not the image's; the mapping owns it */
+
+    struct mapping *lower, *higher;
+    uint64_t priority;
+    struct mapping_summary subtree;
+};
+
+void tree_insert(struct mapping **root, struct mapping *mapping);
+void tree_remove(struct mapping **root, const struct mapping *mapping);
+
+/* The first mapping that ends above the address. */
+struct mapping *tree_next(struct mapping *root, uint64_t address);
+
+/* The highest start of `size` free bytes between `low` and `high`, or 0. */
+uint64_t tree_find_gap(const struct mapping *root, uint64_t low, uint64_t high, uint64_t size);

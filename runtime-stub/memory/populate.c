@@ -1,0 +1,131 @@
+/* Committing pages: on a fault, for a copy, or ahead of both. */
+#include <linux/resource.h>
+
+#include "memory/address_space.h"
+
+/* A fault costs two exits, so it commits a chunk: more where the neighbourhood is in use. */
+#define SMALLEST_CHUNK 0x10000
+#define SMALLEST_FILE_CHUNK 0x20000
+#define LARGEST_CHUNK 0x200000
+#define LARGEST_FILE_CHUNK 0x40000
+/* A small mapping is about to be used whole. */
+#define EARLY_SIZE 0x40000
+
+/* Past the end of its file, a mapping has no pages. */
+static uint64_t backed_end(const struct mapping *mapping) {
+    if (mapping->kind != MAPPING_MEASURED)
+        return mapping->kind == MAPPING_COPIED ? mapping->start : mapping->end;
+    uint64_t size = align_up(mapping->entry->content.size, PAGE_SIZE);
+    return smaller(mapping->end, mapping->start + size - smaller(size, mapping->offset));
+}
+
+static void load_measured_pages(const struct mapping *mapping, uint64_t start, uint64_t end) {
+    bool is_patched = mapping_takes_patches(mapping) || mapping->kind == MAPPING_TRAMPOLINES;
+    uint8_t state = (uint8_t)(effective_rights(mapping->rights) | (is_patched ? PAGE_PATCHED : 0));
+    for (uint64_t stop; start < end; start = stop) {
+        stop = smaller(end, start + SCRATCH_SIZE);
+        read_measured_pages(mapping, start, stop, pages_scratch());
+        pages_add(start, stop, state, pages_scratch());
+    }
+}
+
+void populate(const struct mapping *mapping, uint64_t start, uint64_t end) {
+    if (mapping->kind == MAPPING_HOST || !mapping->rights)
+        return;
+    start = larger(start, mapping->start);
+    end = smaller(end, backed_end(mapping));
+    for (uint64_t stop; start < end; start = stop) {
+        stop = page_run_end(start, end, PAGE_PRESENT);
+        if (page_state(start))
+            continue;
+        if (holds_zeros(mapping))
+            pages_add(start, stop, (uint8_t)effective_rights(mapping->rights), NULL);
+        else
+            load_measured_pages(mapping, start, stop);
+    }
+}
+
+void populate_early(uint64_t start, uint64_t end) {
+    if (!is_sgx1() && end - start > EARLY_SIZE)
+        return;
+    for (const struct mapping *mapping = next_mapping(start); mapping && mapping->start < end;
+         mapping = next_mapping(mapping->end))
+        if (is_sgx1() || mapping->rights & (PROT_WRITE | PROT_EXEC))
+            populate(mapping, start, end);
+}
+
+static bool is_busy(uint64_t address, uint64_t distance) {
+    return (page_state(address - distance) && page_state(address - distance / 2)) ||
+           (page_state(address + distance) && page_state(address + distance / 2));
+}
+
+static void populate_around(const struct mapping *mapping, uint64_t address) {
+    uint64_t chunk = holds_zeros(mapping) ? SMALLEST_CHUNK : SMALLEST_FILE_CHUNK;
+    uint64_t largest = holds_zeros(mapping) ? LARGEST_CHUNK : LARGEST_FILE_CHUNK;
+    while (chunk < largest && is_busy(address, chunk * 2))
+        chunk *= 2;
+    /* A file's chunks follow its offsets, so that the count of faults does not depend on chance. */
+    uint64_t origin = holds_zeros(mapping) ? 0 : mapping->start - mapping->offset;
+    uint64_t start = origin + align_down(address - origin, chunk);
+    populate(mapping, start > address ? 0 : start, start + chunk);
+}
+
+/* The mapping that an access lands in, after the first stack has grown to meet it. */
+static const struct mapping *mapping_for_access(uint64_t address) {
+    const struct address_space *space = address_space();
+    const struct mapping *mapping = next_mapping(address);
+    if (!mapping || mapping->start <= address)
+        return mapping;
+    uint64_t limit = memory_resource_limit(RLIMIT_STACK, space->stack_limit);
+    uint64_t floor = space->stack_top - align_down(smaller(limit, space->stack_top), PAGE_SIZE);
+    if (mapping->kind != MAPPING_STACK || address < floor || is_sgx1())
+        return NULL;
+    struct mapping growth = *mapping;
+    growth.end = mapping->start;
+    growth.start = larger(floor, align_down(address, LARGEST_CHUNK));
+    uint64_t size = growth.end - growth.start;
+    if (!range_is_free(growth.start - PAGE_SIZE, growth.end) || !memory_may_grow(size, 0))
+        return NULL;
+    add_mapping(&growth);
+    return mapping_at(address);
+}
+
+static enum fault_outcome judge_access(const struct mapping *mapping, uint64_t address, int access) {
+    if (!mapping)
+        return FAULT_UNMAPPED;
+    if (!(effective_rights(mapping->rights) & access))
+        return FAULT_FORBIDDEN;
+    return address < backed_end(mapping) || page_state(address) ? FAULT_RESOLVED : FAULT_NO_BACKING;
+}
+
+enum fault_outcome memory_handle_fault(uint64_t address, int access) {
+    lock_memory();
+    const struct mapping *mapping = mapping_for_access(address);
+    enum fault_outcome outcome = judge_access(mapping, address, access);
+    if (outcome == FAULT_RESOLVED && mapping->kind == MAPPING_HOST)
+        outcome = FAULT_NO_BACKING;
+    else if (outcome == FAULT_RESOLVED && !page_state(address))
+        populate_around(mapping, address);
+    unlock_memory();
+    return outcome;
+}
+
+size_t reach_program_range(uint64_t address, size_t size, int access, bool commit) {
+    uint64_t end = address + smaller(size, UINT64_MAX - PAGE_SIZE - smaller(address, INT64_MAX));
+    uint64_t page = align_down(address, PAGE_SIZE);
+    lock_memory();
+    while (page < end) {
+        const struct mapping *mapping = mapping_for_access(page);
+        if (judge_access(mapping, page, access) != FAULT_RESOLVED)
+            break;
+        uint64_t stop = smaller(mapping->end, align_up(end, PAGE_SIZE));
+        if (commit && !page_state(page))
+            populate_around(mapping, page);
+        if (commit)
+            populate(mapping, page, stop);
+        page = page < backed_end(mapping) ? smaller(stop, backed_end(mapping))
+                                          : page_run_end(page, stop, PAGE_PRESENT);
+    }
+    unlock_memory();
+    return page > address ? smaller(page, end) - address : 0;
+}

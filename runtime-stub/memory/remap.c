@@ -1,0 +1,96 @@
+/* mremap. An enclave's pages cannot move, so moving one copies it. */
+#include "base/arena.h"
+#include "memory/address_space.h"
+#include "syscalls/syscalls.h"
+
+static void move_pages(uint64_t start, uint64_t end, uint64_t destination) {
+    for (uint64_t at = start, stop; at < end; at = stop) {
+        stop = page_run_end(at, end, UINT8_MAX);
+        uint8_t state = page_state(at);
+        /* Clean pages are loaded again, and without patches, which fit only their old address. */
+        if (!(state & PAGE_DIRTY))
+            continue;
+        if (!(state & PROT_READ))
+            pages_set_rights(at, stop, PROT_READ);
+        pages_add(destination + (at - start), destination + (stop - start), state, (void *)at);
+    }
+}
+
+static long choose_destination(const uint64_t arguments[6], uint64_t old_size, uint64_t size) {
+    uint64_t start = arguments[0], destination = arguments[4];
+    if (!(arguments[3] & MREMAP_FIXED)) {
+        /* Room to grow again in place saves the next copy. */
+        destination = find_free_range(is_sgx1() ? size : 2 * size, PAGE_SIZE, 0);
+        return destination ? (long)destination : -ENOMEM;
+    }
+    if (destination % PAGE_SIZE || !is_program_range(destination, destination + size) ||
+        (destination < start + old_size && start < destination + size))
+        return -EINVAL;
+    unmap_range(destination, destination + size, NULL);
+    return range_is_free(destination, destination + size) ? (long)destination : -ENOMEM;
+}
+
+/* The mapping that the range would be if it lay at `start` with that size. */
+static void add_like(struct mapping model, uint64_t from, uint64_t start, uint64_t size) {
+    model.offset += from - model.start;
+    model.start = start;
+    model.end = start + size;
+    model.object = NULL;
+    model.name = model.name ? arena_copy_string(model.name) : NULL;
+    add_mapping(&model);
+}
+
+static long remap(const uint64_t arguments[6], uint64_t old_size, uint64_t size) {
+    uint64_t start = arguments[0], flags = arguments[3];
+    bool must_move = flags & (MREMAP_FIXED | MREMAP_DONTUNMAP);
+    const struct mapping *mapping = mapping_at(start);
+    if (!mapping || mapping->kind == MAPPING_TRAMPOLINES)
+        return -EFAULT;
+    if (size <= old_size && !must_move) {
+        unmap_range(start + size, start + old_size, NULL);
+        return (long)start;
+    }
+    if (start + smaller(old_size, size) > mapping->end)
+        return -EFAULT;
+    if (mapping->kind == MAPPING_HOST)
+        return remap_shared(mapping, arguments);
+    if (!old_size || (mapping->kind == MAPPING_COPIED && mapping->is_shared))
+        return -EINVAL;
+    /* The rest of a copied file is out of reach: its descriptor may be closed by now. */
+    uint64_t growth = size - smaller(size, old_size);
+    if ((growth && mapping->kind == MAPPING_COPIED) ||
+        !memory_may_grow(growth, mapping->rights & PROT_WRITE ? growth : 0))
+        return -ENOMEM;
+
+    if (!must_move && range_is_free(start + old_size, start + size)) {
+        add_like(*mapping, start + old_size, start + old_size, growth);
+        populate_early(start + old_size, start + size);
+        return (long)start;
+    }
+    long destination = flags & MREMAP_MAYMOVE ? choose_destination(arguments, old_size, size) : -ENOMEM;
+    if (destination < 0)
+        return destination;
+    add_like(*mapping_at(start), start, (uint64_t)destination, size);
+    move_pages(start, start + smaller(old_size, size), (uint64_t)destination);
+    populate_early((uint64_t)destination, (uint64_t)destination + size);
+    if (flags & MREMAP_DONTUNMAP) {
+        pages_remove(start, start + old_size);
+        populate_early(start, start + old_size);
+    } else {
+        unmap_range(start, start + old_size, NULL);
+    }
+    return destination;
+}
+
+SYSCALL_HANDLER(mremap) {
+    uint64_t old_size = align_up(arguments[1], PAGE_SIZE), size = align_up(arguments[2], PAGE_SIZE);
+    uint64_t flags = arguments[3];
+    if (arguments[0] % PAGE_SIZE || !size || size > USER_ADDRESS_END || old_size > USER_ADDRESS_END ||
+        flags & ~(uint64_t)(MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP) ||
+        (flags && !(flags & MREMAP_MAYMOVE)) || (flags & MREMAP_DONTUNMAP && size != old_size))
+        return -EINVAL;
+    lock_memory();
+    long result = remap(arguments, old_size, size);
+    unlock_memory();
+    return result;
+}

@@ -1,0 +1,142 @@
+/* Memory shared between processes. Enclaves cannot share pages, so it is the host's, outside the
+ * range, and as unprotected as a file. */
+#include "base/arena.h"
+#include "boundary/ocall.h"
+#include "boundary/untrusted.h"
+#include "memory/address_space.h"
+#include "policy/policy.h"
+#include "syscalls/syscalls.h"
+
+#include <linux/shm.h>
+
+static long checked_errno(long result) {
+    if (!is_error(result) || result <= OCALL_NOT_STARTED)
+        abort_enclave("the host gave an impossible answer about shared memory");
+    return result;
+}
+
+long call_on_shared(long number, uint64_t start, uint64_t end, uint64_t argument) {
+    long result = ocall_internal_syscall(number, (uint64_t[6]){start, end - start, argument});
+    return result ? checked_errno(result) : 0;
+}
+
+bool refuse_shared_code(void) {
+    report("shared memory lies outside the enclave, where code cannot run; map it private");
+    return false;
+}
+
+static void forget_range(uint64_t start, uint64_t end) {
+    for (struct mapping taken; take_mapping(start, end, &taken);)
+        arena_free(taken.name);
+}
+
+/* Enters what the host says it has mapped. `required` is the address it had to choose, if any. */
+static long adopt(long result, struct mapping mapping, uint64_t size, uint64_t required) {
+    if (result < 0) {
+        arena_free(mapping.name);
+        return checked_errno(result);
+    }
+    mapping.start = (uint64_t)result;
+    mapping.end = mapping.start + size;
+    mapping.kind = MAPPING_HOST;
+    mapping.is_shared = true;
+    require_untrusted_range(mapping.start, size);
+    if (required)
+        forget_range(required, required + size);
+    const struct mapping *next = next_mapping(mapping.start);
+    if (mapping.start % PAGE_SIZE || (required && mapping.start != required) ||
+        (next && next->start < mapping.end))
+        abort_enclave("the host put shared memory where it must not be");
+    add_mapping(&mapping);
+    return result;
+}
+
+static long check_request(uint64_t fixed_address, bool is_code) {
+    if (!policy_allows_shared_memory() || (is_code && !refuse_shared_code()))
+        return -EACCES;
+    if (fixed_address && fixed_address < manifest()->enclave_size) {
+        report("shared memory cannot lie at 0x%lx, inside the enclave; let the system choose "
+               "its address", fixed_address);
+        return -EINVAL;
+    }
+    return 0;
+}
+
+long map_shared(const uint64_t arguments[6], uint64_t size) {
+    uint64_t rights = arguments[2] & PAGE_RIGHTS, flags = (uint32_t)arguments[3] & ~MAP_32BIT;
+    bool is_fixed = flags & (MAP_FIXED | MAP_FIXED_NOREPLACE), has_file = !(flags & MAP_ANONYMOUS);
+    uint64_t address = is_fixed || arguments[0] >= manifest()->enclave_size ? arguments[0] : 0;
+    long result = is_fixed && !address ? -EPERM : check_request(address, rights & PROT_EXEC);
+    if (result)
+        return result;
+    struct mapping mapping = {.rights = (int)rights, .offset = has_file ? arguments[5] : 0};
+    uint64_t fd = (uint64_t)(has_file ? (int)arguments[4] : -1);
+    mapping.name = has_file ? name_of_mapped_file((int)fd) : NULL;
+
+    lock_memory();
+    /* What lies there may be the loader's. */
+    if (is_fixed && !range_is_mapped(address, address + size))
+        flags = (flags & ~(uint64_t)MAP_FIXED) | MAP_FIXED_NOREPLACE;
+    result = -ENOMEM;
+    if (memory_may_grow(size, 0))
+        result = ocall_internal_syscall(
+            __NR_mmap, (uint64_t[6]){address, size, rights, flags, fd, mapping.offset});
+    result = adopt(result, mapping, size, is_fixed ? address : 0);
+    unlock_memory();
+    return result;
+}
+
+long remap_shared(const struct mapping *mapping, const uint64_t arguments[6]) {
+    uint64_t start = arguments[0], flags = arguments[3];
+    uint64_t old_size = align_up(arguments[1], PAGE_SIZE), size = align_up(arguments[2], PAGE_SIZE);
+    uint64_t required = flags & MREMAP_FIXED ? arguments[4] : 0;
+    if (flags & MREMAP_FIXED &&
+        (required < manifest()->enclave_size || !range_is_mapped(required, required + size)))
+        return -EINVAL;
+    struct mapping moved = *mapping;
+    moved.offset += start - mapping->start;
+    moved.name = mapping->name ? arena_copy_string(mapping->name) : NULL;
+    long result =
+        ocall_internal_syscall(__NR_mremap, (uint64_t[6]){start, old_size, size, flags, required});
+    if (result >= 0 && !(flags & MREMAP_DONTUNMAP))
+        forget_range(start, start + old_size);
+    return adopt(result, moved, size, required);
+}
+
+SYSCALL_HANDLER(shmat) {
+    uint64_t id = (uint32_t)arguments[0], flags = (uint32_t)arguments[2] & ~SHM_REMAP;
+    uint64_t address = flags & SHM_RND ? align_down(arguments[1], PAGE_SIZE) : arguments[1];
+    struct shmid64_ds status;
+    long result = address % PAGE_SIZE ? -EINVAL : check_request(address, flags & SHM_EXEC);
+    if (!result)
+        result = forward_syscall_from_runtime(
+            __NR_shmctl, (uint64_t[6]){id, IPC_STAT, (uint64_t)&status}, 1 << 2);
+    if (result < 0)
+        return result;
+    uint64_t size = align_up(status.shm_segsz, PAGE_SIZE);
+    if (!size)
+        abort_enclave("the host gave an impossible size of a shared segment");
+    struct mapping mapping = {.rights = PROT_READ | (flags & SHM_RDONLY ? 0 : PROT_WRITE),
+                              .is_segment = true};
+    lock_memory();
+    if (address && range_is_mapped(address, address + size))
+        flags |= arguments[2] & SHM_REMAP;
+    result = ocall_internal_syscall(__NR_shmat, (uint64_t[6]){id, address, flags});
+    result = adopt(result, mapping, size, address);
+    unlock_memory();
+    return result;
+}
+
+SYSCALL_HANDLER(shmdt) {
+    uint64_t start = arguments[0];
+    long result = -EINVAL;
+    lock_memory();
+    /* mprotect or munmap may have cut the segment into parts. */
+    for (const struct mapping *part;
+         (part = next_mapping(start)) && part->is_segment && part->start - part->offset == start;) {
+        unmap_range(part->start, part->end, NULL);
+        result = 0;
+    }
+    unlock_memory();
+    return result;
+}

@@ -1,0 +1,60 @@
+#include "process/script.h"
+
+#include "base/arena.h"
+#include "files/blob.h"
+
+static bool is_blank(char character) {
+    return character == ' ' || character == '\t';
+}
+
+static char *skip_blanks(char *text) {
+    while (is_blank(*text))
+        text++;
+    return text;
+}
+
+static long replace_first_argument(struct start_strings *strings, const char *const words[3]) {
+    size_t dropped = strings->argument_count ? strlen(strings->bytes) + 1 : 0;
+    char *bytes = arena_allocate(strings->size + SCRIPT_LINE_SIZE + strlen(words[2]) + 1);
+    if (!bytes)
+        return -ENOMEM;
+    size_t size = 0;
+    strings->argument_count -= dropped != 0;
+    for (int i = 0; i < 3; i++) {
+        if (*words[i]) {
+            memcpy(bytes + size, words[i], strlen(words[i]));
+            size += strlen(words[i]) + 1;
+            strings->argument_count++;
+        }
+    }
+    memcpy(bytes + size, strings->bytes + dropped, strings->size - dropped);
+    arena_free(strings->bytes);
+    strings->bytes = bytes;
+    strings->size += size - dropped;
+    return 0;
+}
+
+long script_prepare(const struct catalog_entry *script, const char *path,
+                    char interpreter[SCRIPT_LINE_SIZE], struct start_strings *strings) {
+    char line[SCRIPT_LINE_SIZE] = {};
+    blob_read(&script->content, 0, line, sizeof line - 1);
+    if (!starts_with(line, "#!"))
+        return -ENOEXEC;
+    char *end = line;
+    while (*end && *end != '\n')
+        end++;
+    while (is_blank(end[-1]))
+        end--;
+    *end = 0;
+
+    /* All that follows the first word is one argument, blanks included. */
+    char *name = skip_blanks(line + 2), *argument = name;
+    while (*argument && !is_blank(*argument))
+        argument++;
+    if (*argument)
+        *argument++ = 0;
+    if (!*name)
+        return -ENOEXEC;
+    memcpy(interpreter, name, strlen(name) + 1);
+    return replace_first_argument(strings, (const char *[]){name, skip_blanks(argument), path});
+}

@@ -1,0 +1,220 @@
+/* Starting and ending threads. */
+#include "threads/lifecycle.h"
+
+#include "base/arena.h"
+#include "boundary/ocall.h"
+#include "encrypted/mappings.h"
+#include "memory/program_memory.h"
+#include "process/process.h"
+#include "signals/signals.h"
+#include "syscalls/syscalls.h"
+#include "threads/gate.h"
+#include "threads/slots.h"
+
+#include <linux/sched.h>
+
+#define LARGEST_ID 0x400000
+
+void thread_image_capture(struct thread_image *image, const struct clone_request *request) {
+    struct thread *thread = current_thread();
+    uint64_t flags = request->flags;
+    memset(image, 0, offsetof(struct thread_image, vector_state));
+    image->context = thread->context;
+    image->context.registers[RAX] = 0;
+    if (request->stack_pointer)
+        image->context.registers[RSP] = request->stack_pointer;
+    image->fs_base = flags & CLONE_SETTLS ? request->tls : read_fs_base();
+    image->gs_base = thread->gs_base;
+    image->clear_tid_address = flags & CLONE_CHILD_CLEARTID ? request->child_tid : 0;
+    image->set_tid_address = flags & CLONE_CHILD_SETTID ? request->child_tid : 0;
+    image->signal_mask = thread->signals.mask;
+    if ((flags & (CLONE_VM | CLONE_VFORK)) != CLONE_VM)
+        image->alternate_stack = thread->signals.alternate_stack;
+    vector_state_borrow();
+    memcpy(image->vector_state, saved_vector_state(thread), sizeof image->vector_state);
+}
+
+static void apply_image(struct thread *thread, const struct thread_image *image) {
+    thread->context = image->context;
+    thread->fs_base = image->fs_base;
+    thread->gs_base = image->gs_base;
+    thread->clear_tid_address = image->clear_tid_address;
+    thread->set_tid_address = image->set_tid_address;
+    thread->signals.mask = thread->signals.host_mask = image->signal_mask;
+    thread->signals.alternate_stack = image->alternate_stack;
+    memcpy(saved_vector_state(thread), image->vector_state, sizeof image->vector_state);
+    thread->vector_state_saved = true;
+}
+
+static void join_group(struct thread *thread, struct process *process) {
+    if (!process->threads)
+        process->threads = arena_require(sizeof *process->threads);
+    struct thread_group *group = process->threads;
+    thread->process = process;
+    lock_acquire(&group->lock);
+    thread->previous = NULL;
+    thread->next = group->first;
+    if (group->first)
+        group->first->previous = thread;
+    group->first = thread;
+    group->count++;
+    lock_release(&group->lock);
+}
+
+/* Returns how many threads are left. */
+static uint32_t leave_group(const struct thread *thread) {
+    struct thread_group *group = thread->process->threads;
+    lock_acquire(&group->lock);
+    *(thread->previous ? &thread->previous->next : &group->first) = thread->next;
+    if (thread->next)
+        thread->next->previous = thread->previous;
+    uint32_t left = --group->count;
+    lock_release(&group->lock);
+    return left;
+}
+
+struct thread *thread_with_id(int tid) {
+    struct thread_group *group = current_process()->threads;
+    lock_acquire(&group->lock);
+    struct thread *thread = group->first;
+    while (thread && thread->tid != tid)
+        thread = thread->next;
+    lock_release(&group->lock);
+    return thread;
+}
+
+/* Both the parent and the new thread hear the id from the host; the first to do so records it. */
+static void record_id(struct thread *thread, long untrusted_id) {
+    int tid = (int)untrusted_id, known = 0;
+    if (untrusted_id <= 0 || untrusted_id > LARGEST_ID)
+        abort_enclave("the host gave a thread an impossible id");
+    const struct thread *holder = thread_with_id(tid);
+    __atomic_compare_exchange_n(&thread->tid, &known, tid, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+    if ((holder && holder != thread) || (known && known != tid))
+        abort_enclave("the host gave two threads one id, or one thread two");
+}
+
+struct thread *thread_prepare(struct process *process, const struct thread_image *image) {
+    struct thread *thread = slot_reserve();
+    if (!thread)
+        return NULL;
+    apply_image(thread, image);
+    thread->needs_attention = true;
+    join_group(thread, process);
+    __atomic_store_n(&thread->slot_state, SLOT_STARTING, __ATOMIC_RELEASE);
+    return thread;
+}
+
+void thread_reclaim(struct thread *thread) {
+    uint32_t starting = SLOT_STARTING;
+    if (__atomic_compare_exchange_n(&thread->slot_state, &starting, SLOT_RESERVED, false,
+                                    __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST) ||
+        __atomic_exchange_n(&thread->ocall_rsp, 0, __ATOMIC_SEQ_CST)) {
+        leave_group(thread);
+        slot_free(thread);
+    }
+}
+
+static void learn_own_id(struct thread *thread) {
+    record_id(thread, (long)read_untrusted(&thread->untrusted->tid));
+    if (!thread->process->pid)
+        thread->process->pid = thread->tid;
+}
+
+static void publish_own_id(struct thread *thread) {
+    if (thread->set_tid_address)
+        copy_to_program(thread->set_tid_address, &thread->tid, sizeof thread->tid);
+}
+
+void thread_become_only(struct process *process, const struct thread_image *image) {
+    struct thread *thread = current_thread();
+    if (process->threads)
+        *process->threads = (struct thread_group){};
+    join_group(thread, process);
+    thread->tid = 0;
+    learn_own_id(thread);
+    if (image) {
+        apply_image(thread, image);
+        set_fs_base(image->fs_base);
+        publish_own_id(thread);
+    }
+}
+
+void thread_main(uint64_t untrusted_thread) {
+    struct thread *thread = current_thread();
+    ocall_attach(untrusted_thread);
+    set_fs_base(thread->fs_base);
+    /* The parent holds this until it has stored the id, which Linux does before the thread runs. */
+    lock_acquire(&thread->start_lock);
+    lock_release(&thread->start_lock);
+    learn_own_id(thread);
+    publish_own_id(thread);
+    return_to_program();
+}
+
+long create_thread(const struct clone_request *request) {
+    struct thread_image image;
+    thread_image_capture(&image, request);
+    struct thread *thread = thread_prepare(current_process(), &image);
+    if (!thread)
+        return -EAGAIN;
+    lock_acquire(&thread->start_lock);
+    if (thread->tid)
+        abort_enclave("the host started a thread before it was asked to");
+    long tid = ocall(OCALL_THREAD_START, thread_tcs_address(thread), request->flags, 0);
+    if (!is_error(tid)) {
+        record_id(thread, tid);
+        if (request->flags & CLONE_PARENT_SETTID)
+            copy_to_program(request->parent_tid, &thread->tid, sizeof thread->tid);
+    }
+    lock_release(&thread->start_lock);
+    if (!is_error(tid))
+        return tid;
+    thread_reclaim(thread);
+    return tid == -ENOMEM || tid == -EINVAL ? tid : -EAGAIN;
+}
+
+void thread_end(int status) {
+    struct thread *thread = current_thread();
+    struct process *process = thread->process;
+    signals_leave_thread(thread);
+    thread_release_robust_futexes(thread);
+    if (process->threads->count == 1) {
+        /* A vfork child's slot is its parent's to take back. */
+        process_release_shared_state();
+        ocall(OCALL_THREAD_EXIT, (uint64_t)status, 0, 0);
+        abort_enclave("the host went on after the last thread had ended");
+    }
+    thread_release_futexes(thread);
+    if (!leave_group(thread))
+        process_release_shared_state();
+    ocall_end_thread(status);
+}
+
+void process_release_shared_state(void) {
+    struct thread *thread = current_thread();
+    thread_release_robust_futexes(thread);
+    if (thread->process->borrows_memory)
+        thread_release_futexes(thread);
+    else
+        encrypted_write_back(0, UINT64_MAX, WRITE_BACK_UNMAP);
+}
+
+SYSCALL_HANDLER(exit) {
+    thread_end((int)arguments[0]);
+}
+
+SYSCALL_HANDLER(exit_group) {
+    process_release_shared_state();
+    ocall(OCALL_EXIT, arguments[0] & 0xff, 0, 0);
+    abort_enclave("the host went on after the program had ended");
+}
+
+SYSCALL_HANDLER(gettid) {
+    return current_thread()->tid;
+}
+
+SYSCALL_HANDLER(set_tid_address) {
+    current_thread()->clear_tid_address = arguments[0];
+    return current_thread()->tid;
+}

@@ -1,0 +1,174 @@
+#include "threads/wait_queue.h"
+
+#include <asm/unistd.h>
+#include <linux/futex.h>
+#include <linux/time.h>
+
+#include "boundary/ocall.h"
+#include "boundary/untrusted.h"
+#include "cpu/cpu.h"
+
+#define QUEUE_BITS 7
+#define NANOSECONDS 1000000000ULL
+/* A wake-up that comes this soon costs neither side an exit. */
+#define SPINS 60
+
+enum { AWAKE, ASLEEP, WOKEN };
+
+/* On the waiting thread's stack. */
+struct waiter {
+    struct waiter *next, *previous;
+    uint64_t address;
+    uint32_t bits;
+    uint32_t state;
+    uint64_t *untrusted_word;
+};
+
+/* Addresses mean the same to all threads of an enclave, and a fork child starts with no waiters. */
+static struct wait_queue queues[1 << QUEUE_BITS];
+
+static struct wait_queue *queue_of(uint64_t address) {
+    return &queues[address * 0x9e3779b97f4a7c15 >> (64 - QUEUE_BITS)];
+}
+
+static void rouse_sleepers(struct thread *thread) {
+    while (thread->sleepers_to_rouse) {
+        uint64_t *untrusted_word = thread->untrusted_sleep_words[--thread->sleepers_to_rouse];
+        __atomic_add_fetch(untrusted_word, 1, __ATOMIC_SEQ_CST);
+        ocall_internal_syscall(__NR_futex,
+                               (uint64_t[6]){(uint64_t)untrusted_word, FUTEX_WAKE_PRIVATE, 1});
+    }
+}
+
+struct wait_queue *queue_lock(uint64_t address) {
+    lock_acquire(&queue_of(address)->lock);
+    return queue_of(address);
+}
+
+void queue_unlock(struct wait_queue *queue) {
+    lock_release(&queue->lock);
+    rouse_sleepers(current_thread());
+}
+
+void queue_lock_both(uint64_t first, uint64_t second) {
+    struct wait_queue *one = queue_of(first), *other = queue_of(second);
+    lock_acquire(&(one < other ? one : other)->lock);
+    if (one != other)
+        lock_acquire(&(one < other ? other : one)->lock);
+}
+
+void queue_unlock_both(uint64_t first, uint64_t second) {
+    if (queue_of(first) != queue_of(second))
+        lock_release(&queue_of(second)->lock);
+    queue_unlock(queue_of(first));
+}
+
+static void enter(struct waiter *waiter, uint64_t address) {
+    struct wait_queue *queue = queue_of(address);
+    __atomic_store_n(&waiter->address, address, __ATOMIC_RELAXED);
+    waiter->next = NULL;
+    waiter->previous = queue->last;
+    *(queue->last ? &queue->last->next : &queue->first) = waiter;
+    queue->last = waiter;
+}
+
+static void leave(const struct waiter *waiter) {
+    struct wait_queue *queue = queue_of(waiter->address);
+    *(waiter->previous ? &waiter->previous->next : &queue->first) = waiter->next;
+    *(waiter->next ? &waiter->next->previous : &queue->last) = waiter->previous;
+}
+
+static bool is_woken(const struct waiter *waiter) {
+    return __atomic_load_n(&waiter->state, __ATOMIC_ACQUIRE) == WOKEN;
+}
+
+static bool has_passed(struct deadline deadline) {
+    uint64_t now;
+    return deadline.nanoseconds != NO_DEADLINE && !clock_now(deadline.clock, &now) &&
+           now >= deadline.nanoseconds;
+}
+
+static long sleep_on_host(const struct waiter *waiter, uint32_t ticket, struct deadline deadline) {
+    size_t mark = staging_mark();
+    uint64_t time[2] = {deadline.nanoseconds / NANOSECONDS, deadline.nanoseconds % NANOSECONDS};
+    uint64_t untrusted_time = deadline.nanoseconds == NO_DEADLINE ? 0 : staging_push(time, sizeof time);
+    uint64_t operation =
+        FUTEX_WAIT_BITSET_PRIVATE | (deadline.clock == CLOCK_REALTIME ? FUTEX_CLOCK_REALTIME : 0);
+    long result = ocall_syscall(__NR_futex, (uint64_t[6]){(uint64_t)waiter->untrusted_word, operation,
+                                                          ticket, untrusted_time, 0, ALL_BITS});
+    staging_release(mark);
+    return result == -EINTR || result == OCALL_NOT_STARTED || result == OCALL_RESTARTABLE ? result : 0;
+}
+
+static long await_wake_up(struct waiter *waiter, struct deadline deadline) {
+    for (int spin = 0; spin < SPINS && !is_woken(waiter); spin++)
+        __builtin_ia32_pause();
+    for (;;) {
+        uint32_t ticket = (uint32_t)read_untrusted(waiter->untrusted_word), state = AWAKE;
+        __atomic_compare_exchange_n(&waiter->state, &state, ASLEEP, false, __ATOMIC_SEQ_CST,
+                                    __ATOMIC_SEQ_CST);
+        if (state == WOKEN)
+            return 0;
+        long result = has_passed(deadline) ? -ETIMEDOUT : sleep_on_host(waiter, ticket, deadline);
+        if (result)
+            return result;
+    }
+}
+
+long queue_wait(uint64_t address, uint32_t bits, struct deadline deadline) {
+    struct waiter waiter = {.bits = bits, .untrusted_word = &current_thread()->untrusted->sleep_word};
+    enter(&waiter, address);
+    queue_unlock(queue_of(address));
+    long result = await_wake_up(&waiter, deadline);
+    /* A requeue may move the waiter while it goes for the lock. */
+    for (bool has_left = false; !has_left;) {
+        if (is_woken(&waiter))
+            return 0;
+        struct wait_queue *queue = queue_lock(__atomic_load_n(&waiter.address, __ATOMIC_RELAXED));
+        has_left = !is_woken(&waiter) && queue == queue_of(waiter.address);
+        if (has_left)
+            leave(&waiter);
+        queue_unlock(queue);
+    }
+    return result;
+}
+
+long queue_wake(uint64_t address, long count, uint32_t bits) {
+    struct thread *thread = current_thread();
+    long woken = 0;
+    for (struct waiter *waiter = queue_of(address)->first, *next; waiter && woken < count;
+         waiter = next) {
+        next = waiter->next;
+        if (waiter->address != address || !(waiter->bits & bits))
+            continue;
+        leave(waiter);
+        woken++;
+        if (thread->sleepers_to_rouse == COUNT_OF(thread->untrusted_sleep_words))
+            rouse_sleepers(thread);
+        /* Read first: once woken, the waiter may be gone. */
+        uint64_t *untrusted_word = waiter->untrusted_word;
+        if (__atomic_exchange_n(&waiter->state, WOKEN, __ATOMIC_SEQ_CST) == ASLEEP)
+            thread->untrusted_sleep_words[thread->sleepers_to_rouse++] = untrusted_word;
+    }
+    return woken;
+}
+
+long queue_move(uint64_t from, uint64_t to, long count) {
+    long moved = 0;
+    for (struct waiter *waiter = queue_of(from)->first, *next; waiter && moved < count;
+         waiter = next) {
+        next = waiter->next;
+        if (waiter->address != from)
+            continue;
+        moved++;
+        if (from != to) {
+            leave(waiter);
+            enter(waiter, to);
+        }
+    }
+    return moved;
+}
+
+bool queue_has_waiter(uint64_t address) {
+    return queue_move(address, address, 1);
+}
