@@ -4,7 +4,7 @@ void enclu_report(struct sgx_report *report, const struct sgx_targetinfo *target
                   const uint8_t data[SGX_REPORTDATA_SIZE]) {
     alignas(SGX_TARGETINFO_ALIGNMENT) struct sgx_targetinfo aligned_target = {};
     alignas(SGX_REPORTDATA_ALIGNMENT) uint8_t aligned_data[SGX_REPORTDATA_SIZE] = {};
-    alignas(SGX_REPORT_ALIGNMENT) struct sgx_report aligned_report;
+    alignas(SGX_REPORT_ALIGNMENT) struct sgx_report aligned_report = {};
     if (target)
         aligned_target = *target;
     if (data)

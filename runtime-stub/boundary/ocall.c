@@ -1,5 +1,6 @@
 #include "boundary/ocall.h"
 
+#include "boundary/exitless.h"
 #include "boundary/untrusted.h"
 #include "threads/lifecycle.h"
 
@@ -78,6 +79,9 @@ long ocall(enum ocall_code code, uint64_t first, uint64_t second, uint64_t third
 }
 
 long ocall_syscall(long number, const uint64_t arguments[6]) {
+    long result;
+    if (exitless_syscall(number, arguments, &result))
+        return result;
     return call_host(OCALL_SYSCALL, number, arguments);
 }
 

@@ -94,14 +94,23 @@ static void record_id(struct thread *thread, long untrusted_id) {
         abort_enclave("the host gave two threads one id, or one thread two");
 }
 
-struct thread *thread_prepare(struct process *process, const struct thread_image *image) {
+/* The thread may enter from here on, but goes no further until its `start_lock` is released. */
+static struct thread *prepare_held(struct process *process, const struct thread_image *image) {
     struct thread *thread = slot_reserve();
     if (!thread)
         return NULL;
     apply_image(thread, image);
     thread->needs_attention = true;
     join_group(thread, process);
+    lock_acquire(&thread->start_lock);
     __atomic_store_n(&thread->slot_state, SLOT_STARTING, __ATOMIC_RELEASE);
+    return thread;
+}
+
+struct thread *thread_prepare(struct process *process, const struct thread_image *image) {
+    struct thread *thread = prepare_held(process, image);
+    if (thread)
+        lock_release(&thread->start_lock);
     return thread;
 }
 
@@ -155,12 +164,9 @@ void thread_main(uint64_t untrusted_thread) {
 long create_thread(const struct clone_request *request) {
     struct thread_image image;
     thread_image_capture(&image, request);
-    struct thread *thread = thread_prepare(current_process(), &image);
+    struct thread *thread = prepare_held(current_process(), &image);
     if (!thread)
         return -EAGAIN;
-    lock_acquire(&thread->start_lock);
-    if (thread->tid)
-        abort_enclave("the host started a thread before it was asked to");
     long tid = ocall(OCALL_THREAD_START, thread_tcs_address(thread), request->flags, 0);
     if (!is_error(tid)) {
         record_id(thread, tid);
