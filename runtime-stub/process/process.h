@@ -20,7 +20,7 @@ struct process {
     struct attestation *attestation;
     struct encrypted_files *encrypted;
     struct syscall_state syscalls;
-    bool borrows_memory; /* a vfork child */
+    bool borrows_enclave; /* a vfork child */
     uint64_t first_stack_limit; /* the host's, until the program sets its own */
     int pid;
     uint32_t uid, euid, gid, egid;

@@ -114,14 +114,22 @@ struct thread *thread_prepare(struct process *process, const struct thread_image
     return thread;
 }
 
-void thread_reclaim(struct thread *thread) {
+static bool withdraw_start(struct thread *thread) {
     uint32_t starting = SLOT_STARTING;
-    if (__atomic_compare_exchange_n(&thread->slot_state, &starting, SLOT_RESERVED, false,
-                                    __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST) ||
-        __atomic_exchange_n(&thread->ocall_rsp, 0, __ATOMIC_SEQ_CST)) {
-        leave_group(thread);
-        slot_free(thread);
-    }
+    return __atomic_compare_exchange_n(&thread->slot_state, &starting, SLOT_RESERVED, false,
+                                       __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+}
+
+static void give_up_slot(struct thread *thread) {
+    leave_group(thread);
+    slot_free(thread);
+}
+
+bool thread_reclaim(struct thread *thread) {
+    if (!withdraw_start(thread) && !__atomic_exchange_n(&thread->ocall_rsp, 0, __ATOMIC_SEQ_CST))
+        return false;
+    give_up_slot(thread);
+    return true;
 }
 
 static void learn_own_id(struct thread *thread) {
@@ -168,16 +176,18 @@ long create_thread(const struct clone_request *request) {
     if (!thread)
         return -EAGAIN;
     long tid = ocall(OCALL_THREAD_START, thread_tcs_address(thread), request->flags, 0);
-    if (!is_error(tid)) {
-        record_id(thread, tid);
-        if (request->flags & CLONE_PARENT_SETTID)
-            copy_to_program(request->parent_tid, &thread->tid, sizeof thread->tid);
+    if (is_error(tid)) {
+        if (!withdraw_start(thread))
+            abort_enclave("the host started a thread that it said it could not start");
+        lock_release(&thread->start_lock);
+        give_up_slot(thread);
+        return tid == -ENOMEM || tid == -EINVAL ? tid : -EAGAIN;
     }
+    record_id(thread, tid);
+    if (request->flags & CLONE_PARENT_SETTID)
+        copy_to_program(request->parent_tid, &thread->tid, sizeof thread->tid);
     lock_release(&thread->start_lock);
-    if (!is_error(tid))
-        return tid;
-    thread_reclaim(thread);
-    return tid == -ENOMEM || tid == -EINVAL ? tid : -EAGAIN;
+    return tid;
 }
 
 void thread_end(int status) {
@@ -200,7 +210,7 @@ void thread_end(int status) {
 void process_release_shared_state(void) {
     struct thread *thread = current_thread();
     thread_release_robust_futexes(thread);
-    if (thread->process->borrows_memory)
+    if (thread->process->borrows_enclave)
         thread_release_futexes(thread);
     else
         encrypted_write_back(0, UINT64_MAX, WRITE_BACK_UNMAP);

@@ -36,8 +36,8 @@ void thread_image_capture(struct thread_image *image, const struct clone_request
 struct thread *thread_prepare(struct process *process, const struct thread_image *image);
 
 /* Takes back a prepared slot that never started, or whose host process has left during an OCALL.
- * A thread that is still inside keeps its slot. */
-void thread_reclaim(struct thread *thread);
+ * False for a thread that is still inside. */
+bool thread_reclaim(struct thread *thread);
 
 uint64_t thread_tcs_address(const struct thread *thread);
 

@@ -91,6 +91,5 @@ void threads_resume_others(void) {
 void threads_end_others(void) {
     stop_others(true);
     threads_resume_others();
-    thread_release_futexes(current_thread());
     current_thread()->tid = current_process()->pid;
 }
