@@ -32,6 +32,9 @@ struct backend_operations {
 
 const struct backend_operations *hardware_start(void);
 const struct backend_operations *model_start(bool strict);
+/* Only the loader that is linked for Intel's libraries has this. */
+[[gnu::weak]] const struct backend_operations *
+wrap_backend(const struct backend_operations *backend);
 
 /* Calls the vDSO's entry function, or one like it; in call_vdso.S. */
 long call_vdso(uint64_t rdi, uint64_t rsi, uint64_t rdx, unsigned leaf, struct sgx_enclave_run *run,

@@ -22,6 +22,8 @@ void platform_start(enum backend choice, platform_signal_handler *handler) {
              "later, booted without `nofsgsbase`");
     loader_handler = handler;
     backend = choice == BACKEND_HARDWARE ? hardware_start() : model_start(choice == BACKEND_STRICT);
+    if (wrap_backend)
+        backend = wrap_backend(backend);
     for (int signal = 1; signal < SIGRTMIN; signal++)
         if (ALWAYS_RELAYED_SIGNALS & SIGNAL_BIT(signal))
             platform_set_signal_action(signal, PLATFORM_HANDLE, 0);
