@@ -18,6 +18,7 @@ _API = {
     "inspection": ("FileInfo", "ImageInfo", "Site", "SiteCounts", "inspect"),
     "manifest": ("parse_manifest", "read_manifest"),
     "policy": ("EncryptedDirectory", "Manifest"),
+    "quote": ("QuoteInfo", "verify_quote"),
     "running": ("run",),
     "signing": ("attach_signature", "sign", "signing_material"),
     "syscalls": ("Syscall", "load_table"),
@@ -43,6 +44,8 @@ if TYPE_CHECKING:
     from sgxrewrite.manifest import read_manifest as read_manifest
     from sgxrewrite.policy import EncryptedDirectory as EncryptedDirectory
     from sgxrewrite.policy import Manifest as Manifest
+    from sgxrewrite.quote import QuoteInfo as QuoteInfo
+    from sgxrewrite.quote import verify_quote as verify_quote
     from sgxrewrite.running import run as run
     from sgxrewrite.signing import attach_signature as attach_signature
     from sgxrewrite.signing import sign as sign

@@ -79,7 +79,7 @@ class EnclaveSettings:
 
     @property
     def sgx1_page_map_size(self) -> int:
-        size = abi.round_up(64 * 1024 + self.sgx1_heap_size // 2048, abi.PAGE_SIZE)
+        size = abi.round_up(256 * 1024 + self.sgx1_heap_size // 2048, abi.PAGE_SIZE)
         return size if self.sgx1 else 0
 
 

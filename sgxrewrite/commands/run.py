@@ -19,6 +19,8 @@ FAILED_TO_START = 125
 @click.option("--stats", type=PATH, help="Append each process's counters here, as JSON.")
 @click.option("--trace", is_flag=True, help="Log system calls to stderr.")
 @click.option("--exitless", is_flag=True, help="Hand system calls to host threads, without exits.")
+@click.option("--sim-processor", type=click.Choice(["sgx1", "sgx2"]), help="What to simulate.")
+@click.option("--sim-transition-cycles", type=click.IntRange(0), help="Charge each simulated exit.")
 @click.option("--include", type=PATH, multiple=True, help="For a plain program, as in `build`.")
 @click.option("--manifest", type=PATH, help="For a plain program, as in `build`.")
 @click.argument("image", type=click.Path(readable=False))
