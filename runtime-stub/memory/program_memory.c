@@ -103,6 +103,20 @@ long program_compare_exchange(uint64_t address, uint32_t *expected, uint32_t des
     return guarded_compare_exchange(address, expected, desired);
 }
 
+long overwrite_program_memory(uint64_t address, const void *source, size_t size) {
+    uint64_t page = align_down(address, PAGE_SIZE);
+    long result = -EFAULT;
+    lock_memory();
+    uint8_t state = page_state(page);
+    if (state && address + size <= page + PAGE_SIZE) {
+        pages_set_rights(page, page + PAGE_SIZE, (state & PAGE_RIGHTS) | PROT_READ | PROT_WRITE);
+        result = guarded_copy(address, (uint64_t)source, size);
+        pages_set_rights(page, page + PAGE_SIZE, state & PAGE_RIGHTS);
+    }
+    unlock_memory();
+    return result;
+}
+
 size_t fetch_program_code(uint8_t *destination, uint64_t address, size_t size) {
     size = reach(address, size, PROT_EXEC, true);
     return guarded_copy((uint64_t)destination, address, size) ? 0 : size;

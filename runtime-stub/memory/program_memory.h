@@ -21,5 +21,8 @@ size_t program_accessible_size(uint64_t address, size_t size, int access);
  */
 long program_compare_exchange(uint64_t address, uint32_t *expected, uint32_t desired);
 
+/* Writes within one present page, whatever its rights. */
+long overwrite_program_memory(uint64_t address, const void *source, size_t size);
+
 /* Reads as many of `size` bytes as are executable, and returns that count. */
 size_t fetch_program_code(uint8_t *destination, uint64_t address, size_t size);

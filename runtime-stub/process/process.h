@@ -7,8 +7,9 @@
 struct address_space;
 struct attestation;
 struct catalog_entry;
-struct encrypted_files;
+struct epoll_cookies;
 struct files;
+struct shared_mapping;
 struct signal_actions;
 struct thread_group;
 
@@ -18,7 +19,8 @@ struct process {
     struct signal_actions *signals;
     struct files *files;
     struct attestation *attestation;
-    struct encrypted_files *encrypted;
+    struct shared_mapping *encrypted_mappings;
+    struct epoll_cookies *epoll_cookies;
     struct syscall_state syscalls;
     bool borrows_enclave; /* a vfork child */
     uint64_t first_stack_limit; /* the host's, until the program sets its own */

@@ -126,7 +126,7 @@ static void give_up_slot(struct thread *thread) {
 }
 
 bool thread_reclaim(struct thread *thread) {
-    if (!withdraw_start(thread) && !__atomic_exchange_n(&thread->ocall_rsp, 0, __ATOMIC_SEQ_CST))
+    if (!withdraw_start(thread) && (!__atomic_exchange_n(&thread->ocall_rsp, 0, __ATOMIC_SEQ_CST) || thread->locks_held))
         return false;
     give_up_slot(thread);
     return true;
@@ -161,6 +161,7 @@ void thread_main(uint64_t untrusted_thread) {
     struct thread *thread = current_thread();
     ocall_attach(untrusted_thread);
     set_fs_base(thread->fs_base);
+    thread_rest_if_asked(thread);
     /* The parent holds this until it has stored the id, which Linux does before the thread runs. */
     lock_acquire(&thread->start_lock);
     lock_release(&thread->start_lock);

@@ -6,8 +6,7 @@ struct thread_group {
     struct lock lock;
     struct thread *first;
     uint32_t count;
-    struct thread *stopper; /* the thread for which all others rest, or end */
-    bool ending;
+    struct thread *survivor; /* during an exec: the thread for which all others end */
 };
 
 struct clone_request {
@@ -45,7 +44,7 @@ uint64_t thread_tcs_address(const struct thread *thread);
  * A fork child passes the image of its parent, anyone else NULL. */
 void thread_become_only(struct process *process, const struct thread_image *image);
 
-/* Returns once every other thread rests: it runs no program code and holds no lock. */
+/* Returns once every other thread of the enclave rests: it runs no program code and holds no lock. */
 void threads_stop_others(void);
 void threads_resume_others(void);
 

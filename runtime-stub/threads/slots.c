@@ -32,8 +32,14 @@ static void add_slot(uint32_t index) {
     pages_make_tcs(slot + SLOT_TCS);
 }
 
+struct thread *slot_at(uint32_t index) {
+    if (index >= manifest()->built_threads + __atomic_load_n(&slots_added, __ATOMIC_ACQUIRE))
+        return NULL;
+    return (struct thread *)(slot_address(index) + SLOT_THREAD_BLOCK);
+}
+
 static struct thread *take_if_free(uint32_t index) {
-    struct thread *thread = (struct thread *)(slot_address(index) + SLOT_THREAD_BLOCK);
+    struct thread *thread = slot_at(index);
     if (__atomic_load_n(&thread->slot_state, __ATOMIC_ACQUIRE) != SLOT_FREE)
         return NULL;
     thread->slot_state = SLOT_RESERVED;

@@ -4,4 +4,6 @@
 
 /* A free slot, made if need be, with its block cleared. Reports a lack and returns NULL. */
 struct thread *slot_reserve(void);
+/* NULL past the last. */
+struct thread *slot_at(uint32_t index);
 void slot_free(struct thread *thread);

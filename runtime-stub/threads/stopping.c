@@ -4,92 +4,93 @@
 #include "boundary/ocall.h"
 #include "process/process.h"
 #include "threads/lifecycle.h"
+#include "threads/slots.h"
 
 #define POLL_NANOSECONDS 20000
 
-static struct thread *stopper_of(const struct thread *thread) {
-    struct thread *stopper = __atomic_load_n(&thread->process->threads->stopper, __ATOMIC_SEQ_CST);
-    return stopper == thread ? NULL : stopper;
+/* For the whole enclave, since a vfork child's thread shares the memory that a fork copies. */
+static struct thread *stopper;
+
+static bool is_another(struct thread *const *holder, const struct thread *thread) {
+    const struct thread *held = __atomic_load_n(holder, __ATOMIC_SEQ_CST);
+    return held && held != thread;
+}
+
+static bool try_to_become(struct thread **holder) {
+    struct thread *none = NULL;
+    return __atomic_compare_exchange_n(holder, &none, current_thread(), false, __ATOMIC_SEQ_CST,
+                                       __ATOMIC_SEQ_CST);
+}
+
+static void pause_briefly(void) {
+    const uint64_t time[2] = {0, POLL_NANOSECONDS};
+    size_t mark = staging_mark();
+    ocall_internal_syscall(__NR_nanosleep, (uint64_t[6]){staging_push(time, sizeof time)});
+    staging_release(mark);
 }
 
 void thread_rest_if_asked(struct thread *thread) {
     /* Resting is itself an OCALL, which would ask again. */
-    if (thread->is_resting || !thread->process || !thread->process->threads)
+    if (thread->is_resting || !is_another(&stopper, thread))
         return;
     thread->is_resting = true;
-    for (;;) {
-        uint32_t ticket = sleep_ticket();
-        if (!stopper_of(thread) || thread->process->threads->ending)
-            break;
+    for (uint32_t ticket = sleep_ticket(); is_another(&stopper, thread); ticket = sleep_ticket())
         sleep_until_woken(ticket);
-    }
     thread->is_resting = false;
 }
 
-void thread_end_if_asked(struct thread *thread) {
-    if (stopper_of(thread) && thread->process->threads->ending)
-        thread_end(0);
-}
-
-static bool is_at_rest(const struct thread *thread) {
-    return __atomic_load_n(&thread->ocall_rsp, __ATOMIC_SEQ_CST) && thread->left_without_locks;
-}
-
-static void pause_briefly(void) {
-    size_t mark = staging_mark();
-    uint64_t untrusted_time = staging_push((uint64_t[2]){0, POLL_NANOSECONDS}, 16);
-    ocall_internal_syscall(__NR_nanosleep, (uint64_t[6]){untrusted_time});
-    staging_release(mark);
-}
-
-/* Returns whether every other thread had obeyed already. */
-static bool urge_others(struct thread_group *group) {
-    bool all_obeyed = true;
-    lock_acquire(&group->lock);
-    for (struct thread *other = group->first; other; other = other->next) {
-        if (other == current_thread())
-            continue;
-        __atomic_store_n(&other->needs_attention, true, __ATOMIC_SEQ_CST);
-        if (!group->ending && is_at_rest(other))
-            continue;
-        all_obeyed = false;
-        if (other->tid && (group->ending || !other->ocall_rsp))
-            ocall(OCALL_THREAD_INTERRUPT, (uint64_t)other->tid, 0, 0);
-    }
-    lock_release(&group->lock);
-    return all_obeyed;
-}
-
-static void stop_others(bool for_good) {
-    struct thread *thread = current_thread(), *none = NULL;
-    struct thread_group *group = thread->process->threads;
-    while (!__atomic_compare_exchange_n(&group->stopper, &none, thread, false, __ATOMIC_SEQ_CST,
-                                        __ATOMIC_SEQ_CST)) {
-        thread_rest_if_asked(thread);
-        thread_end_if_asked(thread);
-        none = NULL;
-    }
-    group->ending = for_good;
-    if (for_good && group->count > 1)
-        wake_sleepers();
-    while (!urge_others(group))
-        pause_briefly();
+/* Returns whether the thread was at rest already. One that is outside needs no interrupt: it looks
+ * for a stopper when it comes back. */
+static bool bring_to_rest(struct thread *thread) {
+    if (__atomic_load_n(&thread->slot_state, __ATOMIC_SEQ_CST) != SLOT_RUNNING)
+        return true;
+    __atomic_store_n(&thread->needs_attention, true, __ATOMIC_SEQ_CST);
+    if (__atomic_load_n(&thread->ocall_rsp, __ATOMIC_SEQ_CST))
+        return __atomic_load_n(&thread->left_without_locks, __ATOMIC_SEQ_CST);
+    if (thread->tid)
+        ocall(OCALL_THREAD_INTERRUPT, (uint64_t)thread->tid, 0, 0);
+    return false;
 }
 
 void threads_stop_others(void) {
-    stop_others(false);
+    while (!try_to_become(&stopper))
+        thread_rest_if_asked(current_thread());
+    for (;;) {
+        bool all_rest = true;
+        for (uint32_t index = 0; slot_at(index); index++)
+            all_rest &= slot_at(index) == current_thread() || bring_to_rest(slot_at(index));
+        if (all_rest)
+            return;
+        pause_briefly();
+    }
 }
 
 void threads_resume_others(void) {
-    struct thread_group *group = current_process()->threads;
-    group->ending = false;
-    __atomic_store_n(&group->stopper, NULL, __ATOMIC_SEQ_CST);
-    if (group->count > 1)
+    __atomic_store_n(&stopper, NULL, __ATOMIC_SEQ_CST);
+    if (slot_at(1))
         wake_sleepers();
 }
 
+void thread_end_if_asked(struct thread *thread) {
+    if (is_another(&thread->process->threads->survivor, thread))
+        thread_end(0);
+}
+
 void threads_end_others(void) {
-    stop_others(true);
-    threads_resume_others();
-    current_thread()->tid = current_process()->pid;
+    struct thread *thread = current_thread();
+    struct thread_group *group = thread->process->threads;
+    if (!try_to_become(&group->survivor))
+        thread_end(0);
+    while (__atomic_load_n(&group->count, __ATOMIC_SEQ_CST) > 1) {
+        lock_acquire(&group->lock);
+        for (struct thread *other = group->first; other; other = other->next) {
+            other->needs_attention = true;
+            if (other != thread && other->tid)
+                ocall(OCALL_THREAD_INTERRUPT, (uint64_t)other->tid, 0, 0);
+        }
+        lock_release(&group->lock);
+        pause_briefly();
+    }
+    group->survivor = NULL;
+    thread->tid = thread->process->pid;
 }
