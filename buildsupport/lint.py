@@ -34,7 +34,7 @@ def python_checks(files: list[Path]) -> Iterator[Command]:
 def c_checks(files: list[Path]) -> Iterator[Command]:
     if formatted := [path for path in files if path.suffix in {".c", ".h", ".cpp"}]:
         yield ("clang-format", "--dry-run", "--Werror", *formatted)
-    for program in native.PROGRAMS:
+    for program in (native.RUNTIME, native.LOADER):
         flags = ("--target=x86_64-unknown-none-elf", *program.flags)
         for path in files:
             if path.suffix == ".c" and path.parts[0] == program.folder:

@@ -67,13 +67,15 @@ class Program:
     folder: str
     link: Command
     other_sources: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ("loader/intel/*",)
 
     @property
     def flags(self) -> tuple[str, ...]:
         return (*COMMON_FLAGS, f"-I{self.folder}")
 
     def sources(self) -> list[Path]:
-        return find(f"{self.folder}/**/*.[cS]", f"{self.folder}/**/*.zig", *self.other_sources)
+        found = find(f"{self.folder}/**/*.[cS]", f"{self.folder}/**/*.zig", *self.other_sources)
+        return sorted({*found} - {*find(*self.left_out)})
 
 
 RUNTIME = Program(
@@ -88,7 +90,18 @@ LOADER = Program(
     (*LINK, "-static", "-pie", "-Wl,-z,noexecstack"),
     (f"{GENERATED}/loader/*.c",),
 )
-PROGRAMS = (RUNTIME, LOADER)
+# The same loader, linked dynamically so that it can use Intel's libraries.
+INTEL_LOADER = Program(
+    "loader-intel",
+    "loader",
+    (
+        *(ZIG, "cc", "-target", "x86_64-linux-gnu.2.28", "-pie", "-rdynamic", "-ldl"),
+        *("-Wl,--gc-sections", "-Wl,-z,noexecstack"),
+    ),
+    LOADER.other_sources,
+    left_out=("loader/base/start.c",),
+)
+PROGRAMS = (RUNTIME, LOADER, *([INTEL_LOADER] if find("loader/intel/*.c") else []))
 
 
 def run(*command: str | Path) -> None:

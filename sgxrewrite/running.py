@@ -14,6 +14,7 @@ from sgxrewrite import abi
 from sgxrewrite.errors import SgxRewriteError, explain_os_errors
 from sgxrewrite.output import WRITE_REMEDY, StrPath
 
+LOADERS = ("static", "intel")
 START_REMEDY = "make it executable with `chmod +x`, on a file system that is not mounted noexec"
 
 
@@ -22,16 +23,25 @@ def run(
     arguments: Iterable[StrPath] = (),
     *,
     backend: str | None = None,
+    loader: str = "static",
     stats: StrPath | None = None,
     env: Mapping[str, str] | None = None,
     **options: Any,
 ) -> subprocess.CompletedProcess[Any]:
     """Run an image or a plain program, and wait. Other options are those of `subprocess.run`."""
-    path = runnable_image(image)
+    command = command_line(runnable_image(image), arguments, loader)
     variables = loader_variables(backend=backend, stats=stats and os.path.abspath(stats))
     environment = {**(os.environ if env is None else env), **variables}
     with explain_os_errors(image, "start it", START_REMEDY):
-        return subprocess.run([path, *arguments], env=environment, **options)
+        return subprocess.run(command, env=environment, **options)
+
+
+def command_line(image: Path, arguments: Iterable[StrPath], loader: str) -> list[str]:
+    """The static loader is in the image. Intel's is ours, and takes the image as an argument."""
+    if loader not in LOADERS:
+        raise SgxRewriteError(loader, "there is no such loader", f"use {' or '.join(LOADERS)}")
+    front = [Path(__file__).with_name("native") / "loader-intel"] if loader == "intel" else []
+    return [os.fspath(word) for word in (*front, image, *arguments)]
 
 
 def loader_variables(**settings: object) -> dict[str, str]:

@@ -8,7 +8,7 @@ import click
 
 from sgxrewrite.commands import PATH
 from sgxrewrite.errors import SgxRewriteError, explain_os_errors
-from sgxrewrite.running import START_REMEDY, loader_variables, runnable_image
+from sgxrewrite.running import LOADERS, START_REMEDY, command_line, loader_variables, runnable_image
 
 # Any other status is the program's own.
 FAILED_TO_START = 125
@@ -16,6 +16,9 @@ FAILED_TO_START = 125
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--backend", type=click.Choice(["hw", "sim", "strict"]), help="Where to run.")
+@click.option(
+    "--loader", type=click.Choice(LOADERS), default="static", help="Or Intel's libraries."
+)
 @click.option("--stats", type=PATH, help="Append each process's counters here, as JSON.")
 @click.option("--trace", is_flag=True, help="Log system calls to stderr.")
 @click.option("--exitless", is_flag=True, help="Hand system calls to host threads, without exits.")
@@ -30,6 +33,7 @@ def command(
     arguments: tuple[str, ...],
     include: tuple[Path, ...],
     manifest: Path | None,
+    loader: str,
     stats: Path | None,
     **settings: object,
 ) -> None:
@@ -40,7 +44,7 @@ def command(
     try:
         path = runnable_image(image, include, manifest)
         with explain_os_errors(image, "start it", START_REMEDY):
-            _become([str(path), *arguments], variables)
+            _become(command_line(path, arguments, loader), variables)
     except SgxRewriteError as error:
         click.echo(f"sgxrewrite: {error}", err=True)
         raise SystemExit(FAILED_TO_START) from None
