@@ -113,7 +113,7 @@ void device_keep_access(void) {
         return;
     }
     lock_acquire(&starting);
-    int ends[2];
+    int ends[2] = {};
     if (hidden_descriptor(HIDDEN_KEEPER) < 0 &&
         with_spare_descriptors(open_socket_pair, ends) == 0) {
         start_keeper(ends[1]);
@@ -124,7 +124,7 @@ void device_keep_access(void) {
 }
 
 static long ask_keeper(void) {
-    int ends[2];
+    int ends[2] = {};
     long result = open_socket_pair(ends);
     if (result < 0) {
         return result;

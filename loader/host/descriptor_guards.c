@@ -113,7 +113,7 @@ static bool close_listed_descriptors(void) {
     if (directory < 0) {
         return false;
     }
-    alignas(struct directory_entry) uint8_t records[2048];
+    alignas(struct directory_entry) uint8_t records[2048] = {};
     long size;
     while ((size = host_syscall(__NR_getdents64, directory, records, sizeof records)) > 0) {
         for (long offset = 0; offset < size;) {

@@ -101,7 +101,9 @@ void thread_become_only(struct host_thread *thread) {
             slots[i]->tid = 0;
         }
     }
-    swap_slots(thread, slots[0]);
+    if (thread->tcs != FIRST_TCS && slots[0]) {
+        swap_slots(thread, slots[0]);
+    }
     thread->tid = host_syscall(__NR_set_tid_address, &thread->tid);
     first_process = (struct host_process){
         .pid = (int)thread->tid,
@@ -141,7 +143,8 @@ struct host_thread *thread_prepare(uint64_t tcs, const struct host_thread *creat
         return NULL;
     }
     struct host_thread *thread = slots[slot_of(tcs)];
-    if (!thread && !(thread = allocate_thread(tcs))) {
+    thread = thread ? thread : allocate_thread(tcs);
+    if (!thread) {
         return NULL;
     }
     wait_until_gone(thread);
@@ -240,8 +243,7 @@ void threads_wait_for_others(struct host_thread *thread) {
     }
     /* A leader that ended before the exec began wakes nobody, hence the time limit. */
     const struct __kernel_timespec interval = {.tv_nsec = 1000000};
-    struct host_thread *leader;
-    while ((leader = __atomic_load_n(&process->leader, __ATOMIC_ACQUIRE)) && leader != thread &&
+    while (process->leader != thread && __atomic_load_n(&process->leader, __ATOMIC_ACQUIRE) &&
            __atomic_load_n(&process->exec_stage, __ATOMIC_ACQUIRE) == EXEC_PREPARED) {
         host_syscall(__NR_futex, &process->exec_stage, FUTEX_WAIT, EXEC_PREPARED, &interval);
     }

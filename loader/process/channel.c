@@ -10,7 +10,7 @@ static long open_socket_pair(void *ends) {
 }
 
 long channel_open(struct host_thread *thread) {
-    int ends[2];
+    int ends[2] = {};
     if (with_spare_descriptors(open_socket_pair, ends) < 0) {
         return -EAGAIN;
     }
