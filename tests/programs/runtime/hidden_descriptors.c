@@ -1,0 +1,64 @@
+/* The loader's own descriptors must look closed, and survive whatever the program does. */
+#include "cases.h"
+
+#include <dirent.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#define HIGH 1100
+
+static void check_fork_works(void) {
+    pid_t child = fork();
+    if (child == 0)
+        _exit(munmap(memset(map_anonymous(4 * MIB, READ_WRITE), 1, 4 * MIB), 4 * MIB));
+    CHECK_EQUAL(wait_status(child, 0), 0);
+    CHECK_EQUAL(munmap(memset(map_anonymous(4 * MIB, READ_WRITE), 1, 4 * MIB), 4 * MIB), 0);
+}
+
+static void raise_limit(void) {
+    struct rlimit limit;
+    getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+CASE(every_other_descriptor_is_closed) {
+    struct stat status;
+    for (int fd = 3; fd < HIGH; fd++) {
+        CHECK_FAILS(fcntl(fd, F_GETFD), EBADF);
+        CHECK_FAILS(fstat(fd, &status), EBADF);
+        CHECK_FAILS(dup(fd), EBADF);
+        CHECK_FAILS(dup2(fd, 3), EBADF);
+        CHECK_FAILS(close(fd), EBADF);
+    }
+    check_fork_works();
+}
+
+CASE(none_is_listed) {
+    const char *folders[] = {"/proc/self/fd", "/proc/self/fdinfo", "/dev/fd"};
+    for (int i = 0; i < 3; i++) {
+        DIR *folder = opendir(folders[i]);
+        for (struct dirent *entry; (entry = readdir(folder));)
+            puts(entry->d_name);
+        closedir(folder);
+    }
+}
+
+CASE(every_number_can_be_taken) {
+    raise_limit();
+    for (int fd = 3; fd < HIGH; fd++)
+        CHECK_EQUAL(fd % 2 ? dup2(1, fd) : dup3(1, fd, O_CLOEXEC), fd);
+    check_fork_works();
+    for (int fd = 1000; fd < HIGH; fd++)
+        CHECK_EQUAL(write(fd, ".", 1), 1);
+}
+
+CASE(close_range_closes_around_them) {
+    raise_limit();
+    dup2(1, 900);
+    dup2(1, HIGH);
+    CHECK_EQUAL(syscall(SYS_close_range, 3, ~0U, 0), 0);
+    CHECK_FAILS(close(900), EBADF);
+    CHECK_FAILS(close(HIGH), EBADF);
+    check_fork_works();
+}

@@ -1,0 +1,61 @@
+"""fork, vfork and exec."""
+
+import pytest
+
+from differential import cases_of, check_case, runtime_program
+from support import assert_same_as_native, build_image, run_image
+
+BASH = "/usr/bin/bash"
+ENV = "/usr/bin/env"
+
+
+@cases_of("fork.c")
+def test_fork(case, backend):
+    check_case(runtime_program("fork.c", "-lm"), case, backend)
+
+
+@cases_of("exec.c")
+def test_exec(case, backend):
+    check_case(runtime_program("exec.c"), case, backend)
+
+
+@pytest.mark.parametrize("name", ["spawn_keeps_and_resets_the_same", "threads_spawn_at_once"])
+def test_spawn_under_musl(name, backend):
+    check_case(runtime_program("exec.c", "-static", compiler="musl-gcc"), (name, 0), backend)
+
+
+def test_a_shell_runs_pipelines_of_included_programs(backend):
+    script = "echo b a | tr ' ' '\\n' | sort; sort <(echo $(echo c)); (exit 3); echo $?"
+    include = ("--include", "/usr/bin/tr", "--include", "/usr/bin/sort")
+    outcome = assert_same_as_native(BASH, "-c", script, backend=backend, build=include)
+    assert outcome.stdout == b"a\nb\nc\n3\n"
+    assert len({process["pid"] for process in outcome.stats}) == len(outcome.stats) > 5
+
+
+def test_scripts_run_under_their_interpreters(backend, tmp_path):
+    inner, outer = tmp_path / "inner", tmp_path / "outer"
+    inner.write_text("#!/usr/bin/echo  one argument \n")
+    outer.write_text(f"#!{inner}\n")
+    for script in (inner, outer):
+        script.chmod(0o755)
+    include = ("--include", inner, "--include", outer, "--include", "/usr/bin/echo")
+    outcome = assert_same_as_native(ENV, outer, "last", backend=backend, build=include)
+    assert outcome.stdout == f"one argument {inner} {outer} last\n".encode()
+
+
+def test_an_unmeasured_program_is_refused(backend):
+    outcome = run_image(build_image(ENV), "/usr/bin/id", backend=backend)
+    assert (outcome.status, outcome.stdout) == (126, b"")
+    assert b"--include /usr/bin/id" in outcome.stderr
+    assert b"Permission denied" in outcome.stderr
+
+
+@pytest.mark.parametrize("start", ["exec {}", "{}; true"])
+def test_the_insecure_switch_runs_it_outside(start, backend):
+    command = start.format("/usr/bin/grep -E 'Sig(Blk|Ign)' /proc/self/status /proc/self/cmdline")
+    outcome = assert_same_as_native(
+        *(BASH, "-c", f"trap '' FPE USR1; {command}"),
+        backend=backend,
+        manifest="insecure_exec_outside = true",
+    )
+    assert b"SigIgn" in outcome.stdout
