@@ -5,6 +5,7 @@
 #include "boundary/ocall.h"
 #include "encrypted/mappings.h"
 #include "files/files.h"
+#include "files/hooks.h"
 #include "memory/memory.h"
 #include "memory/program_memory.h"
 #include "process/exec.h"
