@@ -71,7 +71,7 @@ def describe_machine() -> str:
 
 def measure_rows(rows: Sequence[Row], backend: str, rounds: int) -> Iterator[Measurement]:
     with tempfile.TemporaryDirectory(prefix="benchmark-") as tools:
-        stopwatch = ["gcc", "-O2", FOLDER / "sources/stopwatch.c", "-o", f"{tools}/stopwatch"]
+        stopwatch = ["gcc", "-O2", f"{FOLDER}/sources/stopwatch.c", "-o", f"{tools}/stopwatch"]
         subprocess.run(stopwatch, check=True)
         variables = {
             "PATH": f"{tools}:{SYSTEM_PATH}",

@@ -36,7 +36,7 @@ def gramine_launcher(program: Path, work: Path, folder: Path) -> Path | None:
     template = folder / "application.template"
     template.write_text(MANIFEST)
     definitions = [f"-Dprogram={program}", f"-Dwork={work}"]
-    command = ["gramine-manifest", "--no-check", *definitions, template]
+    command = ["gramine-manifest", "--no-check", *definitions, str(template)]
     subprocess.run([*command, folder / "application.manifest"], check=True)
     # Sourcing Gramine's script spares it a second shell, which its users do not pay for.
     launcher = folder / "launcher"

@@ -64,7 +64,7 @@ def update_performance_page(report: dict[str, Any]) -> None:
         if row not in compared
     ]
     paragraphs = [
-        f"Medians of {report['rounds']} rounds under `{report['backend']}` on: {report['machine']}.",
+        f"Medians of {report['rounds']} rounds under `{report['backend']}`: {report['machine']}.",
         "![Time as a ratio to the native run](performance.svg)",
         markdown_table(("Work", *HEADING), ([row.title, *_cells(row)] for row in compared)),
         markdown_table(("Work", "Time", "Peak memory"), builds),

@@ -25,6 +25,8 @@ class StalledError(Exception):
 def session(command: Sequence[str], **options: Any) -> Iterator[Process]:
     """A process in a session of its own. Leaving the block ends its whole group."""
     options.setdefault("stdin", subprocess.DEVNULL)
+    # A runner started in the background would otherwise hand down an ignored SIGINT.
+    command = ["env", "--default-signal", *command]
     with subprocess.Popen(command, start_new_session=True, **options) as process:
         try:
             yield process

@@ -59,7 +59,7 @@ class Stage:
         self.port = free_port()
         self.as_nobody = workload.unprivileged and os.getuid() == 0
         folder.chmod(0o755)
-        shutil.copytree(FOLDER / "inputs", self.work)
+        shutil.copytree(FOLDER / "inputs", self.work, symlinks=True)
         self._set_up()
         subprocess.run(["cp", "-a", self.work, folder / "prepared"], check=True)
 

@@ -1,9 +1,13 @@
 """Real programs match their native runs, and the runner notices when they do not."""
 
+from dataclasses import replace
+
 import pytest
 
+from corpus.benchmark import load_rows, measure_rows
 from corpus.runner import differences, run_workload
 from corpus.stage import Stage
+from corpus.suites import load_suites, parse_results, run_suite
 from corpus.workload import Workload, load_workloads
 
 
@@ -49,3 +53,34 @@ def test_a_workload_that_does_no_work_is_invalid(script):
 def test_a_workload_that_never_runs_its_image_fails():
     [result] = run_workload(Workload("cat", "quick", "cat", "echo no cat here"), ["sim"])
     assert result.details == ["no enclave reported its counters"]
+
+
+def test_the_corpus_has_300_distinct_programs():
+    assert len({workload.program for workload in load_workloads()}) >= 300
+
+
+def test_a_case_that_ends_its_suite_is_blamed_alone():
+    output = (
+        "=== RUN   TestA\n--- PASS: TestA (0s)\n=== RUN   TestB\n=== PAUSE TestB\n"
+        "=== RUN   TestC\n=== RUN   TestC/part\n    --- FAIL: TestC/part (0s)\n"
+        "--- FAIL: TestC (0s)\n"
+        "=== RUN   TestD\nfatal error\n"
+    )
+    results = parse_results(output, {"TestA", "TestB", "TestC", "TestD", "TestE"})
+    verdicts = {case: result.verdict for case, result in results.items()}
+    assert verdicts == {"TestA": "PASS", "TestC": "FAIL", "TestD": "DIED"}
+
+
+@pytest.mark.corpus
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize("suite", load_suites(), ids=lambda suite: suite.name)
+def test_outside_suite(suite, backend):
+    [result] = run_suite(suite, [backend])
+    assert [case for case in result.different if not suite.reason_for(case)] == []
+
+
+def test_the_benchmark_counts_exits_for_each_operation():
+    [row] = [row for row in load_rows() if row.name == "pread"]
+    [measurement] = measure_rows([replace(row, run="loops pread 5000 4096")], "sim", rounds=1)
+    assert measurement.ratios["image"] > 0
+    assert 1 <= measurement.exits < 1.1

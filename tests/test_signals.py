@@ -37,3 +37,11 @@ def nil_dereference():
 def test_go_recovers_from_a_nil_dereference_beside_a_site(nil_dereference, backend):
     outcome = assert_same_as_native(nil_dereference, backend=backend).succeeded()
     assert outcome.stdout.count(b"nil pointer dereference") == 2
+
+
+@pytest.mark.parametrize("seed", ["1", "2", "3"])
+@cases_of("storm.c")
+def test_storm_with_asynchronous_exits_at_random_instructions(case, seed):
+    program = runtime_program("storm.c", PROGRAMS / "runtime/sites.S")
+    settings = {"SGXREWRITE_STRICT_SEED": seed, "SGXREWRITE_STRICT_INTERRUPT_PERIOD": "5"}
+    assert check_case(program, case, "strict", env=settings).total("injected_exits") > 20
