@@ -1,6 +1,7 @@
 /* The enclave's base is 0, so the runtime is linked at its final address (RUNTIME_BASE) and needs
  * no relocation. */
-ENTRY(enclave_entry)
+ENTRY(_start) /* the name that the compiler driver passes anyway */
+_start = enclave_entry;
 
 PHDRS {
     code PT_LOAD FLAGS(5);
