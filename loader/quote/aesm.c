@@ -5,7 +5,7 @@
 #include <linux/un.h>
 
 #include "host/sockets.h"
-#include "quote/aesm_key.h"
+#include "quote/intel_numbers.h"
 #include "quote/protobuf.h"
 #include "quote/source.h"
 

@@ -1,12 +1,14 @@
 #include "quote/source.h"
 #include "settings.h"
 
+/* The model's reports mean nothing to a real service, so it asks one only if that is named. */
 static const struct quote_source *chosen_source(void) {
     if (environment_value(AESM_SOCKET_VARIABLE))
         return &aesm_quotes;
-    if (&dcap_library_quotes)
+    bool is_real = settings.backend == BACKEND_HARDWARE;
+    if (&dcap_library_quotes && (is_real || environment_value(DCAP_LIBRARY_VARIABLE)))
         return &dcap_library_quotes;
-    return settings.backend == BACKEND_HARDWARE ? &aesm_quotes : &simulated_quotes;
+    return is_real ? &aesm_quotes : &simulated_quotes;
 }
 
 long quote_target_info(void *target) {

@@ -13,3 +13,4 @@ extern const struct quote_source aesm_quotes, simulated_quotes;
 [[gnu::weak]] extern const struct quote_source dcap_library_quotes;
 
 #define AESM_SOCKET_VARIABLE "SGXREWRITE_AESM_SOCKET"
+#define DCAP_LIBRARY_VARIABLE "SGXREWRITE_DCAP_QL"

@@ -16,3 +16,7 @@ struct attestation {
     struct sgx_targetinfo target;
     struct named_key keys[NAMED_KEY_LIMIT];
 };
+
+/* This process's, made on first use; NULL without memory. Call attestation_release either way. */
+struct attestation *attestation_acquire(void);
+void attestation_release(void);

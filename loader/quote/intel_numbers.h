@@ -1,7 +1,13 @@
-/* How AESM's requests name an attestation key: Intel's sgx_ql_att_key_id_t, padded. */
+/* What Intel's quoting software defines. A test compares it with the SDK's headers. */
 #pragma once
 #include <stdint.h>
 
+/* Results of libsgx_dcap_ql after which the target must be asked for again. */
+#define DCAP_KEY_NOT_INITIALISED 0xe00f
+#define DCAP_ENCLAVE_LOST 0xe014
+#define DCAP_INVALID_REPORT 0xe015
+
+/* How AESM's requests name an attestation key. */
 struct [[gnu::packed]] attestation_key_id {
     uint16_t id;
     uint16_t version;

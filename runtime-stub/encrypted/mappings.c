@@ -1,0 +1,262 @@
+/* A shared mapping is a private copy. A page whose hash has changed is written back to the file. */
+#include "encrypted/mappings.h"
+
+#include "base/arena.h"
+#include "encrypted/host.h"
+#include "encrypted/shared_mapping.h"
+#include "memory/program_memory.h"
+#include "process/process.h"
+
+#define RUN_PAGES 64
+
+struct page_record {
+    uint8_t hash[15]; /* of what the file holds */
+    bool is_mapped;
+};
+
+struct shared_mapping {
+    struct shared_mapping *next;
+    const struct process *owner; /* a vfork child sees the list, and must leave it alone */
+    uint64_t address, offset;
+    size_t page_count, mapped_count;
+    bool is_writable;
+    /* The program may close its descriptor, so the file is found again by its path. */
+    struct file *origin;
+    struct open_file file;
+    char host_path[PATH_MAX];
+    struct page_record pages[];
+};
+
+/* Taken after a file's own lock, and before its thread lock. */
+static struct lock lock;
+
+static struct shared_mapping **first_mapping(void) {
+    return &current_process()->encrypted_mappings;
+}
+
+/* Copies the page out and updates its record. An unreadable page counts as unchanged. */
+static bool take_if_changed(struct shared_mapping *mapping, size_t index, uint8_t *content) {
+    struct page_record *record = &mapping->pages[index];
+    uint8_t hash[SHA256_SIZE];
+    if (!record->is_mapped || !mapping->is_writable ||
+        copy_from_program(content, mapping->address + index * PAGE_SIZE, PAGE_SIZE))
+        return false;
+    sha256(hash, content, PAGE_SIZE);
+    bool changed = memcmp(hash, record->hash, sizeof record->hash) != 0;
+    memcpy(record->hash, hash, sizeof record->hash);
+    return changed;
+}
+
+/* How many of its pages lie within a file of that size. */
+static size_t pages_in_file(const struct shared_mapping *mapping, uint64_t file_size) {
+    uint64_t size = file_size - smaller(file_size, mapping->offset);
+    return smaller(mapping->page_count, align_up(size, PAGE_SIZE) / PAGE_SIZE);
+}
+
+static void record_pages(struct shared_mapping *mapping) {
+    uint8_t content[PAGE_SIZE] = {};
+    uint8_t hash_of_zeros[SHA256_SIZE];
+    sha256(hash_of_zeros, content, PAGE_SIZE);
+    size_t filled = pages_in_file(mapping, mapping->file.store.header.body.size);
+    for (size_t i = 0; i < mapping->page_count; i++) {
+        mapping->pages[i].is_mapped = true;
+        memcpy(mapping->pages[i].hash, hash_of_zeros, sizeof mapping->pages[i].hash);
+        if (i < filled)
+            take_if_changed(mapping, i, content);
+    }
+}
+
+static long claim_file(const struct file *file, int fd) {
+    if (host_lock_byte(fd, F_SETLK, F_WRLCK, MAPPING_LOCK_BYTE) == 0)
+        return 0;
+    report("%s: another process has mapped it, and an encrypted file's pages cannot be shared; "
+           "use one process, or read and write",
+           file->path);
+    return -EBUSY;
+}
+
+long encrypted_map_shared(int fd, uint64_t address, uint64_t size, uint64_t offset) {
+    size_t page_count = align_up(size, PAGE_SIZE) / PAGE_SIZE;
+    struct file *file = descriptor_file(fd);
+    if (!file || file->operations != &encrypted_operations) {
+        file_release(file);
+        return -EBADF;
+    }
+    bool is_writable = (file->flags & O_ACCMODE) == O_RDWR;
+    struct shared_mapping *mapping =
+        arena_allocate(sizeof *mapping + page_count * sizeof(struct page_record));
+    long result = mapping ? 0 : -ENOMEM;
+    if (result == 0 && is_writable)
+        result = claim_file(file, fd);
+    if (result < 0) {
+        arena_free(mapping);
+        file_release(file);
+        return result;
+    }
+    mapping->owner = current_process();
+    mapping->address = address;
+    mapping->offset = offset;
+    mapping->page_count = mapping->mapped_count = page_count;
+    mapping->is_writable = is_writable;
+    mapping->origin = file;
+    format(mapping->host_path, sizeof mapping->host_path, "%s", file_host_path(file));
+
+    lock_acquire(&file->lock);
+    mapping->file = *(struct open_file *)file->state;
+    lock_release(&file->lock);
+    lock_acquire(&lock);
+    record_pages(mapping);
+    mapping->next = *first_mapping();
+    *first_mapping() = mapping;
+    lock_release(&lock);
+    return 0;
+}
+
+/* A mapping never makes its file longer. */
+static long write_run(struct shared_mapping *mapping, int fd, const uint8_t *run, size_t first,
+                      size_t count) {
+    struct store *store = &mapping->file.store;
+    uint64_t offset = mapping->offset + first * PAGE_SIZE;
+    long result = begin_change(&mapping->file, fd);
+    uint64_t end = smaller(offset + count * PAGE_SIZE, store->header.body.size);
+    for (size_t done = 0; result >= 0 && offset + done < end; done += result)
+        result = store_write(store, run + done, end - offset - done, offset + done);
+    end_change(&mapping->file);
+    if (result >= 0)
+        return 0;
+    for (size_t i = first; i < first + count; i++) /* so that the next attempt finds them */
+        memset(mapping->pages[i].hash, 0, sizeof mapping->pages[i].hash);
+    return result;
+}
+
+static long write_changed(struct shared_mapping *mapping, int fd, size_t first, size_t end) {
+    struct open_file *file = &mapping->file;
+    long result = open_file_read(file, fd, NULL, 0, 0);
+    if (result < 0)
+        return result;
+    uint8_t *run = arena_allocate((size_t)RUN_PAGES * PAGE_SIZE);
+    if (!run)
+        return -ENOMEM;
+    end = smaller(end, pages_in_file(mapping, file->store.header.body.size));
+    for (size_t page = first; page < end && result == 0;) {
+        size_t count = 0;
+        while (count < RUN_PAGES && page + count < end &&
+               take_if_changed(mapping, page + count, run + count * PAGE_SIZE))
+            count++;
+        if (count)
+            result = write_run(mapping, fd, run, page, count);
+        page += larger(count, 1);
+    }
+    arena_free(run);
+    return result;
+}
+
+static long write_back(struct shared_mapping *mapping, size_t first, size_t end, bool sync) {
+    struct stat status;
+    int borrowed = find_descriptor(mapping->file.identity, true);
+    long fd = borrowed >= 0 ? borrowed : host_open(mapping->host_path, O_RDWR | O_CLOEXEC, 0);
+    if (fd < 0)
+        return fd == -ENOENT ? 0 : fd; /* a removed file needs no update, nor does a replaced one */
+    long result = host_fstat((int)fd, &status);
+    if (result == 0 && is_same_file(identity_in(&status), mapping->file.identity))
+        result = write_changed(mapping, (int)fd, first, end);
+    if (result == 0 && sync)
+        result = host_call(__NR_fdatasync, 0, fd);
+    if (borrowed < 0)
+        host_close((int)fd);
+    return result;
+}
+
+/* After it has left the list. */
+static void destroy(struct shared_mapping *mapping) {
+    bool is_still_mapped = false;
+    for (const struct shared_mapping *other = *first_mapping(); other; other = other->next)
+        is_still_mapped |= is_same_file(other->file.identity, mapping->file.identity);
+    int fd = is_still_mapped ? -1 : find_descriptor(mapping->file.identity, true);
+    if (fd >= 0)
+        host_lock_byte(fd, F_SETLK, F_UNLCK, MAPPING_LOCK_BYTE);
+    file_release(mapping->origin);
+    arena_free(mapping);
+}
+
+static long update(struct shared_mapping *mapping, uint64_t start, uint64_t end,
+                   enum write_back_reason reason) {
+    start = larger(start, mapping->address);
+    end = smaller(end, mapping->address + mapping->page_count * PAGE_SIZE);
+    if (start >= end || mapping->owner != current_process())
+        return 0;
+    size_t first = (start - mapping->address) / PAGE_SIZE;
+    size_t last = (end - 1 - mapping->address) / PAGE_SIZE;
+    long result = 0;
+    if (mapping->is_writable)
+        result = write_back(mapping, first, last + 1, reason == WRITE_BACK_SYNC);
+    if (reason != WRITE_BACK_UNMAP)
+        return result;
+    if (result < 0)
+        report("%s: changes made through a mapping were lost (errno %ld)", mapping->host_path,
+               -result);
+    for (size_t i = first; i <= last; i++) {
+        mapping->mapped_count -= mapping->pages[i].is_mapped;
+        mapping->pages[i].is_mapped = false;
+    }
+    return result;
+}
+
+long encrypted_write_back(uint64_t address, uint64_t size, enum write_back_reason reason) {
+    if (!*first_mapping())
+        return 0;
+    long result = 0;
+    lock_acquire(&lock);
+    for (struct shared_mapping **link = first_mapping(), *mapping; (mapping = *link);) {
+        long updated = update(mapping, address, address + smaller(size, ~address), reason);
+        result = result ? result : updated;
+        if (mapping->mapped_count) {
+            link = &mapping->next;
+        } else {
+            *link = mapping->next;
+            destroy(mapping);
+        }
+    }
+    lock_release(&lock);
+    return result;
+}
+
+void mappings_follow_rename(struct identity identity, const char *host_path) {
+    lock_acquire(&lock);
+    for (struct shared_mapping *mapping = *first_mapping(); mapping; mapping = mapping->next)
+        if (is_same_file(mapping->file.identity, identity))
+            format(mapping->host_path, sizeof mapping->host_path, "%s", host_path);
+    lock_release(&lock);
+}
+
+/* The bytes lie within one page, which must not seem changed by the program unless it was. */
+static void show_write(struct shared_mapping *mapping, uint64_t position, const void *bytes,
+                       size_t size) {
+    uint8_t content[PAGE_SIZE];
+    size_t index = position / PAGE_SIZE;
+    struct page_record before = mapping->pages[index];
+    bool was_changed = take_if_changed(mapping, index, content);
+    if (before.is_mapped)
+        overwrite_program_memory(mapping->address + position, bytes, size);
+    take_if_changed(mapping, index, content);
+    if (was_changed)
+        memset(mapping->pages[index].hash, 0, sizeof before.hash);
+}
+
+void mappings_follow_write(struct identity identity, const void *bytes, size_t size,
+                           uint64_t offset) {
+    if (!*first_mapping())
+        return;
+    lock_acquire(&lock);
+    for (struct shared_mapping *mapping = *first_mapping(); mapping; mapping = mapping->next) {
+        if (!is_same_file(mapping->file.identity, identity))
+            continue;
+        uint64_t end = smaller(offset + size, mapping->offset + mapping->page_count * PAGE_SIZE);
+        for (uint64_t at = larger(offset, mapping->offset), next; at < end; at = next) {
+            next = smaller(end, align_down(at, PAGE_SIZE) + PAGE_SIZE);
+            show_write(mapping, at - mapping->offset, (const uint8_t *)bytes + (at - offset),
+                       next - at);
+        }
+    }
+    lock_release(&lock);
+}
