@@ -93,6 +93,15 @@ def test_a_silent_page_fault_overwrites_the_frame():
         assert probe.build(body).result() == 0x8000030E
 
 
+def test_a_widened_right_may_fault_once():
+    page = sgx.FREE
+    body = sgx.page_leaf(sgx.EACCEPTCOPY, sgx.REG | sgx.R, page, DATA) + f"mov al, [{page}];"
+    body += sgx.page_leaf(sgx.EMODPE, sgx.RW, page) + f"mov [{page}], al"
+    with Probe("strict") as probe:
+        assert probe.build(body).enter()[1:] == (sgx.ERESUME, sgx.PF, 0x8007, page)
+        assert probe.resume().function == EEXIT
+
+
 @pytest.mark.parametrize("without", ["", "keys"])
 def test_kernel_cannot_read_enclave_pages(without):
     with Probe("strict", STRICT_WITHOUT=without) as probe:

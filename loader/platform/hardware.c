@@ -59,7 +59,11 @@ static long device_ioctl(int device, unsigned long request, void *argument) {
 }
 
 static long device_mmap(int device, uint64_t address, uint64_t size, int rights) {
-    return host_syscall(__NR_mmap, address, size, rights, MAP_SHARED | MAP_FIXED, device, 0);
+    long result = host_syscall(__NR_mmap, address, size, rights, MAP_SHARED | MAP_FIXED, device, 0);
+    /* A fork child has no use for its parent's enclave, so spare it the copy of the page tables. */
+    if (result >= 0)
+        host_syscall(__NR_madvise, address, size, MADV_DONTFORK);
+    return result;
 }
 
 static long device_mprotect(uint64_t address, uint64_t size, int rights) {

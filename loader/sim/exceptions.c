@@ -58,6 +58,19 @@ static void raise_invalid_opcode(struct interruption *state, size_t bytes_execut
     asynchronous_exit(state, &(struct fault){.vector = VECTOR_UD});
 }
 
+/* Linux does not hide a fault that comes from a stale translation, as it blames the EPCM. */
+static bool retry_access(uint64_t address, int access, struct fault *fault) {
+    lock_acquire(&enclave.lock);
+    int cached = rights_at(page_state(address), REAL_SHIFT);
+    bool allowed = access_page(address, access, fault);
+    if (allowed && cached && (access & ~cached) && enclave.has_stale_translations) {
+        enclave.has_stale_translations = false;
+        allowed = epcm_fault(address, access, fault);
+    }
+    lock_release(&enclave.lock);
+    return allowed;
+}
+
 static void take_page_fault(struct interruption *state, const siginfo_t *info) {
     const struct sigcontext *registers = state->registers;
     struct fault fault = {VECTOR_PF, registers->err, registers->cr2};
@@ -69,9 +82,7 @@ static void take_page_fault(struct interruption *state, const siginfo_t *info) {
         if (access == PROT_EXEC)
             protection_fault(&fault);
     } else if (info->si_signo == SIGSEGV && info->si_code != SEGV_PKUERR) {
-        lock_acquire(&enclave.lock);
-        resolved = access_page(fault.address, access, &fault);
-        lock_release(&enclave.lock);
+        resolved = retry_access(fault.address, access, &fault);
     } else if (info->si_signo == SIGSEGV) {
         /* The program closed the model's key, or touched a page that has no rights anyway. */
         fault.error_code |= PAGE_FAULT_KEY;

@@ -90,6 +90,8 @@ struct enclave {
     size_t tcs_count;
     /* Changes whenever a page loses a right, so that entries know when to check again. */
     uint64_t generation;
+    /* After EMODPE a processor may go on using a page's old rights until it leaves the enclave. */
+    bool has_stale_translations;
     struct platform_counters counters;
 };
 extern struct enclave enclave;

@@ -36,8 +36,7 @@ bool leaf_eaccept(struct leaf_call *call) {
         return false;
     if (!describes_a_change(flags))
         return protection_fault(&call->fault);
-    /* The manual's pseudocode does not compare PR. The cautious reading does. */
-    if ((state & PAGE_EPCM) != flags)
+    if ((state ^ flags) & (PAGE_CONDITION | SECINFO_RIGHTS)) /* PR is not compared */
         return finish(call, SGX_PAGE_ATTRIBUTES_MISMATCH);
     if ((flags & SECINFO_TYPE) == SECINFO_TCS && !find_tcs(call->rcx)->acceptable)
         return protection_fault(&call->fault);
@@ -58,6 +57,7 @@ bool leaf_emodpe(struct leaf_call *call) {
     if (state & PAGE_STAGED)
         memory_publish_staged();
     page_states_update(call->rcx, call->rcx + PAGE_SIZE, 0, flags & SECINFO_RIGHTS);
+    enclave.has_stale_translations = model.strict;
     return true;
 }
 

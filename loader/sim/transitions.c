@@ -240,6 +240,8 @@ void save_state(const struct interruption *state, const struct fault *fault) {
 void leave_enclave(struct interruption *state) {
     state->thread->inside = 0;
     state->thread->steps_left = 0;
+    if (enclave.tcs_count == 1)
+        enclave.has_stale_translations = false;
     state->registers->eflags &= ~(uint64_t)FLAG_TF;
     __atomic_store_n(&state->thread->tcs->busy, 0, __ATOMIC_RELEASE);
 }
