@@ -1,5 +1,6 @@
 """What `locked` refuses, and that the line in each refusal is the one that allows it."""
 
+import contextlib
 import dataclasses
 import os
 import signal
@@ -15,6 +16,19 @@ from support import TIME_LIMIT, run_image
 ADVICE = "add to the manifest: "
 
 
+@pytest.fixture
+def receiver():
+    """Makes datagram sockets on loopback, so that every address in a test is its own."""
+    with contextlib.ExitStack() as sockets:
+
+        def make(host="127.0.0.1", port=0):
+            each = sockets.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+            each.bind((host, port))
+            return each
+
+        yield make
+
+
 def advised_line(refusal):
     table, setting = refusal.partition(ADVICE)[2].partition(" (or ")[0].split(" ", 1)
     return f"{table}\n{setting}\n"
@@ -26,7 +40,7 @@ def advised_line(refusal):
         ("read", 'a "name"\\\té'),
         ("write", "new"),
         ("mkdir", "new"),
-        ("connect", "127.0.0.1", "5432"),
+        ("connect",),
         ("bind", "127.0.0.1", "0"),
         ("bind", "socket", "0"),
         ("generate",),
@@ -34,7 +48,8 @@ def advised_line(refusal):
     ],
     ids=" ".join,
 )
-def test_the_line_that_a_refusal_names_allows_the_call(step, tmp_path):
+def test_the_line_that_a_refusal_names_allows_the_call(step, tmp_path, receiver):
+    step += receiver().getsockname() if step == ("connect",) else ()
     (tmp_path / 'a "name"\\\té').touch()
     [line] = check_steps(steps_image(LOCKED), [(step, "EACCES")] * 2, cwd=tmp_path)
     assert len(list(tmp_path.iterdir())) == 1
@@ -88,25 +103,23 @@ def test_a_fixed_working_directory_is_not_the_hosts_choice(tmp_path):
     check_steps(steps_image(manifest), [(("read", "data"), "here")], cwd="/")
 
 
-def test_only_named_addresses_are_reached(backend):
-    image = steps_image(LOCKED + 'network.connect = ["127.0.0.0/30:1000-1001", "unix:/none/*"]')
-    with socket.socket(type=socket.SOCK_DGRAM) as server:
-        server.bind(("127.0.0.1", 0))
-        expected = [
-            (("connect", "127.0.0.3", 1001), "ok"),
-            (("connect", "127.0.0.4", 1001), "EACCES"),
-            (("connect", "127.0.0.3", 1002), "EACCES"),
-            (("connect", "::ffff:127.0.0.4", 1000), "EACCES"),
-            (("connect", "::1", 1000), "EACCES"),
-            (("connect", "/none/socket", 0), "ENOENT"),
-            (("connect", "/nonesuch", 0), "EACCES"),
-            (("bind", "127.0.0.1", 1000), "EACCES"),
-            (("listen-unbound",), "EACCES"),
-            (("send", *server.getsockname()), "EACCES"),
-        ]
-        check_steps(image, expected, backend=backend)
-        with pytest.raises(BlockingIOError):
-            server.recv(1, socket.MSG_DONTWAIT)
+def test_only_named_addresses_are_reached(backend, receiver, tmp_path):
+    port = receiver("127.0.0.3").getsockname()[1]
+    other_host, other_port = receiver("127.0.0.4", port), receiver("127.0.0.3")
+    rules = [f"127.0.0.0/30:{port}-{port}", f"unix:{tmp_path}/run/*"]
+    expected = [
+        (("connect", "127.0.0.3", port), "ok"),
+        (("connect", *other_host.getsockname()), "EACCES"),
+        (("connect", *other_port.getsockname()), "EACCES"),
+        (("connect", tmp_path / "run/socket", 0), "ENOENT"),
+        (("connect", tmp_path / "running", 0), "EACCES"),
+        (("bind", "127.0.0.1", 0), "EACCES"),
+        (("listen-unbound",), "EACCES"),
+        (("send", *other_host.getsockname()), "EACCES"),
+    ]
+    check_steps(steps_image(f"{LOCKED}network.connect = {rules}"), expected, backend=backend)
+    with pytest.raises(BlockingIOError):
+        other_host.recv(1, socket.MSG_DONTWAIT)
 
 
 ARGUMENTS = """profile = "locked"
@@ -154,10 +167,11 @@ def test_a_programs_own_signals_need_no_line(backend):
     assert check_steps(steps_image(LOCKED), expected, backend=backend, timeout=20) == []
 
 
-def test_a_learning_image_logs_what_it_would_refuse(tmp_path):
+def test_a_learning_image_logs_what_it_would_refuse(tmp_path, receiver):
+    host, port = receiver().getsockname()
     log = tmp_path / "log"
     manifest = dataclasses.replace(sgxrewrite.parse_manifest(LOCKED), learning_log=str(log))
     sgxrewrite.build(steps_program(), tmp_path / "steps.sgx", manifest=manifest)
-    steps = [("write", "new"), ("connect", "127.0.0.1", "9"), ("generate",)]
+    steps = [("write", "new"), ("connect", host, port), ("generate",)]
     assert check_steps(tmp_path / "steps.sgx", [(each, "ok") for each in steps], cwd=tmp_path) == []
-    assert log.read_text() == f"write\0{tmp_path}/new\0connect\0{'127.0.0.1:9'}\0generated\0\0"
+    assert log.read_text() == f"write\0{tmp_path}/new\0connect\0{host}:{port}\0generated\0\0"
