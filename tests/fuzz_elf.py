@@ -31,7 +31,6 @@ def write_seeds(folder):
 def check_file(data):
     """Any bytes are either refused with ElfError or rewritten soundly."""
     from rewrite_rules import check_blob
-
     from sgxrewrite.elf import Elf, ElfError
     from sgxrewrite.rewrite import rewrite_elf
 
