@@ -33,8 +33,8 @@ def parse_address(text: str) -> AddressRule:
         return AddressRule(FAMILIES_BY_NAME[text])
     if text.startswith("unix:"):
         name = text.removeprefix("unix:")
-        if not name.startswith(("/", "@", "*")):
-            raise ValueError("a socket's path must be absolute, or start with @ if it is abstract")
+        if not name:
+            raise ValueError("it names no socket")
         return AddressRule(socket.AF_UNIX, name=name)
     host, colon, ports = text.rpartition(":")
     if not colon or ports.endswith("]"):

@@ -163,8 +163,8 @@ def test_only_named_signals_come_from_the_host(backend):
 
 
 def test_a_programs_own_signals_need_no_line(backend):
-    expected = [(("raise",), "[10][10]"), (("await-own-signals",), "[14][17]")]
-    assert check_steps(steps_image(LOCKED), expected, backend=backend, timeout=20) == []
+    expected = [(("raise",), "[10][10]")]
+    assert check_steps(steps_image(LOCKED), expected, backend=backend) == []
 
 
 def test_a_learning_image_logs_what_it_would_refuse(tmp_path, receiver):

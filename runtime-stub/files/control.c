@@ -1,6 +1,7 @@
 /* fcntl and ioctl on a descriptor that is served inside. */
 #include <asm/ioctls.h>
 
+#include "encrypted/open_file.h"
 #include "files/calls.h"
 #include "memory/program_memory.h"
 
@@ -41,6 +42,8 @@ static long lock_range(struct file *file, int fd, int command, uint64_t address)
         result = forward_syscall_from_runtime(__NR_fcntl, arguments, FORWARD_UNHOOKED | 1U << 2);
     if (result < 0 || (command != F_GETLK && command != F_OFD_GETLK))
         return result;
+    if (file->operations->lock && (uint64_t)sent.l_start + sent.l_len == FIRST_RESERVED_BYTE)
+        sent.l_len = 0; /* the holder asked for all up to the end */
     /* Without a conflict, only the type changes. */
     asked.l_type = F_UNLCK;
     return copy_to_program(address, sent.l_type == F_UNLCK ? &asked : &sent, sizeof sent);

@@ -3,8 +3,6 @@
 
 #include "policy/policy.h"
 
-[[gnu::weak]] extern const struct file_operations encrypted_operations, attestation_operations;
-
 /* Stands for a directory on the way to a path that a locked image names. */
 static const struct catalog_entry bare_directory = {.mode = S_IFDIR | 0755, .reserved = UINT32_MAX};
 

@@ -47,17 +47,22 @@ static size_t format_mapping(char *line, const struct mapping_info *mapping) {
         [MAPPING_STACK] = "[stack]",
     };
     bool measured = mapping->kind == MAPPING_MEASURED;
-    size_t length =
-        format(line, LINE_LIMIT, "%08lx-%08lx %c%c%c%c %08lx 00:%02x %lu ", mapping->start,
-               mapping->end, mapping->rights & PROT_READ ? 'r' : '-',
-               mapping->rights & PROT_WRITE ? 'w' : '-', mapping->rights & PROT_EXEC ? 'x' : '-',
-               mapping->kind == MAPPING_HOST ? 's' : 'p', mapping->offset,
-               measured ? IMAGE_DEVICE_MINOR : 0, measured ? catalog_inode(mapping->entry) : 0);
-    while ((measured || labels[mapping->kind][0]) && length < NAME_COLUMN)
-        line[length++] = ' ';
-    if (measured)
-        length += catalog_path(mapping->entry, line + length, PATH_MAX);
-    return length + format(line + length, LINE_LIMIT - length, "%s\n", labels[mapping->kind]);
+    size_t length = format(
+        line, LINE_LIMIT, "%08lx-%08lx %c%c%c%c %08lx 00:%02x %lu ", mapping->start, mapping->end,
+        mapping->rights & PROT_READ ? 'r' : '-', mapping->rights & PROT_WRITE ? 'w' : '-',
+        mapping->rights & PROT_EXEC ? 'x' : '-', mapping->is_shared ? 's' : 'p', mapping->offset,
+        measured ? IMAGE_DEVICE_MINOR : 0, measured ? catalog_inode(mapping->entry) : 0);
+    size_t column = larger(length, NAME_COLUMN);
+    size_t name_length = measured ? catalog_path(mapping->entry, line + column, PATH_MAX)
+                                  : memory_mapping_name(mapping->start, line + column, PATH_MAX);
+    if (!name_length)
+        name_length = format(line + column, PATH_MAX, "%s", labels[mapping->kind]);
+    if (name_length) {
+        memset(line + length, ' ', column - length);
+        length = column + name_length;
+    }
+    line[length] = '\n';
+    return length + 1;
 }
 
 /* A committed page is the enclave's alone, and cannot be dropped as a clean one could. */
@@ -90,7 +95,7 @@ static size_t format_usage(char *text, size_t capacity, const struct mapping_inf
                            mapping->rights & PROT_READ ? "rd " : "",
                            mapping->rights & PROT_WRITE ? "wr " : "",
                            mapping->rights & PROT_EXEC ? "ex " : "",
-                           mapping->kind == MAPPING_HOST ? "sh " : "");
+                           mapping->is_shared ? "sh " : "");
 }
 
 static long add_mappings(struct file *file, bool with_usage) {

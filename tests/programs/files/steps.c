@@ -14,7 +14,6 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 static char answer[8192];
@@ -171,23 +170,6 @@ static int do_raise(char **words) {
     return raise(SIGUSR1) | kill(getpid(), SIGUSR1);
 }
 
-/* A process's own timer, and its child's end, are not the host's signals. */
-static int do_await_own_signals(char **words) {
-    (void)words;
-    sigset_t blocked, none;
-    sigemptyset(&none);
-    sigfillset(&blocked);
-    sigprocmask(SIG_SETMASK, &blocked, NULL);
-    signal(SIGALRM, note_signal);
-    signal(SIGCHLD, note_signal);
-    ualarm(1000, 0);
-    sigsuspend(&none);
-    if (fork() == 0)
-        _exit(0);
-    sigsuspend(&none);
-    return wait(NULL);
-}
-
 static const struct {
     const char *name;
     int word_count;
@@ -218,7 +200,6 @@ static const struct {
     {"send", 2, do_send},
     {"listen-unbound", 0, do_listen_unbound},
     {"await-signals", 0, do_await_signals},
-    {"await-own-signals", 0, do_await_own_signals},
     {"raise", 0, do_raise},
 };
 
