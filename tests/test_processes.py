@@ -56,6 +56,6 @@ def test_the_insecure_switch_runs_it_outside(start, backend):
     outcome = assert_same_as_native(
         *(BASH, "-c", f"trap '' FPE USR1; {command}"),
         backend=backend,
-        manifest="insecure_exec_outside = true",
+        manifest="code.insecure_exec_outside = true",
     )
     assert b"SigIgn" in outcome.stdout
