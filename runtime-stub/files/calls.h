@@ -2,6 +2,16 @@
 #pragma once
 #include "files/descriptors.h"
 
+#define TRANSFER_BUFFER_SIZE 0x40000
+
+/* NULL when memory has run out. */
+uint8_t *transfer_buffer_take(void);
+void transfer_buffer_return(uint8_t *buffer);
+
+/* The class's operations, once the access mode is checked. */
+long file_read(struct file *file, int fd, void *buffer, size_t size, uint64_t offset);
+long file_write(struct file *file, int fd, const void *buffer, size_t size, uint64_t *offset);
+
 /* The read and write families. */
 long file_transfer_call(struct file *file, int fd, uint64_t number, const uint64_t arguments[6]);
 /* sendfile, splice and copy_file_range, with such a file at either end. */

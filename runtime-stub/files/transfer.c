@@ -7,7 +7,6 @@
 #include "memory/program_memory.h"
 
 #define LARGEST_TRANSFER 0x7ffff000 /* Linux's */
-#define BUFFER_LIMIT 0x40000
 #define AT_POSITION (-1)
 
 /* The program's buffers, as one stream. */
@@ -56,7 +55,7 @@ static size_t cursor_copy(struct cursor *cursor, uint8_t *buffer, size_t size, b
     return done;
 }
 
-static long read_file(struct file *file, int fd, void *buffer, size_t size, uint64_t offset) {
+long file_read(struct file *file, int fd, void *buffer, size_t size, uint64_t offset) {
     if ((file->flags & O_ACCMODE) == O_WRONLY || file->flags & O_PATH)
         return -EBADF;
     if (!file->operations->read)
@@ -67,8 +66,7 @@ static long read_file(struct file *file, int fd, void *buffer, size_t size, uint
     return result;
 }
 
-static long write_file(struct file *file, int fd, const void *buffer, size_t size,
-                       uint64_t *offset) {
+long file_write(struct file *file, int fd, const void *buffer, size_t size, uint64_t *offset) {
     if (!file_is_writable(file))
         return -EBADF;
     if (!file->operations->write)
@@ -81,12 +79,12 @@ static long write_file(struct file *file, int fd, const void *buffer, size_t siz
     return result;
 }
 
-static uint8_t *take_buffer(void) {
+uint8_t *transfer_buffer_take(void) {
     uint8_t *spare = __atomic_exchange_n(&current_files()->spare_buffer, NULL, __ATOMIC_ACQUIRE);
-    return spare ? spare : arena_allocate(BUFFER_LIMIT);
+    return spare ? spare : arena_allocate(TRANSFER_BUFFER_SIZE);
 }
 
-static void put_buffer_back(uint8_t *buffer) {
+void transfer_buffer_return(uint8_t *buffer) {
     if (buffer)
         arena_free(__atomic_exchange_n(&current_files()->spare_buffer, buffer, __ATOMIC_ACQ_REL));
 }
@@ -95,9 +93,9 @@ static long transfer_once(struct file *file, int fd, struct cursor *cursor, uint
                           size_t size, uint64_t *offset, bool writes) {
     if (writes) {
         size_t gathered = cursor_copy(cursor, buffer, size, false);
-        return gathered || !size ? write_file(file, fd, buffer, gathered, offset) : -EFAULT;
+        return gathered || !size ? file_write(file, fd, buffer, gathered, offset) : -EFAULT;
     }
-    long count = read_file(file, fd, buffer, size, *offset);
+    long count = file_read(file, fd, buffer, size, *offset);
     if (count <= 0)
         return count;
     size_t scattered = cursor_copy(cursor, buffer, count, true);
@@ -109,8 +107,8 @@ static long transfer(struct file *file, int fd, struct cursor *cursor, size_t si
     if (*offset + size > INT64_MAX)
         return -EINVAL;
     uint8_t small_buffer[2 * PAGE_SIZE];
-    size_t capacity = smaller(size, BUFFER_LIMIT);
-    uint8_t *large_buffer = capacity > sizeof small_buffer ? take_buffer() : NULL;
+    size_t capacity = smaller(size, TRANSFER_BUFFER_SIZE);
+    uint8_t *large_buffer = capacity > sizeof small_buffer ? transfer_buffer_take() : NULL;
     if (!large_buffer)
         capacity = smaller(size, sizeof small_buffer);
     size_t done = 0;
@@ -123,7 +121,7 @@ static long transfer(struct file *file, int fd, struct cursor *cursor, size_t si
             *offset += count;
         }
     } while (done < size && count == (long)capacity);
-    put_buffer_back(large_buffer);
+    transfer_buffer_return(large_buffer);
     return done ? (long)done : count;
 }
 
@@ -165,83 +163,11 @@ long descriptor_read_at(int fd, void *buffer, size_t size, uint64_t offset) {
         uint8_t *rest = (uint8_t *)buffer + done;
         uint64_t arguments[6] = {fd, (uint64_t)rest, size - done, offset + done};
         unsigned mask = FORWARD_UNHOOKED | FORWARD_INTERNAL | 1U << 1;
-        count = file ? read_file(file, fd, rest, size - done, offset + done)
+        count = file ? file_read(file, fd, rest, size - done, offset + done)
                      : forward_syscall_from_runtime(__NR_pread64, arguments, mask);
         if (count <= 0)
             break;
     }
     file_release(file);
     return count < 0 ? count : (long)done;
-}
-
-/* One end of a copy between descriptors. */
-struct copy_end {
-    int fd;
-    uint64_t offset_address; /* in the program; 0 means the file's position */
-    struct file *file;       /* NULL for the host's */
-    uint64_t offset;
-};
-
-static long open_end(struct copy_end *end) {
-    end->file = descriptor_is_served_inside(end->fd) ? descriptor_file(end->fd) : NULL;
-    if (end->file && end->offset_address)
-        end_implied_append(end->file);
-    end->offset = end->file ? end->file->position : 0;
-    if (end->offset_address && copy_from_program(&end->offset, end->offset_address, 8) < 0)
-        return -EFAULT;
-    return end->offset > INT64_MAX ? -EINVAL : 0;
-}
-
-static void close_end(struct copy_end *end, long count) {
-    end->offset += count > 0 ? count : 0;
-    if (count > 0 && end->offset_address)
-        copy_to_program(end->offset_address, &end->offset, sizeof end->offset);
-    else if (count > 0 && end->file)
-        end->file->position = end->offset;
-    file_release(end->file);
-}
-
-static long use_end(struct copy_end *end, uint8_t *buffer, size_t size, bool writes) {
-    if (end->file)
-        return writes ? write_file(end->file, end->fd, buffer, size, &end->offset)
-                      : read_file(end->file, end->fd, buffer, size, end->offset);
-    uint64_t at_offset = writes ? __NR_pwrite64 : __NR_pread64;
-    uint64_t at_position = writes ? __NR_write : __NR_read;
-    uint64_t arguments[6] = {end->fd, (uint64_t)buffer, size, end->offset};
-    return forward_syscall_from_runtime(end->offset_address ? at_offset : at_position, arguments,
-                                        FORWARD_UNHOOKED | 1U << 1);
-}
-
-/* One bufferful, which callers must expect of these calls. */
-static long copy_between(struct copy_end *source, struct copy_end *target, size_t size) {
-    /* What is read from a pipe cannot be put back. */
-    if (target->file && !file_is_writable(target->file))
-        return -EBADF;
-    uint8_t *buffer = take_buffer();
-    if (!buffer)
-        return -ENOMEM;
-    long count = use_end(source, buffer, size, false);
-    if (count > 0)
-        count = use_end(target, buffer, count, true);
-    put_buffer_back(buffer);
-    return count;
-}
-
-long file_copy_call(uint64_t number, const uint64_t arguments[6]) {
-    struct copy_end source = {.fd = (int)arguments[0], .offset_address = arguments[1]};
-    struct copy_end target = {.fd = (int)arguments[2], .offset_address = arguments[3]};
-    uint64_t size = arguments[4];
-    if (number == __NR_sendfile) {
-        target = (struct copy_end){.fd = (int)arguments[0]};
-        source = (struct copy_end){.fd = (int)arguments[1], .offset_address = arguments[2]};
-        size = arguments[3];
-    }
-    long result = open_end(&source);
-    if (result == 0)
-        result = open_end(&target);
-    if (result == 0)
-        result = copy_between(&source, &target, smaller(size, BUFFER_LIMIT));
-    close_end(&source, result);
-    close_end(&target, result);
-    return result;
 }

@@ -1,0 +1,93 @@
+/* sendfile, splice and copy_file_range, where the host must not move the bytes by itself. */
+#include <linux/fs.h>
+
+#include "files/calls.h"
+#include "memory/program_memory.h"
+
+struct copy_end {
+    int fd;
+    uint64_t offset_address; /* in the program; 0 means the descriptor's position */
+    struct file *file;       /* NULL for the host's */
+    bool is_source;
+    uint64_t offset;
+};
+
+static long seek_on_host(int fd, uint64_t offset, int whence) {
+    return forward_syscall_from_runtime(__NR_lseek, (uint64_t[6]){fd, offset, whence},
+                                        FORWARD_UNHOOKED | FORWARD_INTERNAL);
+}
+
+static long open_end(struct copy_end *end) {
+    end->file = descriptor_is_served_inside(end->fd) ? descriptor_file(end->fd) : NULL;
+    if (end->offset_address) {
+        if (end->file)
+            end_implied_append(end->file);
+        if (copy_from_program(&end->offset, end->offset_address, sizeof end->offset) < 0)
+            return -EFAULT;
+    } else if (end->file) {
+        end->offset = end->file->position;
+    } else if (end->is_source) {
+        /* What is read from a pipe could not be put back if the write fell short. Callers take
+         * EINVAL as the sign to use read and write. */
+        end->offset = seek_on_host(end->fd, 0, SEEK_CUR);
+        if ((long)end->offset == -EBADF)
+            return -EBADF;
+    }
+    return end->offset > INT64_MAX ? -EINVAL : 0;
+}
+
+static void advance(struct copy_end *end, size_t count) {
+    end->offset += count;
+    if (end->offset_address)
+        copy_to_program(end->offset_address, &end->offset, sizeof end->offset);
+    else if (end->file)
+        end->file->position = end->offset;
+    else if (end->is_source)
+        seek_on_host(end->fd, end->offset, SEEK_SET);
+}
+
+static long use_end(struct copy_end *end, uint8_t *buffer, size_t size) {
+    if (end->file)
+        return end->is_source ? file_read(end->file, end->fd, buffer, size, end->offset)
+                              : file_write(end->file, end->fd, buffer, size, &end->offset);
+    uint64_t writing = end->offset_address ? __NR_pwrite64 : __NR_write;
+    uint64_t arguments[6] = {end->fd, (uint64_t)buffer, size, end->offset};
+    return forward_syscall_from_runtime(end->is_source ? __NR_pread64 : writing, arguments,
+                                        FORWARD_UNHOOKED | 1U << 1);
+}
+
+/* One bufferful, which callers must expect of these calls. */
+static long copy_between(struct copy_end *source, struct copy_end *target, size_t size) {
+    uint8_t *buffer = transfer_buffer_take();
+    if (!buffer)
+        return -ENOMEM;
+    long count = use_end(source, buffer, smaller(size, TRANSFER_BUFFER_SIZE));
+    if (count > 0)
+        count = use_end(target, buffer, count);
+    transfer_buffer_return(buffer);
+    if (count > 0) {
+        advance(source, count);
+        advance(target, count);
+    }
+    return count;
+}
+
+long file_copy_call(uint64_t number, const uint64_t arguments[6]) {
+    struct copy_end source = {.fd = (int)arguments[0], .offset_address = arguments[1]};
+    struct copy_end target = {.fd = (int)arguments[2], .offset_address = arguments[3]};
+    uint64_t size = arguments[4];
+    if (number == __NR_sendfile) {
+        target = (struct copy_end){.fd = (int)arguments[0]};
+        source = (struct copy_end){.fd = (int)arguments[1], .offset_address = arguments[2]};
+        size = arguments[3];
+    }
+    source.is_source = true;
+    long result = open_end(&source);
+    if (result == 0)
+        result = open_end(&target);
+    if (result == 0)
+        result = copy_between(&source, &target, size);
+    file_release(source.file);
+    file_release(target.file);
+    return result;
+}
