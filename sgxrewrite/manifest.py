@@ -26,6 +26,7 @@ KEYS: dict[str, tuple[str, Callable[[object], object]]] = {
     "application.product_id": ("product_id", values.number(0, 0xFFFF)),
     "application.version": ("version", values.number(0, 0xFFFF)),
     "files.trusted": ("trusted_files", list_of(values.path)),
+    "files.keep_times": ("keep_file_times", values.boolean),
     "files.allowed": ("allowed_files", list_of(values.path)),
     "files.absent": ("absent_files", list_of(values.path)),
     "files.encrypted": ("encrypted_directories", list_of(values.encrypted_directory)),

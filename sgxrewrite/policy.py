@@ -42,6 +42,7 @@ class Manifest:
     version: int = 0
 
     trusted_files: tuple[str, ...] = ()
+    keep_file_times: bool = False
     allowed_files: tuple[str, ...] = ()
     absent_files: tuple[str, ...] = ()
     encrypted_directories: tuple[EncryptedDirectory, ...] = ()

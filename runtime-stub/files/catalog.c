@@ -35,13 +35,13 @@ static uint8_t *byte_at(uint64_t offset) {
 const struct catalog_entry *catalog_entry_at(uint32_t index) {
     struct catalog_entry *entry = (void *)byte_at(index * sizeof(struct catalog_entry));
     /* Chunks lie apart, so an entry's address does not give its index. */
-    if (entry->reserved != index)
-        entry->reserved = index;
+    if (entry->content.reserved != index)
+        entry->content.reserved = index;
     return entry;
 }
 
 uint64_t catalog_inode(const struct catalog_entry *entry) {
-    return entry->reserved + 1ULL;
+    return entry->content.reserved + 1ULL;
 }
 
 size_t catalog_string(uint32_t offset, char *buffer, size_t capacity) {

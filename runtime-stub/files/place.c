@@ -4,7 +4,8 @@
 #include "policy/policy.h"
 
 /* Stands for a directory on the way to a path that a locked image names. */
-static const struct catalog_entry bare_directory = {.mode = S_IFDIR | 0755, .reserved = UINT32_MAX};
+static const struct catalog_entry bare_directory = {.mode = S_IFDIR | 0755,
+                                                    .content.reserved = UINT32_MAX};
 
 static bool image_decides(const struct place *place) {
     if (place->entry)
