@@ -10,6 +10,7 @@
 #define CPUID_7_ECX_LAUNCH_CONTROL (1U << 30)
 
 static const char *entry_function;
+static bool driver_lacks_sgx2; /* before Linux 6.0 */
 
 static long open_device(void) {
     long device = host_syscall(__NR_open, "/dev/sgx_enclave", O_RDWR | O_CLOEXEC);
@@ -44,6 +45,7 @@ const char *platform_hardware_problem(void) {
     long probe = host_syscall(__NR_mmap, 0, PAGE_SIZE, PROT_READ | PROT_EXEC, MAP_SHARED, device);
     if (probe >= 0)
         host_syscall(__NR_munmap, probe, PAGE_SIZE);
+    driver_lacks_sgx2 = host_syscall(__NR_ioctl, device, SGX_IOC_ENCLAVE_REMOVE_PAGES) == -ENOTTY;
     host_syscall(__NR_close, device);
     if (probe == -EPERM)
         return "/dev is mounted noexec, so enclaves cannot hold code; run `mount -o remount,exec "
@@ -52,6 +54,12 @@ const char *platform_hardware_problem(void) {
         return "the kernel's vDSO has no SGX entry function; use Linux 5.11 or later, booted "
                "without `vdso=0`";
     return NULL;
+}
+
+static void usable_cpuid(uint32_t leaf, uint32_t subleaf, uint32_t registers[4]) {
+    processor_cpuid(leaf, subleaf, registers);
+    if (leaf == CPUID_SGX_LEAF && subleaf == 0 && driver_lacks_sgx2)
+        registers[0] &= ~CPUID_SGX2;
 }
 
 static long device_ioctl(int device, unsigned long request, void *argument) {
@@ -94,7 +102,7 @@ static void take_signal(int signal, siginfo_t *info, struct ucontext *context) {
 
 const struct backend_operations *hardware_start(void) {
     static const struct backend_operations operations = {
-        .cpuid = processor_cpuid,
+        .cpuid = usable_cpuid,
         .open_device = open_device,
         .ioctl = device_ioctl,
         .mmap = device_mmap,
