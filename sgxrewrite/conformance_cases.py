@@ -107,7 +107,7 @@ def threads() -> object:
 
 def interrupts() -> object:
     """signals by nested entry, with vector registers live"""
-    taken = []
+    taken: list[None] = []
     signal.signal(signal.SIGALRM, lambda *_: taken.append(None))
     signal.setitimer(signal.ITIMER_REAL, 0.005, 0.005)
     results = set()

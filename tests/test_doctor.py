@@ -8,10 +8,10 @@ import socket
 from pathlib import Path
 
 import pytest
-from support import build_image, cli, error_line, invoke, run_image
 
 from sgxrewrite import conformance_cases, machine
 from sgxrewrite.diagnosis import diagnose
+from support import build_image, cli, error_line, invoke, run_image
 
 READY = machine.Machine(
     processor="Xeon",

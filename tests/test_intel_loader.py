@@ -1,6 +1,7 @@
 """`run --loader intel`, against a stand-in for libsgx_enclave_common over the software SGX."""
 
 import pytest
+
 from support import build_image, cli, compile_program, error_line, run
 
 SHELL = "/bin/sh"

@@ -5,9 +5,9 @@ import functools
 import capstone
 import lief
 import pytest
-from sgx_probe import assemble
 
 from buildsupport import native
+from sgx_probe import assemble
 
 # Intel's manual, "Illegal Instructions Inside an Enclave", and what needs a higher privilege.
 ILLEGAL = {
@@ -27,7 +27,9 @@ def decode(code, address=0):
 
 
 def is_illegal(name, operands):
-    return name in ILLEGAL or name in {"mov", "pop"} and operands.split(",")[0] in SEGMENT_REGISTERS
+    return name in ILLEGAL or (
+        name in {"mov", "pop"} and operands.split(",")[0] in SEGMENT_REGISTERS
+    )
 
 
 @functools.cache

@@ -272,13 +272,14 @@ def test_secinfo_must_match(probe):
 def test_rights_narrow_outside_and_widen_inside(probe):
     write, run = f"mov byte ptr [{FREE}], 0xc3", f"mov eax, {FREE}; call rax"
     narrowed = accept(FREE, REG | R | PR)
-    probe.build(steps(accept(FREE) + write, narrowed, page_leaf(EMODPE, RX, FREE) + run, write))
+    probe.build(steps(accept(FREE) + write, narrowed, page_leaf(EMODPE, RX, FREE), run, write))
     probe.result(0)
     assert probe.result(1) == MISMATCH
     assert probe.ioctl(sgx.RESTRICT, FREE, PAGE, RX, 0, 0) == 0  # it cannot add X
     assert probe.result(1) == 0
     probe.result(2)
-    assert probe.fault(3) == PF
+    probe.result(3)
+    assert probe.fault(4) == PF
 
 
 def test_added_pages_keep_their_first_rights_in_the_page_tables(probe):

@@ -27,7 +27,7 @@ typedef void platform_signal_handler(int signal, siginfo_t *info, struct ucontex
 /* Once, before all that follows. Takes over ALWAYS_RELAYED_SIGNALS, which must stay unblocked
  * whenever platform_enter is called outside the handler; read their inherited actions first.
  * A fault in the loader's own code ends the process with a message. */
-void platform_start(enum backend backend, platform_signal_handler *handler);
+void platform_start(enum backend choice, platform_signal_handler *handler);
 
 /* EAX, EBX, ECX, EDX, with the SGX leaves of the processor or of the model. */
 void platform_cpuid(uint32_t leaf, uint32_t subleaf, uint32_t registers[4]);

@@ -116,7 +116,7 @@ bool emulate_host_instruction(struct sigcontext *registers) {
 }
 
 void make_entry_hostile(struct sgx_gpr *registers) {
-    fill_with_junk(&registers->r8, offsetof(struct sgx_gpr, rflags) - offsetof(struct sgx_gpr, r8));
+    fill_with_junk((char *)registers + GPR_R8, GPR_RFLAGS - GPR_R8);
     registers->rflags =
         (strict_random() & (FLAGS_ARITHMETIC | FLAG_DF | FLAG_AC)) | FLAGS_ALWAYS_SET;
     restore_vector_state(hostile_vector_state);

@@ -12,7 +12,9 @@ from sgxrewrite.diagnosis import Diagnosis, doctor
 @click.command()
 @click.option("--self-test", "runs_cases", is_flag=True, help="Also run a short conformance set.")
 @click.option(
-    "--backend", type=click.Choice(["hw", "sim", "strict"]), help="For the self-test; else the best."
+    "--backend",
+    type=click.Choice(["hw", "sim", "strict"]),
+    help="For the self-test; else the best.",
 )
 @json_option
 def command(runs_cases: bool, backend: str | None, as_json: bool) -> None:
