@@ -49,7 +49,7 @@ struct catalog_entry {
     uint32_t first_child;
     uint32_t child_count;
     uint32_t link_target; /* offset in the catalog */
-    uint32_t reserved;
+    uint32_t modified;    /* seconds since 1970; 0 unless the manifest keeps times */
     struct blob content;
     struct blob rewrite; /* see rewrite.h; size 0 if the file has no patches */
 };

@@ -29,4 +29,4 @@
     xor %edx, %edx
     \instruction \area
 .endm
-// clang-format on
+             // clang-format on

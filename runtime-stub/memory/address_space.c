@@ -148,7 +148,8 @@ static bool continues(const struct mapping *low, const struct mapping *high) {
            low->rights == high->rights && low->fork_advice == high->fork_advice &&
            low->is_shared == high->is_shared && low->entry == high->entry &&
            low->object == high->object && low->kind != MAPPING_HOST &&
-           (low->name == high->name || (low->name && high->name && !strcmp(low->name, high->name))) &&
+           (low->name == high->name ||
+            (low->name && high->name && !strcmp(low->name, high->name))) &&
            (holds_zeros(low) || (low->offset + (low->end - low->start) == high->offset &&
                                  low->was_writable == high->was_writable));
 }
@@ -228,15 +229,15 @@ bool memory_next_mapping(uint64_t from, struct mapping_info *info) {
     lock_memory();
     const struct mapping *mapping = next_mapping(from);
     if (mapping) {
-        *info = (struct mapping_info){
-            .start = mapping->start,
-            .end = mapping->end,
-            .offset = holds_zeros(mapping) ? 0 : mapping->offset,
-            .rights = mapping->rights,
-            .kind = mapping->kind,
-            .is_shared = mapping->is_shared,
-            .entry = mapping->entry,
-            .committed_size = pages_present_size(mapping->start, mapping->end)};
+        *info = (struct mapping_info){.start = mapping->start,
+                                      .end = mapping->end,
+                                      .offset = holds_zeros(mapping) ? 0 : mapping->offset,
+                                      .rights = mapping->rights,
+                                      .kind = mapping->kind,
+                                      .is_shared = mapping->is_shared,
+                                      .entry = mapping->entry,
+                                      .committed_size =
+                                          pages_present_size(mapping->start, mapping->end)};
     }
     unlock_memory();
     return mapping;

@@ -76,7 +76,8 @@ static bool is_outside(uint64_t address) {
 
 SYSCALL_HANDLER(msync) {
     uint64_t start = arguments[0], end, flags = (uint32_t)arguments[2];
-    if (flags & ~(uint64_t)(MS_ASYNC | MS_SYNC | MS_INVALIDATE) || (flags & MS_ASYNC && flags & MS_SYNC))
+    if (flags & ~(uint64_t)(MS_ASYNC | MS_SYNC | MS_INVALIDATE) ||
+        (flags & MS_ASYNC && flags & MS_SYNC))
         return -EINVAL;
     long error = check_range(start, arguments[1], &end);
     if (error)

@@ -94,7 +94,8 @@ static long copy_file_in(int fd, const struct mapping *mapping) {
         return -ENOMEM;
     uint8_t *buffer = (uint8_t *)align_up((uint64_t)block, PAGE_SIZE);
     long count = (long)capacity;
-    for (uint64_t at = mapping->start; at < mapping->end && count == (long)capacity; at += capacity) {
+    for (uint64_t at = mapping->start; at < mapping->end && count == (long)capacity;
+         at += capacity) {
         count = descriptor_read_at(fd, buffer, smaller(capacity, mapping->end - at),
                                    mapping->offset + (at - mapping->start));
         if (count <= 0)
@@ -143,7 +144,8 @@ static long map_file(struct mapping *mapping, const uint64_t arguments[6]) {
     long error = descriptor_mapping_source(fd, mapping->rights & PROT_EXEC, &source);
     if (error)
         return error;
-    if (!source.readable || (mapping->is_shared && mapping->rights & PROT_WRITE && !source.writable))
+    if (!source.readable ||
+        (mapping->is_shared && mapping->rights & PROT_WRITE && !source.writable))
         return -EACCES;
     mapping->offset = arguments[5];
     if (mapping->offset + (mapping->end - mapping->start) < mapping->offset)
@@ -159,7 +161,8 @@ static long map_file(struct mapping *mapping, const uint64_t arguments[6]) {
 
 SYSCALL_HANDLER(mmap) {
     uint64_t address = arguments[0], size = align_up(arguments[1], PAGE_SIZE);
-    int rights = (int)arguments[2] & PAGE_RIGHTS, flags = (int)arguments[3], type = flags & MAP_TYPE;
+    int rights = (int)arguments[2] & PAGE_RIGHTS, flags = (int)arguments[3],
+        type = flags & MAP_TYPE;
     if (!arguments[1] || arguments[5] % PAGE_SIZE || (flags & FIXED_FLAGS && address % PAGE_SIZE) ||
         (type != MAP_PRIVATE && type != MAP_SHARED && type != MAP_SHARED_VALIDATE))
         return -EINVAL;
@@ -172,8 +175,10 @@ SYSCALL_HANDLER(mmap) {
     if (flags & MAP_FIXED)
         encrypted_write_back(address, size, WRITE_BACK_UNMAP);
 
-    struct mapping mapping = {
-        .start = address, .end = address + size, .rights = rights, .is_shared = type != MAP_PRIVATE};
+    struct mapping mapping = {.start = address,
+                              .end = address + size,
+                              .rights = rights,
+                              .is_shared = type != MAP_PRIVATE};
     if (!(flags & MAP_ANONYMOUS))
         return map_file(&mapping, arguments);
     return mapping.is_shared ? map_shared(arguments, size) : place(&mapping, flags);

@@ -1,4 +1,5 @@
-/* The mappings of an address space, in a treap ordered by address. All operations are logarithmic. */
+/* The mappings of an address space, in a treap ordered by address. All operations are logarithmic.
+ */
 #pragma once
 #include "memory/memory.h"
 
@@ -19,7 +20,7 @@ struct mapping {
     enum mapping_kind kind;
     enum fork_advice fork_advice;
     bool was_writable;
-    bool is_shared; /* as the program asked; only MAPPING_HOST lies outside */
+    bool is_shared;  /* as the program asked; only MAPPING_HOST lies outside */
     bool is_segment; /* of System V */
     const struct catalog_entry *entry;
     struct object *object; /* if the entry is rewritten and mapped as a program or library */

@@ -52,12 +52,7 @@ void memory_start_heap(void);
 uint64_t memory_random_place(uint64_t size, uint64_t alignment);
 
 /* Commits the page if `access` is allowed there. Otherwise says which signal is due. */
-enum fault_outcome {
-    FAULT_RESOLVED,
-    FAULT_UNMAPPED,
-    FAULT_FORBIDDEN,
-    FAULT_NO_BACKING
-};
+enum fault_outcome { FAULT_RESOLVED, FAULT_UNMAPPED, FAULT_FORBIDDEN, FAULT_NO_BACKING };
 enum fault_outcome memory_handle_fault(uint64_t address, int access);
 
 /* Between a trampoline's instruction and the one it stands for. Any other address is kept. */

@@ -90,7 +90,8 @@ static const struct mapping *mapping_for_access(uint64_t address) {
     return mapping_at(address);
 }
 
-static enum fault_outcome judge_access(const struct mapping *mapping, uint64_t address, int access) {
+static enum fault_outcome judge_access(const struct mapping *mapping, uint64_t address,
+                                       int access) {
     if (!mapping)
         return FAULT_UNMAPPED;
     if (!(effective_rights(mapping->rights) & access))

@@ -67,7 +67,8 @@ static long remap(const uint64_t arguments[6], uint64_t old_size, uint64_t size)
         populate_early(start + old_size, start + size);
         return (long)start;
     }
-    long destination = flags & MREMAP_MAYMOVE ? choose_destination(arguments, old_size, size) : -ENOMEM;
+    long destination =
+        flags & MREMAP_MAYMOVE ? choose_destination(arguments, old_size, size) : -ENOMEM;
     if (destination < 0)
         return destination;
     add_like(*mapping_at(start), start, (uint64_t)destination, size);
@@ -85,7 +86,8 @@ static long remap(const uint64_t arguments[6], uint64_t old_size, uint64_t size)
 SYSCALL_HANDLER(mremap) {
     uint64_t old_size = align_up(arguments[1], PAGE_SIZE), size = align_up(arguments[2], PAGE_SIZE);
     uint64_t flags = arguments[3];
-    if (arguments[0] % PAGE_SIZE || !size || size > USER_ADDRESS_END || old_size > USER_ADDRESS_END ||
+    if (arguments[0] % PAGE_SIZE || !size || size > USER_ADDRESS_END ||
+        old_size > USER_ADDRESS_END ||
         flags & ~(uint64_t)(MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP) ||
         (flags && !(flags & MREMAP_MAYMOVE)) || (flags & MREMAP_DONTUNMAP && size != old_size))
         return -EINVAL;

@@ -56,7 +56,8 @@ static long check_request(uint64_t fixed_address, bool is_code) {
         return -EACCES;
     if (fixed_address && fixed_address < manifest()->enclave_size) {
         report("shared memory cannot lie at 0x%lx, inside the enclave; let the system choose "
-               "its address", fixed_address);
+               "its address",
+               fixed_address);
         return -EINVAL;
     }
     return 0;

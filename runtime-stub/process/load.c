@@ -42,7 +42,8 @@ static bool open_elf(struct elf_file *file, const struct catalog_entry *entry) {
     file->entry = entry;
     blob_read(&entry->content, 0, &file->header, sizeof file->header);
     return !memcmp(header->e_ident, ELFMAG, SELFMAG) && header->e_ident[EI_CLASS] == ELFCLASS64 &&
-           header->e_machine == EM_X86_64 && (header->e_type == ET_EXEC || header->e_type == ET_DYN) &&
+           header->e_machine == EM_X86_64 &&
+           (header->e_type == ET_EXEC || header->e_type == ET_DYN) &&
            header->e_phentsize == sizeof(Elf64_Phdr) && find_segment(file, PT_LOAD, &first);
 }
 
@@ -57,8 +58,8 @@ long program_prepare(struct program *program, const struct catalog_entry *entry,
     *program = (struct program){};
     for (int depth = 0; !open_elf(&program->executable, entry); depth++) {
         char *interpreter = names[depth % 2];
-        long error = depth < SCRIPT_DEPTH_LIMIT ? script_prepare(entry, path, interpreter, strings)
-                                                : -ELOOP;
+        long error =
+            depth < SCRIPT_DEPTH_LIMIT ? script_prepare(entry, path, interpreter, strings) : -ELOOP;
         if (error || (error = find_interpreter(interpreter, &entry)))
             return error;
         path = interpreter;
@@ -119,9 +120,11 @@ static struct placement map_elf(const struct elf_file *file, bool is_executable)
             alignment = larger(alignment, segment.p_align);
     }
     bool is_fixed = file->header.e_type == ET_EXEC;
-    uint64_t start = is_fixed ? low : is_executable ? memory_random_place(high - low, alignment) : 0;
-    start = require_memory(memory_map(start, high - low, PROT_NONE, is_fixed ? MAP_FIXED_NOREPLACE : 0,
-                                      file->entry, offset));
+    uint64_t start = is_fixed        ? low
+                     : is_executable ? memory_random_place(high - low, alignment)
+                                     : 0;
+    start = require_memory(memory_map(start, high - low, PROT_NONE,
+                                      is_fixed ? MAP_FIXED_NOREPLACE : 0, file->entry, offset));
     for (unsigned i = 0; i < file->header.e_phnum; i++) {
         Elf64_Phdr segment = segment_of(file, i);
         if (segment.p_type == PT_LOAD)

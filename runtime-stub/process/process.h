@@ -22,7 +22,7 @@ struct process {
     struct shared_mapping *encrypted_mappings;
     struct epoll_cookies *epoll_cookies;
     struct syscall_state syscalls;
-    bool borrows_enclave; /* a vfork child */
+    bool borrows_enclave;       /* a vfork child */
     uint64_t first_stack_limit; /* the host's, until the program sets its own */
     int pid;
     uint32_t uid, euid, gid, egid;

@@ -88,7 +88,8 @@ SYSCALL_HANDLER(rt_sigaction) {
         return -EINVAL;
     if (changes && copy_from_program(&wanted, arguments[1], sizeof wanted))
         return -EFAULT;
-    if (signal < 1 || signal > SIGNAL_COUNT || (changes && signal_bit(signal) & UNBLOCKABLE_SIGNALS))
+    if (signal < 1 || signal > SIGNAL_COUNT ||
+        (changes && signal_bit(signal) & UNBLOCKABLE_SIGNALS))
         return -EINVAL;
     wanted.flags &= KNOWN_FLAGS;
     wanted.mask &= ~UNBLOCKABLE_SIGNALS;

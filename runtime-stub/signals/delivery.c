@@ -64,7 +64,8 @@ bool admit_host_signal(int signal) {
 static bool take_host_signal(struct thread *thread, siginfo_t *info) {
     struct untrusted_thread *untrusted = thread->untrusted;
     while (host_signal_is_waiting(thread)) {
-        uint64_t *untrusted_info = untrusted->signal_queue[thread->signals.taken % SIGNAL_QUEUE_SIZE];
+        uint64_t *untrusted_info =
+            untrusted->signal_queue[thread->signals.taken % SIGNAL_QUEUE_SIZE];
         copy_from_untrusted(info, (uint64_t)untrusted_info, sizeof *info);
         write_untrusted(&untrusted->signals_taken, ++thread->signals.taken);
         thread->signals.host_mask = ~0ULL;

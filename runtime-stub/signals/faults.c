@@ -22,8 +22,10 @@ static void report_crash(int signal, uint64_t address) {
         catalog_path(code.entry, path, sizeof path);
         offset = code.offset + rip - code.start;
     }
-    static const char *const names[] = {[SIGILL] = "SIGILL", [SIGTRAP] = "SIGTRAP",
-                                        [SIGBUS] = "SIGBUS", [SIGFPE] = "SIGFPE",
+    static const char *const names[] = {[SIGILL] = "SIGILL",
+                                        [SIGTRAP] = "SIGTRAP",
+                                        [SIGBUS] = "SIGBUS",
+                                        [SIGFPE] = "SIGFPE",
                                         [SIGSEGV] = "SIGSEGV"};
     report("%s at 0x%lx (%s, offset 0x%lx), fault address 0x%lx", names[signal], rip, path, offset,
            address);
@@ -61,8 +63,11 @@ static void handle_page_fault(const struct fault *fault) {
 static int floating_point_code(struct thread *thread, int vector) {
     static const struct {
         uint8_t exceptions, code;
-    } causes[] = {{0x01, FPE_FLTINV}, {0x04, FPE_FLTDIV}, {0x08, FPE_FLTOVF},
-                  {0x12, FPE_FLTUND}, {0x20, FPE_FLTRES}};
+    } causes[] = {{0x01, FPE_FLTINV},
+                  {0x04, FPE_FLTDIV},
+                  {0x08, FPE_FLTOVF},
+                  {0x12, FPE_FLTUND},
+                  {0x20, FPE_FLTRES}};
     vector_state_borrow();
     const uint8_t *state = saved_vector_state(thread);
     uint32_t mxcsr = *(const uint32_t *)(state + XSAVE_MXCSR);

@@ -182,7 +182,8 @@ SYSCALL_HANDLER(rt_sigreturn) {
     }
     for (size_t i = 0; i < COUNT_OF(frame_order); i++)
         context->registers[frame_order[i]] = ((uint64_t *)&saved.uc_mcontext)[i];
-    context->rflags = (saved.uc_mcontext.eflags & (FLAGS_ARITHMETIC | FLAGS_CONTROL)) | FLAGS_INITIAL;
+    context->rflags =
+        (saved.uc_mcontext.eflags & (FLAGS_ARITHMETIC | FLAGS_CONTROL)) | FLAGS_INITIAL;
     /* Back into the trampoline, since the original site ahead would trap. */
     context->rip = trampoline_address(saved.uc_mcontext.rip);
     change_alternate_stack(thread, &saved.uc_stack);

@@ -47,7 +47,9 @@ SYSCALL_HANDLER(rt_sigprocmask) {
             return -EFAULT;
         if (how != SIG_BLOCK && how != SIG_UNBLOCK && how != SIG_SETMASK)
             return -EINVAL;
-        signals_set_mask(how == SIG_BLOCK ? old | given : how == SIG_UNBLOCK ? old & ~given : given);
+        signals_set_mask(how == SIG_BLOCK     ? old | given
+                         : how == SIG_UNBLOCK ? old & ~given
+                                              : given);
     }
     return arguments[2] ? copy_to_program(arguments[2], &old, sizeof old) : 0;
 }

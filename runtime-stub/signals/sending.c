@@ -44,7 +44,7 @@ SYSCALL_HANDLER(kill) {
 SYSCALL_HANDLER(tkill) {
     int tid = (int)arguments[0];
     enum target target = tid == current_thread()->tid ? THIS_THREAD
-                         : thread_with_id(tid)         ? THIS_PROCESS
+                         : thread_with_id(tid)        ? THIS_PROCESS
                                                       : ANOTHER_PROCESS;
     return send(__NR_tkill, arguments, target, (int)arguments[1]);
 }

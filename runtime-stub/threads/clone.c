@@ -7,7 +7,8 @@
 #include <linux/sched.h>
 
 #define SIGNAL_LIMIT 64
-/* Descriptors and the working directory are tracked for the whole process, so threads share them. */
+/* Descriptors and the working directory are tracked for the whole process, so threads share them.
+ */
 #define THREAD_FLAGS (CLONE_VM | CLONE_SIGHAND | CLONE_THREAD | CLONE_FS | CLONE_FILES)
 #define OPTIONAL_THREAD_FLAGS                                                                      \
     (CLONE_SYSVSEM | CLONE_SETTLS | CLONE_PARENT_SETTID | CLONE_CHILD_SETTID |                     \
@@ -57,8 +58,8 @@ SYSCALL_HANDLER(clone3) {
             return -E2BIG;
     if (fields->exit_signal > SIGNAL_LIMIT || !fields->stack != !fields->stack_size ||
         fields->flags & (CLONE_DETACHED | (CSIGNAL & ~CLONE_NEWTIME) | CLONE_INTO_CGROUP) ||
-        (fields->flags & (CLONE_THREAD | CLONE_PARENT) && fields->exit_signal) ||
-        fields->set_tid || fields->set_tid_size)
+        (fields->flags & (CLONE_THREAD | CLONE_PARENT) && fields->exit_signal) || fields->set_tid ||
+        fields->set_tid_size)
         return -EINVAL;
     return clone(&(struct clone_request){.flags = fields->flags,
                                          .exit_signal = (int)fields->exit_signal,

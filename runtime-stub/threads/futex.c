@@ -89,8 +89,8 @@ static long operate(uint64_t address, uint32_t encoded) {
             return -EFAULT;
     } while (old != seen);
     int32_t left = (int32_t)old, right = signed_field(encoded, 0);
-    bool outcomes[] = {left == right, left != right, (left < right), left <= right,
-                       (left > right), left >= right};
+    bool outcomes[] = {left == right, left != right,  (left < right),
+                       left <= right, (left > right), left >= right};
     return comparison < COUNT_OF(outcomes) ? outcomes[comparison] : -ENOSYS;
 }
 
@@ -172,9 +172,9 @@ static long run_on_host(const uint64_t arguments[6], unsigned traits, const int6
         (second && !program_accessible_size(second, 4, PROT_READ)))
         return -EFAULT;
     size_t mark = staging_mark();
-    uint64_t fourth = time                                     ? staging_push(time, 2 * sizeof *time)
+    uint64_t fourth = time ? staging_push(time, 2 * sizeof *time)
                       : traits & SECOND_WORD && traits & COUNTS ? (uint32_t)arguments[3]
-                                                               : 0;
+                                                                : 0;
     uint64_t last = traits & ANY_BIT || !(traits & (COUNTS | CHOOSES_CLOCK)) ? 0 : arguments[5];
     long result = ocall_syscall(__NR_futex, (uint64_t[6]){arguments[0], (uint32_t)arguments[1],
                                                           (uint32_t)arguments[2], fourth, second,

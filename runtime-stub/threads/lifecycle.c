@@ -89,7 +89,8 @@ static void record_id(struct thread *thread, long untrusted_id) {
     if (untrusted_id <= 0 || untrusted_id > LARGEST_ID)
         abort_enclave("the host gave a thread an impossible id");
     const struct thread *holder = thread_with_id(tid);
-    __atomic_compare_exchange_n(&thread->tid, &known, tid, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+    __atomic_compare_exchange_n(&thread->tid, &known, tid, false, __ATOMIC_SEQ_CST,
+                                __ATOMIC_SEQ_CST);
     if ((holder && holder != thread) || (known && known != tid))
         abort_enclave("the host gave two threads one id, or one thread two");
 }
@@ -126,7 +127,8 @@ static void give_up_slot(struct thread *thread) {
 }
 
 bool thread_reclaim(struct thread *thread) {
-    if (!withdraw_start(thread) && (!__atomic_exchange_n(&thread->ocall_rsp, 0, __ATOMIC_SEQ_CST) || thread->locks_held))
+    if (!withdraw_start(thread) &&
+        (!__atomic_exchange_n(&thread->ocall_rsp, 0, __ATOMIC_SEQ_CST) || thread->locks_held))
         return false;
     give_up_slot(thread);
     return true;

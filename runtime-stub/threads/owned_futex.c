@@ -16,7 +16,8 @@ static long take_or_mark(uint64_t address) {
         if (owner && !thread_with_id((int)owner))
             return -ESRCH;
         if (!owner)
-            desired = tid | (word & FUTEX_OWNER_DIED) | (queue_has_waiter(address) ? FUTEX_WAITERS : 0);
+            desired =
+                tid | (word & FUTEX_OWNER_DIED) | (queue_has_waiter(address) ? FUTEX_WAITERS : 0);
         seen = word;
         if (program_compare_exchange(address, &word, desired))
             return -EFAULT;

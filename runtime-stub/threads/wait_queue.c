@@ -91,13 +91,16 @@ static bool has_passed(struct deadline deadline) {
 static long sleep_on_host(const struct waiter *waiter, uint32_t ticket, struct deadline deadline) {
     size_t mark = staging_mark();
     uint64_t time[2] = {deadline.nanoseconds / NANOSECONDS, deadline.nanoseconds % NANOSECONDS};
-    uint64_t untrusted_time = deadline.nanoseconds == NO_DEADLINE ? 0 : staging_push(time, sizeof time);
+    uint64_t untrusted_time =
+        deadline.nanoseconds == NO_DEADLINE ? 0 : staging_push(time, sizeof time);
     uint64_t operation =
         FUTEX_WAIT_BITSET_PRIVATE | (deadline.clock == CLOCK_REALTIME ? FUTEX_CLOCK_REALTIME : 0);
-    long result = ocall_syscall(__NR_futex, (uint64_t[6]){(uint64_t)waiter->untrusted_word, operation,
-                                                          ticket, untrusted_time, 0, ALL_BITS});
+    long result =
+        ocall_syscall(__NR_futex, (uint64_t[6]){(uint64_t)waiter->untrusted_word, operation, ticket,
+                                                untrusted_time, 0, ALL_BITS});
     staging_release(mark);
-    return result == -EINTR || result == OCALL_NOT_STARTED || result == OCALL_RESTARTABLE ? result : 0;
+    return result == -EINTR || result == OCALL_NOT_STARTED || result == OCALL_RESTARTABLE ? result
+                                                                                          : 0;
 }
 
 static long await_wake_up(struct waiter *waiter, struct deadline deadline) {
@@ -116,7 +119,8 @@ static long await_wake_up(struct waiter *waiter, struct deadline deadline) {
 }
 
 long queue_wait(uint64_t address, uint32_t bits, struct deadline deadline) {
-    struct waiter waiter = {.bits = bits, .untrusted_word = &current_thread()->untrusted->sleep_word};
+    struct waiter waiter = {.bits = bits,
+                            .untrusted_word = &current_thread()->untrusted->sleep_word};
     enter(&waiter, address);
     queue_unlock(queue_of(address));
     long result = await_wake_up(&waiter, deadline);

@@ -1,5 +1,5 @@
-/* Threads that wait on words inside the enclave. The words and the queues stay here: a waiter sleeps
- * on a host word of its own, and only its own record says that it was woken. */
+/* Threads that wait on words inside the enclave. The words and the queues stay here: a waiter
+ * sleeps on a host word of its own, and only its own record says that it was woken. */
 #pragma once
 #include "base/lock.h"
 #include "threads/thread.h"
