@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from sgxrewrite.errors import SgxRewriteError
+from sgxrewrite.errors import SgxRewriteError, printable
 from sgxrewrite.version import __version__
 
 COMMANDS_FOLDER = Path(__file__).with_name("commands")
@@ -30,8 +30,13 @@ class Subcommands(click.Group):
         try:
             return super().invoke(ctx)
         except SgxRewriteError as error:
-            click.echo(f"sgxrewrite: {error}", err=True)
-            ctx.exit(1)
+            message = str(error)
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except OSError as error:
+            message = printable(str(error))
+        click.echo(f"sgxrewrite: {message}", err=True)
+        ctx.exit(1)
 
 
 @click.group(cls=Subcommands, context_settings={"help_option_names": ["-h", "--help"]})

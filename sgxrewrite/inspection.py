@@ -16,6 +16,7 @@ from sgxrewrite.output import StrPath
 from sgxrewrite.policy_report import describe_policy, unprotected
 from sgxrewrite.stated_policy import read_stated_policy
 
+DEBUG_WARNING = "it is a debug enclave, which the host can read and change"
 _KINDS = {stat.S_IFDIR: "directory", stat.S_IFREG: "file", stat.S_IFLNK: "symlink"}
 
 

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
+import os
 from collections.abc import Iterator
 
 from sgxrewrite import abi
 from sgxrewrite.errors import SgxRewriteError
 from sgxrewrite.image_reader import Image, open_image
-from sgxrewrite.inspection import ImageInfo, inspect
+from sgxrewrite.inspection import DEBUG_WARNING, ImageInfo, describe
 from sgxrewrite.keys import default_key_path, load_key, load_public_key, read_small_file
 from sgxrewrite.output import StrPath, refuse_to_overwrite, write_output
 from sgxrewrite.sigstruct import KEY_SIZE, SIGSTRUCT_SIZE, Sigstruct
-from sgxrewrite.verification import check_blobs
 
 SIGN_REMEDY = "sign the bytes from `sign --gendata` with `openssl dgst -sha256 -sign key.pem`"
 
@@ -34,7 +35,6 @@ def sign(
 def signing_material(image: StrPath) -> bytes:
     """The 256 bytes that an outside signer signs with RSASSA-PKCS1-v1_5 and SHA-256."""
     with open_image(image) as opened:
-        check_blobs(opened)
         return opened.sigstruct.identity.message()
 
 
@@ -56,12 +56,15 @@ def attach_signature(
 
 
 def _write_signed(image: Image, sigstruct: Sigstruct, output: StrPath) -> ImageInfo:
-    check_blobs(image)
+    info = describe(image)
     if image.store and image.store_folder(output) != image.store_folder(image.path):
         cause = "a thin image works only beside its store"
         raise SgxRewriteError(output, cause, "choose an output in the same folder")
     write_output(output, _with_sigstruct(image, sigstruct), 0o777)
-    return inspect(output)
+    warnings = (DEBUG_WARNING,) if info.debug else ()
+    return dataclasses.replace(
+        info, image=os.fspath(output), mrsigner=sigstruct.mrsigner, warnings=warnings
+    )
 
 
 def _with_sigstruct(image: Image, sigstruct: Sigstruct) -> Iterator[bytes]:

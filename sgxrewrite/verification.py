@@ -8,7 +8,7 @@ import hashlib
 from sgxrewrite.blobs import Blob, HashTree
 from sgxrewrite.errors import SgxRewriteError
 from sgxrewrite.image_reader import Image, damaged, open_image
-from sgxrewrite.inspection import ImageInfo, describe
+from sgxrewrite.inspection import DEBUG_WARNING, ImageInfo, describe
 from sgxrewrite.native_parts import installed_runtime, read_native
 from sgxrewrite.output import StrPath
 
@@ -20,6 +20,7 @@ def verify(
     mrsigner: str | None = None,
     loader_sha256: str | None = None,
     allow_unsigned: bool = False,
+    allow_debug: bool = False,
 ) -> ImageInfo:
     """Check every hash, the signature and the loader, and compare with the values given in hex.
 
@@ -37,6 +38,12 @@ def verify(
     ):
         if expected is not None and expected.lower() != found:
             raise SgxRewriteError(image, f"its {name} is {found}, not {expected}", remedy)
+    if info.debug and not allow_debug:
+        # MRENCLAVE does not cover DEBUG, so it would slip through a gate on the identity alone.
+        if mrenclave is not None or mrsigner is not None:
+            remedy = "build it without --debug, or pass --allow-debug"
+            raise SgxRewriteError(image, DEBUG_WARNING, remedy)
+        warnings += (DEBUG_WARNING,)
     return dataclasses.replace(info, warnings=warnings)
 
 

@@ -120,6 +120,14 @@ def test_an_image_cannot_misstate_its_policy(command, tmp_path):
     assert "not the measured one" in error_line(invoke(command, tmp_path / "image"))
 
 
+def test_a_debug_enclave_does_not_slip_through_the_gate():
+    gate = ("--mrenclave", sgxrewrite.inspect(build_image("/bin/true")).mrenclave)
+    image = build_image("/bin/true", "--debug")
+    assert "debug enclave" in error_line(invoke("verify", image, *gate))
+    assert invoke("verify", image, *gate, "--allow-debug").succeeded().stderr == b""
+    assert b"debug enclave" in invoke("verify", image).succeeded().stderr
+
+
 def test_expected_values_gate_a_pipeline():
     image = build_image("/bin/true")
     info = json.loads(invoke("verify", image, "--json").succeeded().stdout)

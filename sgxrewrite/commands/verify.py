@@ -23,6 +23,7 @@ def digest(text: str) -> str:
 @click.option("--mrsigner", type=digest, help="Fail unless this is the signer.")
 @click.option("--loader-sha256", type=digest, help="Expect this loader, not this release's.")
 @click.option("--allow-unsigned", is_flag=True, help="Accept an image that is not signed yet.")
+@click.option("--allow-debug", is_flag=True, help="Accept a debug enclave with that identity.")
 @json_option
 def command(image: Path, as_json: bool, **expected: Any) -> None:
     """Recompute every hash, and check the signature and the loader."""
