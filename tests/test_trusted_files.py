@@ -37,6 +37,41 @@ def test_a_tree_reads_as_it_did_natively_after_the_host_lost_it(tree_and_native_
     assert inside.stdout.decode().splitlines() == native.decode().splitlines()
 
 
+def test_random_paths_lead_where_they_do_natively(tmp_path):
+    tree = tmp_path / "tree"
+    (tree / "a/b").mkdir(parents=True)
+    for folder in ("", "a", "a/b"):
+        (tree / folder / "f").write_text(f"in /{folder}")
+    links = {
+        "l": "a/b",
+        "a/l": "b/../f",
+        "a/b/l": tree / "a",
+        "m": "l/l/",
+        "a/m": "m",
+        "a/b/m": ".",
+    }
+    for name, target in links.items():
+        (tree / name).symlink_to(target)
+    generator = random.Random(2)
+    names = ["a", "a", "b", "f", "l", "l", "m", ".", "..", ""]
+    words = []
+    while len(words) < 3000:
+        parts = generator.choices(names, k=generator.randint(1, 5))
+        if ".." not in parts[:1] and parts.count("..") < 2:
+            words += [
+                generator.choice(["read", "readlink", "realpath"]),
+                f"{tree}/a/{'/'.join(parts)}",
+            ]
+    native = run(steps_program(), *words).succeeded().stdout.splitlines()
+    assert {b"in /a/b", b"ELOOP", b"ENOTDIR", b"ENOENT"} <= set(native)
+    image = steps_image(files(trusted=[f"{tree}/"]))
+    shutil.rmtree(tree)
+    inside = run_image(image, *words).succeeded().stdout.splitlines()
+    assert list(zip(words[1::2], inside, strict=True)) == list(
+        zip(words[1::2], native, strict=True)
+    )
+
+
 @pytest.fixture(scope="module")
 def folder():
     """A trusted file and a trusted tree, both of which the host changes after the build."""

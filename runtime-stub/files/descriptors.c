@@ -4,6 +4,7 @@
 
 #include "base/arena.h"
 #include "files/hooks.h"
+#include "policy/policy.h"
 
 struct file *file_create(const char *path, const struct file_operations *operations) {
     size_t size = strlen(path) + 1;
@@ -109,6 +110,18 @@ void files_note_new_descriptor(int fd) {
     if (slot & SLOT_KNOWN_OPEN)
         abort_enclave("the host gave an impossible answer: descriptor %d is open already", fd);
     file_release(file_in(slot));
+}
+
+void files_note_standard_streams(uint64_t open_streams) {
+    for (int fd = 0; fd <= 2; fd++) {
+        if (open_streams >> fd & 1)
+            files_note_new_descriptor(fd);
+        else if (policy_has(POLICY_LOCKED))
+            /* The next file opened, a secret one perhaps, would be taken for the stream. */
+            abort_enclave("descriptor %d is closed, which a locked image does not allow; "
+                          "redirect it to /dev/null",
+                          fd);
+    }
 }
 
 /* The call cannot be left unstarted, for the table has changed already. */

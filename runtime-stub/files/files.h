@@ -19,6 +19,9 @@ struct files;
 /* Once, at the first start. The directory is the host's claim, and may be empty. */
 struct files *files_create(const char *working_directory);
 
+/* After files_create. Bit i is the host's claim that descriptor i, from 0 to 2, is open. */
+void files_note_standard_streams(uint64_t open_streams);
+
 /* For a vfork child: a table of its own, with the same open files. NULL if memory has run out.
  * A fork child needs no call, since all of this lives in the arena. */
 struct files *files_copy(void);

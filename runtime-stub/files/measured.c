@@ -39,6 +39,9 @@ static long measured_stat(struct file *file, [[maybe_unused]] int fd, struct sta
         .st_nlink = 1,
         .st_mode = entry->mode,
         .st_size = (long)size,
+        .st_atime = entry->modified,
+        .st_mtime = entry->modified,
+        .st_ctime = entry->modified,
         .st_blksize = BLOB_CHUNK_SIZE,
         .st_blocks = (long)(align_up(size, BLOB_CHUNK_SIZE) / 512),
     };
