@@ -72,7 +72,8 @@ enum ocall_code {
     OCALL_CLOCK,
     /* (leaf, subleaf): fills the staging area with EAX, EBX, ECX and EDX, 32 bits each. */
     OCALL_CPUID,
-    /* The staging area holds a blob's root. Returns the host address of the stored blob. */
+    /* (stored size, or 0): the staging area holds a blob's root. Returns the host address of the
+       stored blob. */
     OCALL_MAP_BLOB,
     /* (close-on-exec): returns the lowest free descriptor, read-only on an empty regular file, to
      * stand for a file that the enclave serves. */

@@ -3,7 +3,7 @@
 
 #include "enclave/device.h"
 #include "enclave/enclave.h"
-#include "enclave/image.h"
+#include "enclave/store.h"
 #include "host/hidden_descriptors.h"
 #include "platform/platform.h"
 
@@ -119,14 +119,20 @@ static uint64_t largest_zero_segment(void) {
     return largest;
 }
 
+static uint64_t source_of(const struct image_segment *segment, const uint8_t *zeros) {
+    if (segment->flags & SEGMENT_IN_STORE) {
+        return store_map_blob(image.bytes + segment->file_offset, segment->size);
+    }
+    return (uint64_t)(segment->file_offset ? image.bytes + segment->file_offset : zeros);
+}
+
 static void add_segments(int device) {
     uint64_t zeros_size = largest_zero_segment();
     const uint8_t *zeros = allocate_pages(zeros_size);
     long result = zeros ? 0 : -ENOMEM;
     for (size_t i = 0; i < image.segment_count && result == 0; i++) {
         const struct image_segment *segment = &image.segments[i];
-        const uint8_t *source = segment->file_offset ? image.bytes + segment->file_offset : zeros;
-        result = add_pages(device, segment, (uint64_t)source);
+        result = add_pages(device, segment, source_of(segment, zeros));
     }
     if (result < 0) {
         fail("%s: cannot add the enclave's pages: %s; %s", image.name, error_text(result),

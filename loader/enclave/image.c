@@ -66,15 +66,23 @@ static void check_trailer(uint64_t size) {
     }
 }
 
+static bool has_source_in_file(const struct image_segment *segment) {
+    if (segment->flags & SEGMENT_IN_STORE) {
+        return (image.trailer.flags & IMAGE_THIN) && lies_in_file(segment->file_offset, ROOT_SIZE);
+    }
+    return segment->file_offset == 0 || (segment->file_offset % PAGE_SIZE == 0 &&
+                                         lies_in_file(segment->file_offset, segment->size));
+}
+
 static void check_segments(void) {
     uint64_t enclave_size = image.trailer.enclave_size;
     uint64_t previous_end = LOWEST_PAGE;
     for (size_t i = 0; i < image.segment_count; i++) {
         const struct image_segment *segment = &image.segments[i];
-        if ((segment->address | segment->size | segment->file_offset) % PAGE_SIZE != 0 ||
+        if ((segment->address | segment->size) % PAGE_SIZE != 0 ||
             segment->address < previous_end || segment->address > enclave_size ||
             segment->size == 0 || segment->size > enclave_size - segment->address ||
-            (segment->file_offset && !lies_in_file(segment->file_offset, segment->size))) {
+            !has_source_in_file(segment)) {
             fail_damaged("a segment is out of place");
         }
         previous_end = segment->address + segment->size;

@@ -4,6 +4,11 @@
 #include "abi/sgx.h"
 #include "base/base.h"
 
+#ifndef SEGMENT_IN_STORE
+#define SEGMENT_IN_STORE 0x2
+#endif
+#define ROOT_SIZE 32
+
 struct image {
     const char *name;     /* for messages */
     const uint8_t *bytes; /* the whole file, mapped read-only */

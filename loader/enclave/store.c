@@ -8,17 +8,19 @@
 #include "enclave/image.h"
 #include "host/hidden_descriptors.h"
 
-#define ROOT_SIZE 32
 #define REMEMBERED_BLOBS 1024
+
+struct stored_blob {
+    uint8_t root[ROOT_SIZE];
+    long address;
+    uint64_t size;
+};
 
 /* Mappings outlive a fork, though the child's enclave knows nothing of them. */
 static struct {
     struct lock lock;
     size_t count;
-    struct {
-        uint8_t root[ROOT_SIZE];
-        long address;
-    } blobs[REMEMBERED_BLOBS];
+    struct stored_blob blobs[REMEMBERED_BLOBS];
 } mapped;
 
 void store_open(const char *image_path) {
@@ -47,7 +49,16 @@ void store_open(const char *image_path) {
     }
 }
 
-static long map_file(void *name) {
+static void name_blob(char name[2 * ROOT_SIZE + 1], const uint8_t root[ROOT_SIZE]) {
+    for (size_t i = 0; i < ROOT_SIZE; i++) {
+        format(name + 2 * i, 3, "%02x", root[i]);
+    }
+}
+
+static long map_file(void *argument) {
+    struct stored_blob *blob = argument;
+    char name[2 * ROOT_SIZE + 1];
+    name_blob(name, blob->root);
     long fd =
         host_syscall(__NR_openat, hidden_descriptor(HIDDEN_STORE), name, O_RDONLY | O_CLOEXEC);
     if (fd < 0) {
@@ -55,40 +66,40 @@ static long map_file(void *name) {
     }
     struct stat status = {};
     host_syscall(__NR_fstat, fd, &status);
+    blob->size = status.st_size;
     /* An empty blob needs an address too. */
-    long address =
-        host_syscall(__NR_mmap, 0, MAX(status.st_size, 1), PROT_READ, MAP_PRIVATE, fd, 0);
+    long address = host_syscall(__NR_mmap, 0, MAX(blob->size, 1), PROT_READ, MAP_PRIVATE, fd, 0);
     host_syscall(__NR_close, fd);
     return address;
 }
 
-static long map_new_blob(const uint8_t root[ROOT_SIZE]) {
-    char name[2 * ROOT_SIZE + 1];
-    for (size_t i = 0; i < ROOT_SIZE; i++) {
-        format(name + 2 * i, 3, "%02x", root[i]);
+static struct stored_blob find_blob(const uint8_t root[ROOT_SIZE]) {
+    for (size_t i = 0; i < mapped.count; i++) {
+        if (memcmp(mapped.blobs[i].root, root, ROOT_SIZE) == 0) {
+            return mapped.blobs[i];
+        }
     }
-    long address = with_spare_descriptors(map_file, name);
-    if (address < 0) {
-        fail("%s: cannot read %s in its store: %s; run `sgxrewrite batch` again", image.name, name,
-             error_text(address));
-    }
+    struct stored_blob blob = {};
+    memcpy(blob.root, root, ROOT_SIZE);
+    blob.address = with_spare_descriptors(map_file, &blob);
     if (mapped.count < REMEMBERED_BLOBS) {
-        memcpy(mapped.blobs[mapped.count].root, root, ROOT_SIZE);
-        mapped.blobs[mapped.count].address = address;
+        mapped.blobs[mapped.count] = blob;
         __atomic_store_n(&mapped.count, mapped.count + 1, __ATOMIC_RELEASE);
     }
-    return address;
+    return blob;
 }
 
-long store_map_blob(const uint8_t root[ROOT_SIZE]) {
+long store_map_blob(const uint8_t root[ROOT_SIZE], uint64_t size) {
     lock_acquire(&mapped.lock);
-    size_t i = 0;
-    while (i < mapped.count && memcmp(mapped.blobs[i].root, root, ROOT_SIZE) != 0) {
-        i++;
-    }
-    long address = i < mapped.count ? mapped.blobs[i].address : map_new_blob(root);
+    struct stored_blob blob = find_blob(root);
     lock_release(&mapped.lock);
-    return address;
+    if (blob.address < 0 || blob.size < size) {
+        char name[2 * ROOT_SIZE + 1];
+        name_blob(name, root);
+        fail("%s: cannot read %s in its store: %s; run `sgxrewrite batch` again", image.name, name,
+             blob.address < 0 ? error_text(blob.address) : "it is cut short");
+    }
+    return blob.address;
 }
 
 void store_after_fork(void) {

@@ -113,7 +113,7 @@ OCALL(cpuid) {
 }
 
 OCALL(map_blob) {
-    return store_map_blob(staging_of(thread));
+    return store_map_blob(staging_of(thread), arguments[0]);
 }
 
 OCALL(placeholder) {
