@@ -143,6 +143,7 @@ static long encrypt_batch(struct store *store, const struct batch *batch, const 
         }
         struct link *link = &store->header.body.pending[i];
         link->flags = LINK_PRESENT;
+        link->size = BLOCK_BYTES;
         memcpy(link->nonce, &prefix, sizeof prefix);
         memcpy(link->nonce + sizeof prefix, &counter, sizeof counter);
         page_encrypt(store, link, batch->untrusted_blocks + i * BLOCK_BYTES, plaintext);

@@ -1,7 +1,7 @@
 /* An encrypted file as the host stores it; docs/encrypted-files.md has the reasons.
  *
  * Page 0 is the header. The other pages are blocks of content and nodes of the trees above them,
- * each encrypted whole, under the nonce and tag that its parent holds. A block has one place, and
+ * each encrypted under the nonce and tag that its parent holds. A block has one place, and
  * a node has two, so that a change becomes real only when the header points to it. */
 #pragma once
 #include "base/base.h"
@@ -23,7 +23,8 @@
 
 struct link {
     uint8_t nonce[GCM_NONCE_SIZE];
-    uint32_t flags;
+    uint16_t flags;
+    uint16_t size; /* how much of the page is stored; the rest is zeros */
     uint8_t tag[AES_TAG_SIZE];
 };
 

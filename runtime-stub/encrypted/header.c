@@ -23,7 +23,12 @@ static struct gcm_context header_context(const struct header *header, const uint
 
 static bool decrypt_header(struct header *header, const uint8_t *key) {
     struct gcm_context context = header_context(header, key);
-    return aes_gcm_decrypt(&context, &header->body, &header->body, body_size(header), header->tag);
+    struct header_body *body = &header->body;
+    if (!aes_gcm_decrypt(&context, body, body, body_size(header), header->tag))
+        return false;
+    /* Others may hold a named key too, and even they must not lead us out of a node. */
+    return body->size <= LARGEST_FILE && body->first_pending < LARGEST_FILE / BLOCK_BYTES &&
+           body->first_pending % BATCH_BLOCKS + header->preamble.pending_count <= BATCH_BLOCKS;
 }
 
 /* The first sight of this file: it must be one that was written under this path. */

@@ -42,7 +42,7 @@ static inline struct link *leaf_link(struct store *store, uint64_t block) {
     return &store->nodes[0].links[block % FAN_OUT];
 }
 
-/* Encrypts a page into host memory, under the nonce in `link`, and sets the tag. */
+/* Encrypts a page into host memory, by the nonce and size in `link`, and sets the tag. */
 void page_encrypt(const struct store *store, struct link *link, uint64_t untrusted_page,
                   const void *plaintext);
 bool page_decrypt(const struct store *store, const struct link *link, void *plaintext,

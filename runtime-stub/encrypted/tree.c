@@ -16,15 +16,17 @@ void page_encrypt(const struct store *store, struct link *link, uint64_t untrust
                   const void *plaintext) {
     uint8_t ciphertext[BLOCK_BYTES];
     struct gcm_context context = page_context(store, link);
-    aes_gcm_encrypt(&context, ciphertext, plaintext, BLOCK_BYTES, link->tag);
-    copy_to_untrusted(untrusted_page, ciphertext, BLOCK_BYTES);
+    aes_gcm_encrypt(&context, ciphertext, plaintext, link->size, link->tag);
+    copy_to_untrusted(untrusted_page, ciphertext, link->size);
 }
 
 bool page_decrypt(const struct store *store, const struct link *link, void *plaintext,
                   uint64_t untrusted_page) {
     struct gcm_context context = page_context(store, link);
-    copy_from_untrusted(plaintext, untrusted_page, BLOCK_BYTES);
-    return aes_gcm_decrypt(&context, plaintext, plaintext, BLOCK_BYTES, link->tag);
+    size_t size = smaller(link->size, BLOCK_BYTES);
+    copy_from_untrusted(plaintext, untrusted_page, size);
+    memset((uint8_t *)plaintext + size, 0, BLOCK_BYTES - size);
+    return aes_gcm_decrypt(&context, plaintext, plaintext, size, link->tag);
 }
 
 static unsigned root_level(uint64_t block) {
@@ -67,11 +69,20 @@ static long load_node(struct store *store, unsigned level, uint64_t block,
     return 0;
 }
 
+/* Leaving out the unused end of a node makes appends and small files cheaper. */
+static size_t used_size(const struct node *node) {
+    size_t count = FAN_OUT;
+    while (count > 1 && !(node->links[count - 1].flags & LINK_PRESENT))
+        count--;
+    return count * sizeof(struct link);
+}
+
 static long save_node(struct store *store, unsigned level, uint64_t block,
                       uint64_t untrusted_pages) {
     struct link *link = link_to_node(store, level, block);
     bool is_new = !(link->flags & LINK_PRESENT);
     link->flags = is_new ? LINK_PRESENT : link->flags ^ LINK_SECOND_PLACE;
+    link->size = is_new ? BLOCK_BYTES : used_size(&store->nodes[level]);
     random_fill(link->nonce, sizeof link->nonce);
     page_encrypt(store, link, untrusted_pages, &store->nodes[level]);
     store->node_links[level] = *link;
@@ -80,7 +91,8 @@ static long save_node(struct store *store, unsigned level, uint64_t block,
     if (is_new)
         page_encrypt(store, link, untrusted_pages + BLOCK_BYTES, &store->nodes[level]);
     uint64_t offset = node_offset(level, block, link->flags & LINK_SECOND_PLACE);
-    return stored_write(store->fd, untrusted_pages, (is_new ? 2 : 1) * (size_t)BLOCK_BYTES, offset);
+    return stored_write(store->fd, untrusted_pages, (is_new ? BLOCK_BYTES : 0) + link->size,
+                        offset);
 }
 
 long tree_load(struct store *store, uint64_t block) {

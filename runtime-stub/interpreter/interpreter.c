@@ -9,6 +9,7 @@
 #include "interpreter/arithmetic.h"
 #include "interpreter/ordinary.h"
 #include "memory/program_memory.h"
+#include "process/enclave.h"
 #include "threads/gate.h"
 #include "threads/thread.h"
 
@@ -108,6 +109,9 @@ bool interpret(struct context *context) {
     struct instruction instruction;
     if (!fetch(context, &instruction) || instruction.operation < FIRST_FORBIDDEN)
         return false;
+
+    if (instruction.operation == OP_SYSCALL)
+        __atomic_add_fetch(&enclave.untrusted_process->counters.syscall_traps, 1, __ATOMIC_RELAXED);
 
     unsigned gap = 0;
     for (unsigned count = 0; count < LONGEST_STRETCH && gap < LONGEST_GAP; count++) {

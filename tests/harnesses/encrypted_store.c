@@ -210,7 +210,8 @@ static void tamper(void) {
     struct store *store = some_store();
     CHECK(tree_load(store, block) == 0);
     bool second = store->node_links[0].flags & LINK_SECOND_PLACE;
-    CHECK(pread(host_file, page, BLOCK_BYTES, (off_t)node_offset(0, block, !second)) > 0);
+    CHECK(pread(host_file, page, BLOCK_BYTES, (off_t)node_offset(0, block, !second)) ==
+          BLOCK_BYTES);
     check_forgery(page, (off_t)node_offset(0, block, second), position);
 
     CHECK(pread(host_file, page, BLOCK_BYTES, 0) == BLOCK_BYTES);

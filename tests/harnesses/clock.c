@@ -1,0 +1,59 @@
+/* clock SEED: the runtime's clock on a host that gives seeded, wild times. */
+#include "cpu/clock.h"
+
+#include <linux/time.h>
+#include <x86intrin.h>
+
+#include "boundary/ocall.h"
+#include "cpu/cpu.h"
+#include "harness.h"
+#include "memory/program_memory.h"
+#include "syscalls/syscalls.h"
+
+static unsigned samples;
+
+/* It drifts upwards, or one large value would end all change. */
+static uint64_t wild_time(void) {
+    return (samples + 1000ULL) * 1000000 - (seeded_below(1000000000) >> seeded_below(30));
+}
+
+long ocall_exchange(enum ocall_code, uint64_t, uint64_t, const void *, size_t, void *output,
+                    size_t) {
+    uint64_t tsc = seeded_below(10) ? __rdtsc() : seeded_word() >> seeded_below(64);
+    *(struct clock_sample *)output =
+        (struct clock_sample){tsc, wild_time(), wild_time(), wild_time()};
+    samples++;
+    return 0;
+}
+
+long forward_syscall_from_runtime(uint64_t, const uint64_t arguments[6], unsigned) {
+    uint64_t time = wild_time();
+    *(struct __kernel_timespec *)arguments[1] =
+        (struct __kernel_timespec){time / 1000000000, time % 1000000000};
+    return 0;
+}
+
+long copy_to_program(uint64_t, const void *, size_t) {
+    abort();
+}
+
+int main(int, char **arguments) {
+    const int clocks[] = {CLOCK_REALTIME, CLOCK_MONOTONIC,       CLOCK_MONOTONIC_RAW,
+                          CLOCK_BOOTTIME, CLOCK_REALTIME_COARSE, CLOCK_MONOTONIC_COARSE};
+    uint64_t latest[COUNT_OF(clocks)] = {};
+    unsigned advances = 0;
+    seed_state = strtoull(arguments[1], NULL, 0);
+    clock_start(&(struct clock_sample){.tsc = __rdtsc()});
+    while (samples < 20000) {
+        size_t which = seeded_below(COUNT_OF(clocks));
+        uint64_t now;
+        CHECK(clock_now(clocks[which], &now) == 0);
+        CHECK(now >= latest[which]);
+        advances += now > latest[which];
+        latest[which] = now;
+        if (seeded_below(50) == 0) /* ends the horizon, however long the host has made it */
+            clock_start(&(struct clock_sample){.tsc = seeded_below(2) * __rdtsc()});
+    }
+    printf("%u\n", advances);
+    return 0;
+}
