@@ -228,13 +228,15 @@ def test_a_simulated_quote_without_its_mark_does_not_pass_for_real(quote):
             verify_quote(forged, pccs=url, **options)
 
 
-def test_intels_loader_gets_its_quote_from_intels_library():
+def test_intels_loader_gets_its_quote_from_intels_library(backend):
+    builder = compile_program("enclave_common_stand_in.c", "-shared", "-fPIC")
     library = compile_program("dcap_ql_stand_in.c", "-shared", "-fPIC")
 
     def read_quote(**variables):
         script = "cd /dev/attestation; cat report quote; wait"
-        env = {**intel_stand_in(), "SGXREWRITE_DCAP_QL": str(library), **variables}
-        return cli("run", "--loader", "intel", build_image(BUSYBOX), "sh", "-c", script, env=env)
+        env = {"SGXREWRITE_ENCLAVE_COMMON": str(builder), "SGXREWRITE_DCAP_QL": str(library)}
+        env |= {"SGXREWRITE_STAND_IN_LOG": str(scratch_folder() / "log"), **variables}
+        return cli("run", "--loader", "intel", "--backend", backend, build_image(BUSYBOX), "sh", "-c", script, env=env)
 
     output = read_quote().succeeded().stdout
     assert output[432:] == unsigned_quote(output[:432])

@@ -54,8 +54,9 @@ static const struct node *node_of_key(const char *name) {
 }
 
 static const struct node *node_of(const struct file *file) {
-    if (key_name(file))
-        return node_of_key(key_name(file));
+    const char *key = key_name(file);
+    if (key)
+        return node_of_key(key);
     if (strcmp(file->path, ROOT) == 0)
         return &root;
     for (size_t i = 0; i < COUNT_OF(nodes); i++)

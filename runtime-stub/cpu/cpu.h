@@ -26,5 +26,5 @@ struct clock_floors {
     uint64_t nanoseconds[12];
 };
 
-void clock_floors_save(struct clock_floors *floors);
-void clock_floors_restore(const struct clock_floors *floors);
+void clock_floors_save(struct clock_floors *saved);
+void clock_floors_restore(const struct clock_floors *saved);
