@@ -38,7 +38,9 @@ static char *spell_number(char *end, uint64_t value, char conversion) {
 
 static size_t format_list(struct output output, const char *pattern, va_list values) {
     for (; *pattern; pattern++) {
-        if (*pattern != '%' || *++pattern == '%') {
+        bool is_conversion = *pattern == '%';
+        pattern += is_conversion;
+        if (!is_conversion || *pattern == '%') {
             put(&output, *pattern);
             continue;
         }

@@ -60,8 +60,10 @@ SYSCALL_HANDLER(madvise) {
     /* As on Linux, the mapped parts take the advice even if there are holes. */
     long hole = check_range(start, arguments[1], &end), error = hole == -EINVAL ? hole : 0;
     lock_memory();
-    for (const struct mapping *mapping;
-         !error && start < end && (mapping = next_mapping(start)) && mapping->start < end;) {
+    while (!error && start < end) {
+        const struct mapping *mapping = next_mapping(start);
+        if (!mapping || mapping->start >= end)
+            break;
         uint64_t from = larger(start, mapping->start);
         start = smaller(end, mapping->end);
         error = advise_part(mapping, from, start, advice);

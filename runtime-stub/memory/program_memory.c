@@ -7,7 +7,8 @@
 long guarded_copy(uint64_t destination, uint64_t source, size_t size);
 long guarded_compare_exchange(uint64_t address, uint32_t *expected, uint32_t desired);
 
-/* Another thread may discard a page between its commit and the copy. */
+/* Another thread may discard a page between its commit and the copy, and after EMODPE a TLB may
+ * still hold the old rights. */
 #define ATTEMPTS 3
 
 static size_t reach(uint64_t address, size_t size, int access, bool commit) {
@@ -98,9 +99,13 @@ long copy_untrusted_to_program(uint64_t address, uint64_t untrusted_address, siz
 }
 
 long program_compare_exchange(uint64_t address, uint32_t *expected, uint32_t desired) {
-    if (reach(address, sizeof *expected, PROT_WRITE, true) < sizeof *expected)
-        return -EFAULT;
-    return guarded_compare_exchange(address, expected, desired);
+    for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
+        if (reach(address, sizeof *expected, PROT_WRITE, true) < sizeof *expected)
+            break;
+        if (!guarded_compare_exchange(address, expected, desired))
+            return 0;
+    }
+    return -EFAULT;
 }
 
 long overwrite_program_memory(uint64_t address, const void *source, size_t size) {

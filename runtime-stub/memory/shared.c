@@ -133,8 +133,9 @@ SYSCALL_HANDLER(shmdt) {
     long result = -EINVAL;
     lock_memory();
     /* mprotect or munmap may have cut the segment into parts. */
-    for (const struct mapping *part;
-         (part = next_mapping(start)) && part->is_segment && part->start - part->offset == start;) {
+    for (const struct mapping *part = next_mapping(start);
+         part && part->is_segment && part->start - part->offset == start;
+         part = next_mapping(start)) {
         unmap_range(part->start, part->end, NULL);
         result = 0;
     }

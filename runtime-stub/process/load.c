@@ -60,7 +60,9 @@ long program_prepare(struct program *program, const struct catalog_entry *entry,
         char *interpreter = names[depth % 2];
         long error =
             depth < SCRIPT_DEPTH_LIMIT ? script_prepare(entry, path, interpreter, strings) : -ELOOP;
-        if (error || (error = find_interpreter(interpreter, &entry)))
+        if (!error)
+            error = find_interpreter(interpreter, &entry);
+        if (error)
             return error;
         path = interpreter;
     }

@@ -43,7 +43,7 @@ long script_prepare(const struct catalog_entry *script, const char *path,
     char *end = line;
     while (*end && *end != '\n')
         end++;
-    while (is_blank(end[-1]))
+    while (end > line && is_blank(end[-1]))
         end--;
     *end = 0;
 

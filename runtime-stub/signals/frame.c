@@ -70,7 +70,9 @@ SYSCALL_HANDLER(sigaltstack) {
         old.ss_flags |= SS_ONSTACK;
     if (arguments[0]) {
         long error = copy_from_program(&wanted, arguments[0], sizeof wanted);
-        if (error || (error = change_alternate_stack(thread, &wanted)))
+        if (!error)
+            error = change_alternate_stack(thread, &wanted);
+        if (error)
             return error;
     }
     return arguments[1] ? copy_to_program(arguments[1], &old, sizeof old) : 0;
