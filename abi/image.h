@@ -16,6 +16,8 @@ struct image_extent {
 };
 
 #define SEGMENT_MEASURED 0x1
+/* In a thin image: `file_offset`, 8-aligned, is that of a root. The pages are that blob's bytes. */
+#define SEGMENT_IN_STORE 0x2
 
 /* A run of pages to add, in rising order. */
 struct image_segment {

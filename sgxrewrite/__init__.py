@@ -14,8 +14,11 @@ _API = {
     "batch_report": ("BatchItem", "BatchReport"),
     "building": ("build",),
     "comparison": ("Comparison", "Difference", "diff"),
+    "conformance": ("CaseResult", "SelfTestReport", "self_test"),
+    "diagnosis": ("Check", "Diagnosis", "doctor"),
     "exporting": ("export",),
     "inspection": ("FileInfo", "ImageInfo", "Site", "SiteCounts", "inspect"),
+    "learning": ("Learned", "learn"),
     "manifest": ("parse_manifest", "read_manifest"),
     "policy": ("EncryptedDirectory", "Manifest"),
     "quote": ("QuoteInfo", "verify_quote"),
@@ -34,12 +37,20 @@ if TYPE_CHECKING:
     from sgxrewrite.comparison import Comparison as Comparison
     from sgxrewrite.comparison import Difference as Difference
     from sgxrewrite.comparison import diff as diff
+    from sgxrewrite.conformance import CaseResult as CaseResult
+    from sgxrewrite.conformance import SelfTestReport as SelfTestReport
+    from sgxrewrite.conformance import self_test as self_test
+    from sgxrewrite.diagnosis import Check as Check
+    from sgxrewrite.diagnosis import Diagnosis as Diagnosis
+    from sgxrewrite.diagnosis import doctor as doctor
     from sgxrewrite.exporting import export as export
     from sgxrewrite.inspection import FileInfo as FileInfo
     from sgxrewrite.inspection import ImageInfo as ImageInfo
     from sgxrewrite.inspection import Site as Site
     from sgxrewrite.inspection import SiteCounts as SiteCounts
     from sgxrewrite.inspection import inspect as inspect
+    from sgxrewrite.learning import Learned as Learned
+    from sgxrewrite.learning import learn as learn
     from sgxrewrite.manifest import parse_manifest as parse_manifest
     from sgxrewrite.manifest import read_manifest as read_manifest
     from sgxrewrite.policy import EncryptedDirectory as EncryptedDirectory

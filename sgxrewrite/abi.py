@@ -42,6 +42,7 @@ IMAGE_THIN = 0x2
 IMAGE_SGX1 = 0x4
 IMAGE_LOCKED = 0x8
 SEGMENT_MEASURED = 0x1
+SEGMENT_IN_STORE = 0x2
 
 
 class BlobRecord(NamedTuple):
@@ -74,7 +75,7 @@ class EntryRecord(NamedTuple):
     first_child: int
     child_count: int
     link_target: int
-    reserved: int
+    modified: int
     content: bytes  # a BLOB
     rewrite: bytes  # a BLOB
 

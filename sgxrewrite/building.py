@@ -66,7 +66,8 @@ def build(
         with ImageWriter(output) as writer:
             entries = sorted(files.entries.items(), key=lambda item: os.fsencode(item[0]))
             stored = {path: store_entry(path, entry, writer) for path, entry in entries}
-            writer.finish(store_catalog(files.entries, stored, writer), enclave, signing_key)
+            contents = store_catalog(files.entries, stored, writer, manifest.keep_file_times)
+            writer.finish(contents, enclave, signing_key)
             if depfile is not None:
                 refuse_to_overwrite(depfile, [*inputs, output])
                 write_output(depfile, [depfile_text(output, inputs)])

@@ -23,6 +23,7 @@ class CatalogEntry:
     link_target: str | None = None
     content: Blob | None = None
     rewrite: Blob | None = None
+    modified: int = 0  # seconds since 1970
 
 
 def encode_catalog(entries: Mapping[str, CatalogEntry]) -> tuple[bytes, list[Blob]]:
@@ -60,7 +61,7 @@ def encode_catalog(entries: Mapping[str, CatalogEntry]) -> tuple[bytes, list[Blo
             first_child=position[children[path][0]] if children[path] else 0,
             child_count=len(children[path]),
             link_target=0 if entry.link_target is None else add_string(entry.link_target),
-            reserved=0,
+            modified=entry.modified,
             content=add_blob(entry.content),
             rewrite=add_blob(entry.rewrite),
         )
@@ -94,6 +95,7 @@ def decode_catalog(data: bytes) -> tuple[dict[str, CatalogEntry], list[Blob]]:
             link_target=read_string(data, record.link_target) if is_link else None,
             content=decode_blob(record.content) if stat.S_ISREG(record.mode) else None,
             rewrite=decode_blob(record.rewrite) if record.rewrite != NO_BLOB else None,
+            modified=record.modified,
         )
     encoded, blobs = encode_catalog(entries)
     if encoded != data:

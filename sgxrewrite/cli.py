@@ -36,7 +36,7 @@ class Subcommands(click.Group):
         except OSError as error:
             message = printable(str(error))
         click.echo(f"sgxrewrite: {message}", err=True)
-        ctx.exit(1)
+        raise click.exceptions.Exit(1)
 
 
 @click.group(cls=Subcommands, context_settings={"help_option_names": ["-h", "--help"]})

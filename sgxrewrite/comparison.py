@@ -12,7 +12,16 @@ from sgxrewrite.output import StrPath
 # Settings that show among the files or in the signature.
 _REPEATED = {"files.trusted", "application.product_id", "application.version"}
 _SIGNED = ("mrsigner", "product_id", "version", "date", "debug")
-_FILE_FIELDS = ("kind", "mode", "link_target", "code", "visible", "complete", "hash_root")
+_FILE_FIELDS = (
+    "kind",
+    "mode",
+    "modified",
+    "link_target",
+    "code",
+    "visible",
+    "complete",
+    "hash_root",
+)
 
 
 @dataclass(frozen=True)

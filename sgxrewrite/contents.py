@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import stat
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from typing import NamedTuple
 from sgxrewrite import abi
 from sgxrewrite.blobs import Blob, BlobSink, Source, pieces_of
 from sgxrewrite.catalog import CatalogEntry, encode_catalog
-from sgxrewrite.errors import printable
+from sgxrewrite.errors import explain_os_errors, printable
 from sgxrewrite.resolve_tree import Entry
 from sgxrewrite.rewrite import rewrite
 
@@ -50,19 +51,34 @@ def store_entry(path: str, entry: Entry, sink: BlobSink) -> StoredFile:
 
 
 def store_catalog(
-    entries: Mapping[str, Entry], stored: Mapping[str, StoredFile], sink: BlobSink
+    entries: Mapping[str, Entry],
+    stored: Mapping[str, StoredFile],
+    sink: BlobSink,
+    keep_times: bool = False,
 ) -> Contents:
     """`stored` holds what `store_entry` returned for every regular file among the entries."""
     listed, details = {}, {}
     for path, entry in entries.items():
         file = stored[path] if stat.S_ISREG(entry.mode) else StoredFile()
         listed[path] = CatalogEntry(
-            entry.mode, entry.flags, entry.link_target, file.content, file.rewrite
+            entry.mode,
+            entry.flags,
+            entry.link_target,
+            file.content,
+            file.rewrite,
+            _modified(entry) if keep_times else 0,
         )
         if file.content is not None:
             details[printable(path)] = {"reason": printable(entry.reason), "sites": file.sites}
     catalog, files = encode_catalog(listed)
     return Contents(sink.add(catalog), tuple(files), sink.add(encode_json(details)))
+
+
+def _modified(entry: Entry) -> int:
+    if entry.source is None or not entry.flags & abi.ENTRY_VISIBLE:
+        return 0
+    with explain_os_errors(entry.source, "read it", "check that it exists"):
+        return min(max(int(os.stat(entry.source).st_mtime), 0), 2**32 - 1)
 
 
 def encode_json(value: object) -> bytes:

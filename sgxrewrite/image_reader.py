@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from sgxrewrite import abi
-from sgxrewrite.blobs import PIECE_SIZE, Blob, checked_pieces
+from sgxrewrite.blobs import HASH_SIZE, PIECE_SIZE, Blob, checked_pieces
 from sgxrewrite.catalog import decode_blob, decode_catalog, read_string
 from sgxrewrite.errors import SgxRewriteError, explain_os_errors
 from sgxrewrite.measurement import Segment, measure
@@ -64,9 +64,9 @@ class Image:
         with self.decoding():
             self._check_digest()
             self.sigstruct = Sigstruct.decode(self.extent(self.trailer.sigstruct))
+            self.store = os.fsdecode(self.extent(self.trailer.store))
             self.segments = self._read_segments()
             self._read_manifest()
-            self.store = os.fsdecode(self.extent(self.trailer.store))
             self._check_flags()
             self._read_catalog()
 
@@ -162,17 +162,24 @@ class Image:
             raise ValueError("the enclave is absurdly large")
         segments, end = [], abi.LOWEST_PAGE
         for address, size, offset, secinfo_flags, flags in records:
-            is_aligned = (address | size | offset) % abi.PAGE_SIZE == 0
+            is_aligned = (address | size) % abi.PAGE_SIZE == 0
             if not (is_aligned and end <= address < address + size <= self.trailer.enclave_size):
                 raise ValueError("the enclave's pages are out of order")
-            if flags != abi.SEGMENT_MEASURED and (flags or offset):
-                raise ValueError("some of the enclave's content is not measured")
-            data = self.read(offset, size) if offset else None
+            data = self._read_pages(offset, size, flags)
             segments.append(Segment(address, size, secinfo_flags, bool(flags), data))
             end = address + size
         if measure(self.trailer.enclave_size, segments) != self.sigstruct.identity.mrenclave:
             raise ValueError("its pages do not match its MRENCLAVE")
         return segments
+
+    def _read_pages(self, offset: int, size: int, flags: int) -> bytes | None:
+        if self.store and flags == abi.SEGMENT_MEASURED | abi.SEGMENT_IN_STORE:
+            return self.read_blob(Blob(self.read(offset, HASH_SIZE), size), "the runtime")
+        if flags == abi.SEGMENT_MEASURED and offset % abi.PAGE_SIZE == 0:
+            return self.read(offset, size) if offset else None
+        if flags or offset:
+            raise ValueError("a run of the enclave's pages is malformed")
+        return None
 
     def _read_manifest(self) -> None:
         by_address = {segment.address: segment.data for segment in self.segments}

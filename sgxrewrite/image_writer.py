@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import os
+from collections.abc import Mapping
 from contextlib import ExitStack
 from types import TracebackType
 from typing import TYPE_CHECKING
 
 from sgxrewrite import abi
-from sgxrewrite.blobs import Blob, HashTree, Source, pieces_of
+from sgxrewrite.blobs import Blob, BlobSink, HashTree, Source, pieces_of
 from sgxrewrite.contents import Contents, encode_json
 from sgxrewrite.enclave import EnclaveSettings, lay_out
 from sgxrewrite.measurement import Segment, measure
@@ -21,6 +22,11 @@ from sgxrewrite.version import __version__
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
+
+
+def store_runtime(sink: BlobSink) -> dict[int, Blob]:
+    """Put the runtime's pages where thin images can share them. The keys are addresses."""
+    return {each.address: sink.add(each.data) for each in installed_runtime().segments if each.data}
 
 
 class ImageWriter:
@@ -70,8 +76,12 @@ class ImageWriter:
         settings: EnclaveSettings,
         key: RSAPrivateKey | None,
         store: str = "",
+        stored_pages: Mapping[int, Blob] | None = None,
     ) -> Sigstruct:
-        """Lay out, measure and sign. With `store`, a relative folder, the image is thin."""
+        """Lay out, measure and sign. With `store`, a relative folder, the image is thin.
+
+        `stored_pages` is what `store_runtime` returned for that folder.
+        """
         runtime = installed_runtime()
         segments = lay_out(runtime, settings, contents.catalog)
         identity = Identity(
@@ -94,7 +104,7 @@ class ImageWriter:
         extents = [
             self._append_extent(part)
             for part in (
-                b"".join(map(self._append_segment, segments)),
+                b"".join(self._append_segment(each, stored_pages or {}) for each in segments),
                 runtime.enclu_sites,
                 sigstruct.encode(),
                 b"".join(map(abi.WORD.pack, table)),
@@ -122,13 +132,15 @@ class ImageWriter:
     def _append_extent(self, data: bytes) -> bytes:
         return abi.EXTENT.pack(self._append(data, 8), len(data))
 
-    def _append_segment(self, segment: Segment) -> bytes:
+    def _append_segment(self, segment: Segment, stored_pages: Mapping[int, Blob]) -> bytes:
+        offset, flags = 0, abi.SEGMENT_MEASURED if segment.measured else 0
+        if segment.address in stored_pages:
+            offset = self._append(stored_pages[segment.address].root, 8)
+            flags |= abi.SEGMENT_IN_STORE
+        elif segment.data:
+            offset = self._append(segment.data, abi.PAGE_SIZE)
         record = abi.SegmentRecord(
-            segment.address,
-            segment.size,
-            self._append(segment.data, abi.PAGE_SIZE) if segment.data else 0,
-            segment.secinfo_flags,
-            abi.SEGMENT_MEASURED if segment.measured else 0,
+            segment.address, segment.size, offset, segment.secinfo_flags, flags
         )
         return abi.SEGMENT.pack(*record)
 

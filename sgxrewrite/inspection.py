@@ -40,6 +40,7 @@ class FileInfo:
     kind: str  # file, directory or symlink
     mode: int
     size: int
+    modified: int  # seconds since 1970; 0 unless the manifest keeps times
     hash_root: str | None
     patches_hash_root: str | None
     link_target: str | None
@@ -152,6 +153,7 @@ def _describe_file(image: Image, path: str, entry: CatalogEntry) -> FileInfo:
         kind=_KINDS[stat.S_IFMT(entry.mode)],
         mode=stat.S_IMODE(entry.mode),
         size=entry.content.size if entry.content else 0,
+        modified=entry.modified,
         hash_root=entry.content.root.hex() if entry.content else None,
         patches_hash_root=entry.rewrite.root.hex() if entry.rewrite else None,
         link_target=entry.link_target,

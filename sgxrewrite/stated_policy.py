@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 # The catalog, the compiled manifest and the SIGSTRUCT answer for these.
 _RECORDED_ELSEWHERE = {
-    *("trusted_files", "included_code", "product_id", "version"),
+    *("trusted_files", "keep_file_times", "included_code", "product_id", "version"),
     *("memory_limit", "thread_limit", "sgx1_heap_size", "sgx1_threads"),
 }
 
@@ -48,6 +48,7 @@ def read_stated_policy(image: Image) -> Manifest:
     identity, compiled = image.sigstruct.identity, image.manifest
     manifest = Manifest(
         trusted_files=tuple(_trusted_paths(image)),
+        keep_file_times=any(entry.modified for entry in image.entries.values()),
         included_code=(),
         product_id=identity.product_id,
         version=identity.version,

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import sgxrewrite
-from support import ROOT, build_image, cli, compile_text, error_line, invoke, run
+from support import ROOT, build_image, cli, compile_text, error_line, invoke, run, run_image
 
 TRUE = Path("/bin/true").read_bytes()
 ODD_NAME = os.fsdecode(b"a b\n\x1b[31m\xff")
@@ -180,3 +180,12 @@ def test_the_depfile_rebuilds_when_an_input_changes(tool, tmp_path):
     later = (tmp_path / "app.sgx").stat().st_mtime + 5
     os.utime(library, (later, later))
     assert rebuilds()
+
+
+def test_file_times_are_measured_only_on_request(tmp_path):
+    (tmp_path / "data").touch()
+    os.utime(tmp_path / "data", (5, 1234567))
+    for keep, expected in ((False, b"0\n"), (True, b"1234567\n")):
+        manifest = sgxrewrite.Manifest(trusted_files=(f"{tmp_path}/data",), keep_file_times=keep)
+        info = sgxrewrite.build("/usr/bin/stat", tmp_path / "out", manifest=manifest)
+        assert run_image(info.image, "-c", "%Y", tmp_path / "data").stdout == expected
