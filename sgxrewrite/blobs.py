@@ -37,14 +37,14 @@ class BlobSink(Protocol):
     def add(self, source: Source) -> Blob: ...
 
 
-def pieces_of(source: Source) -> Iterator[bytes]:
-    """Every piece but the last is a whole number of chunks."""
+def pieces_of(source: Source, size: int = PIECE_SIZE) -> Iterator[bytes]:
+    """Every piece but the last has this size; -1 gives a single one."""
     if isinstance(source, bytes):
         yield source
         return
     remedy = "check that it exists and that you may read it"
     with explain_os_errors(source, "read it", remedy), open(source, "rb") as file:
-        yield from iter(lambda: file.read(PIECE_SIZE), b"")
+        yield from iter(lambda: file.read(size), b"")
 
 
 def _hash_chunks(data: bytes) -> bytes:

@@ -44,7 +44,7 @@ def store_entry(path: str, entry: Entry, sink: BlobSink) -> StoredFile:
     if not entry.flags & abi.ENTRY_CODE:
         return StoredFile(sink.add(source))
     # Read once, so that the patches fit the very bytes that are stored.
-    data = b"".join(pieces_of(source))
+    data = b"".join(pieces_of(source, size=-1))
     result = rewrite(data, entry.source or path)
     sites = tuple((site.kind, site.address, site.tactic, site.reason) for site in result.sites)
     return StoredFile(sink.add(data), sink.add(result.blob) if result.blob else None, sites)
