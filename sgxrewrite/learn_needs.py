@@ -74,12 +74,14 @@ def draft_manifest(base: Manifest, needs: Needs) -> Draft:
     files = _sort_files(subjects["read"] - code, subjects["write"], draft.notes)
     environment = dict(base.fixed_environment)
     if any(path.endswith(".py") for path in files["trusted"]):
-        # Trusted files have no times, so Python would try to write all its caches anew.
+        # The learning run wrote no bytecode, so no path for it is allowed.
         environment.setdefault("PYTHONDONTWRITEBYTECODE", "1")
     draft.manifest = replace(
         base,
         trusted_files=draft.extended(base.trusted_files, files["trusted"], values.path),
         allowed_files=draft.extended(base.allowed_files, files["allowed"], values.path),
+        # Python uses its bytecode only if the source has the time that it remembers.
+        keep_file_times=base.keep_file_times or any(it.endswith(".pyc") for it in files["trusted"]),
         absent_files=draft.extended(base.absent_files, files["absent"], values.path),
         included_code=draft.extended(base.included_code, code, values.path),
         generated_code=base.generated_code or bool(subjects["generated"]),

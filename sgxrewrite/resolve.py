@@ -69,6 +69,7 @@ class Collector:
         self._musl_folders: dict[str, None] = {}
         self._first_linker: Linker | None = None
         self._data_added: set[str] = set()
+        self._modules_tried: set[str] = set()
 
     def include(
         self, includes: Iterable[AnyPath], trusted: Iterable[AnyPath], holes: Iterable[str]
@@ -238,6 +239,10 @@ class Collector:
 
     def _add_objects(self, linker: Linker, start: int = 0) -> None:
         """Add the linker's objects from `start` on, with all that they load by themselves."""
+        # Programs without a search path of their own would all find the same modules.
+        program = linker.objects[0]
+        has_own_path = program.linkage.rpath or program.linkage.runpath
+        tried = set() if has_own_path else self._modules_tried
         index = start
         while index < len(linker.objects):
             loaded = linker.objects[index]
@@ -246,10 +251,13 @@ class Collector:
             shown = loaded.parent is None and not self._view.root.is_host
             self._add(loaded.path, ENTRY_CODE | (ENTRY_VISIBLE if shown else 0), loaded.reason)
             implied = self._implicit.of(loaded, linker.is_musl)
-            for name, reason in implied.names.items():
-                linker.load_by_name(name, reason)
-            for path, reason in implied.paths.items():
-                linker.load_plugin(path, reason)
+            for load, wanted in (
+                (linker.load_by_name, implied.names),
+                (linker.load_plugin, implied.paths),
+            ):
+                for name in sorted(wanted.keys() - tried, key=os.fsencode):
+                    tried.add(name)
+                    load(name, wanted[name])
             if not self._view.root.is_host:
                 self._add_runtime_data(implied.data)
         self._note_searched(linker, linker.searched)

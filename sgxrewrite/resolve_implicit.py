@@ -109,6 +109,7 @@ class ImplicitLoads:
         self._system = system
         self._view = system.view
         self._known: dict[tuple[str, bool], Implied] = {}
+        self._converters: dict[str, list[str]] = {}
 
     def of(self, loaded: Loaded, is_musl: bool) -> Implied:
         key = loaded.real_path, is_musl
@@ -164,9 +165,11 @@ class ImplicitLoads:
         named = re.sub(r"(?m)#.*|^[^:\n]*:|\[[^]\n]*\]", " ", text).split()
         return [f"libnss_{name}.so.2" for name in sorted({"files", "dns", *named})]
 
-    def _converter_files(self, pattern: str) -> Iterator[str]:
-        if self._converter_folder:
-            yield from self._view.glob(pattern, self._converter_folder)
+    def _converter_files(self, pattern: str) -> list[str]:
+        if pattern not in self._converters:
+            folder = self._converter_folder
+            self._converters[pattern] = list(self._view.glob(pattern, folder)) if folder else []
+        return self._converters[pattern]
 
     @cached_property
     def _converter_folder(self) -> str | None:

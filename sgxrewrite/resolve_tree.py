@@ -46,10 +46,14 @@ class Tree:
 
     def __init__(self, view: View) -> None:
         self.view = view
+        self._added: set[tuple[Resolved, int]] = set()
         self.entries = {"/": Entry(_stable_mode(stat.S_IFDIR))}
 
     def add(self, found: Resolved, flags: int, reason: str) -> None:
         """Add a file or folder, and the folders and links that lead to it."""
+        if (found, flags) in self._added:
+            return
+        self._added.add((found, flags))
         for path in found.passed:
             node = self.view.node(path)
             is_link = node is not None and node.link_target is not None

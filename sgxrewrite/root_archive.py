@@ -35,7 +35,7 @@ def unpack_root(source: str, folder: str) -> None:
             raise SgxRewriteError(source, error.cause, error.remedy or remedy) from error
         except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError) as error:
             raise SgxRewriteError(source, "not a tar archive, or a damaged one", remedy) from error
-        except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        except (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
             raise SgxRewriteError(source, "its description is malformed", remedy) from error
 
 

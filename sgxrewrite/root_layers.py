@@ -102,6 +102,7 @@ def _extract(layer: tarfile.TarFile, member: tarfile.TarInfo, path: str, root: s
             with open(path, "xb") as file:
                 shutil.copyfileobj(content, file)
                 os.fchmod(file.fileno(), 0o700 if member.mode & 0o111 else 0o600)
+            os.utime(path, (member.mtime, member.mtime))
 
 
 def _link(member: tarfile.TarInfo, path: str, root: str) -> None:
