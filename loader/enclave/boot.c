@@ -1,5 +1,6 @@
 #include "enclave/boot.h"
 
+#include <linux/fcntl.h>
 #include <linux/limits.h>
 #include <linux/resource.h>
 #include <linux/time.h>
@@ -16,6 +17,7 @@
 /* A bracket of TSC readings wider than this means that the thread was preempted. */
 #define CLOCK_BRACKET_CYCLES 4000
 #define CLOCK_ATTEMPTS 4
+#define STANDARD_STREAM_COUNT 3
 
 static struct untrusted_boot boot;
 
@@ -141,5 +143,8 @@ const struct untrusted_boot *boot_for_program(char **arguments, char **environme
     bool reachable = host_syscall(__NR_getcwd, directory, PATH_MAX) > 0 && directory[0] == '/';
     boot.working_directory = (uint64_t)directory;
     boot.working_directory_size = reachable ? strlen(directory) : 0;
+    for (int fd = 0; fd < STANDARD_STREAM_COUNT; fd++) {
+        boot.open_streams |= (uint64_t)(host_syscall(__NR_fcntl, fd, F_GETFD) >= 0) << fd;
+    }
     return boot_for_child(BOOT_PROGRAM);
 }

@@ -1,5 +1,7 @@
 #include "host/signals.h"
 
+#include <linux/time.h>
+
 #include "host/syscalls.h"
 
 #define SIGNAL_COUNT 64
@@ -8,6 +10,7 @@
 /* OCALL_THREAD_INTERRUPT is a signal that no thread blocks, queued with this value. */
 #define INTERRUPT_SIGNAL SIGFPE
 #define INTERRUPT_MARK 0x7367785f6c6f6f6bULL
+#define INTERRUPT_PERIOD_NANOSECONDS 500000
 
 static_assert(sizeof(siginfo_t) == SIGINFO_WORDS * sizeof(uint64_t));
 
@@ -78,8 +81,25 @@ long interrupt_thread(const struct host_process *process, int tid) {
     return result;
 }
 
+long start_interrupt_timer(const struct host_thread *thread) {
+    sigevent_t event = {
+        .sigev_value.sival_ptr = (void *)INTERRUPT_MARK,
+        .sigev_signo = INTERRUPT_SIGNAL,
+        .sigev_notify = SIGEV_THREAD_ID,
+        .sigev_notify_thread_id = (int)thread->tid,
+    };
+    int timer = 0;
+    long result = host_syscall(__NR_timer_create, CLOCK_MONOTONIC, &event, &timer);
+    if (result < 0) {
+        return result;
+    }
+    const struct __kernel_timespec period = {.tv_nsec = INTERRUPT_PERIOD_NANOSECONDS};
+    host_syscall(__NR_timer_settime, timer, 0, &((struct __kernel_itimerspec){period, period}));
+    return timer;
+}
+
 static bool is_interrupt(int signal, const siginfo_t *info) {
-    return signal == INTERRUPT_SIGNAL && info->si_code == SI_QUEUE &&
+    return signal == INTERRUPT_SIGNAL && (info->si_code == SI_QUEUE || info->si_code == SI_TIMER) &&
            info->si_ptr == (void *)INTERRUPT_MARK;
 }
 

@@ -22,6 +22,9 @@ static inline void apply_signal_mask(struct host_thread *thread) {
 
 long interrupt_thread(const struct host_process *process, int tid);
 
+/* Interrupts the calling thread again and again. Returns the timer, for timer_delete. */
+long start_interrupt_timer(const struct host_thread *thread);
+
 /* For a thread that is ending: gives the process back what was not meant for this thread alone. */
 void return_untaken_signals(struct host_thread *thread);
 

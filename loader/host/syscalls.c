@@ -4,6 +4,9 @@
 
 #include "enclave/device.h"
 #include "host/descriptor_guards.h"
+#include "host/signals.h"
+
+#define LARGE_CALL_SIZE 0x20000
 
 static_assert(offsetof(struct untrusted_thread, signals_queued) == SHARED_SIGNALS_QUEUED);
 static_assert(offsetof(struct untrusted_thread, signals_taken) == SHARED_SIGNALS_TAKEN);
@@ -80,6 +83,20 @@ static long run_guard(uint64_t number, const uint64_t *arguments) {
     return GUARD_PROCEED;
 }
 
+/* Staging a large call can take longer than a timer's period, so it would never start if it gave
+ * way to each signal. It starts anyway, and ends as if the signal had come during it. */
+static long run_despite_signals(const struct host_thread *thread) {
+    static const struct untrusted_thread without_signals;
+    long timer = start_interrupt_timer(thread);
+    if (timer < 0) {
+        return OCALL_NOT_STARTED;
+    }
+    long result = syscall_unless_signalled((long)thread->shared->number, thread->shared->arguments,
+                                           &without_signals, &thread->interrupted);
+    host_syscall(__NR_timer_delete, timer);
+    return result;
+}
+
 long run_program_syscall(struct host_thread *thread) {
     const struct untrusted_thread *shared = thread->shared;
     long result = run_guard(shared->number, shared->arguments);
@@ -88,6 +105,10 @@ long run_program_syscall(struct host_thread *thread) {
     }
     result = syscall_unless_signalled((long)shared->number, shared->arguments, shared,
                                       &thread->interrupted);
+    if (result == OCALL_NOT_STARTED && shared->staging_used >= LARGE_CALL_SIZE &&
+        !thread->interrupted) {
+        result = run_despite_signals(thread);
+    }
     if (thread->interrupted) {
         thread->interrupted = false;
         /* The program must not see an interruption that was no signal of its own. */
