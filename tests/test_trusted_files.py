@@ -166,3 +166,11 @@ def test_a_file_needs_no_exit_but_to_open_and_close_it():
     one, many = (run_image(image, *["read", tree / "data"] * count) for count in (1, 11))
     calls_for_each = ("placeholder", "close", "write to stdout")
     assert many.total("ocalls") - one.total("ocalls") == 10 * len(calls_for_each)
+
+
+def test_descriptors_stay_right_while_threads_race_with_children(tmp_path):
+    for name in ("trusted", "plain"):
+        (tmp_path / name).write_text(name)
+    program = compile_program("files/churn.c", "-pthread")
+    image = build_image(program, manifest=files(trusted=[tmp_path / "trusted"]))
+    run_image(image, "trusted", "plain", "/dev/urandom", cwd=tmp_path).succeeded()

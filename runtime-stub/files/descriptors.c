@@ -70,6 +70,10 @@ static bool exchange_slot(struct files *files, unsigned fd, uintptr_t *value) {
     uintptr_t *slot = *value ? make_slot(files, fd) : find_slot(files, fd);
     if (slot)
         *value = __atomic_exchange_n(slot, *value, __ATOMIC_ACQ_REL);
+    /* The host may not have made a vfork child yet, which would then lack this descriptor. */
+    for (struct files *copy = files->first_copy; copy && slot && *value; copy = copy->next_copy)
+        if (read_slot(copy, fd))
+            __atomic_and_fetch(find_slot(copy, fd), ~(uintptr_t)SLOT_KNOWN_OPEN, __ATOMIC_RELAXED);
     lock_release(&files->lock);
     return slot;
 }
@@ -258,10 +262,12 @@ struct files *files_copy(void) {
         complete = slot || !value;
         if (slot) {
             file_retain(file_in(value));
-            /* Another thread may close it before the host has made the child. */
-            *slot = value & SLOT_SERVED_INSIDE ? value : value & ~SLOT_KNOWN_OPEN;
+            *slot = value;
         }
     }
+    copy->parent = files;
+    copy->next_copy = files->first_copy;
+    files->first_copy = copy;
     lock_release(&files->lock);
     if (complete)
         return copy;
@@ -270,6 +276,12 @@ struct files *files_copy(void) {
 }
 
 void files_destroy(struct files *files) {
+    lock_acquire(&files->parent->lock);
+    struct files **link = &files->parent->first_copy;
+    while (*link != files)
+        link = &(*link)->next_copy;
+    *link = files->next_copy;
+    lock_release(&files->parent->lock);
     for (unsigned fd = 0; fd < files->slots_used; fd++)
         file_release(file_in(read_slot(files, fd)));
     for (size_t i = 0; files->blocks && i < BLOCK_COUNT; i++)

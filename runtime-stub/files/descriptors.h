@@ -23,6 +23,8 @@ struct files {
     struct file *working_directory;
     struct file *root;     /* NULL until a chroot */
     uint8_t *spare_buffer; /* for large reads and writes; taken and put back atomically */
+    /* The tables of vfork children, which hang from their parent's under its lock. */
+    struct files *parent, *first_copy, *next_copy;
     uint32_t slots_used;
     uintptr_t first_block[SLOTS_PER_BLOCK];
     uintptr_t **blocks;

@@ -25,6 +25,7 @@ void files_note_standard_streams(uint64_t open_streams);
 /* For a vfork child: a table of its own, with the same open files. NULL if memory has run out.
  * A fork child needs no call, since all of this lives in the arena. */
 struct files *files_copy(void);
+/* Only for such a copy. */
 void files_destroy(struct files *files);
 
 /* At an exec in place: forgets what is close-on-exec. The host must close those afterwards. */
