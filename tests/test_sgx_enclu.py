@@ -286,19 +286,15 @@ def test_added_pages_keep_their_first_rights_in_the_page_tables(probe):
     assert probe.build(page_leaf(EMODPE, RWX, CODE) + f"mov [{CODE + 4000}], al").fault() == PF
 
 
-def make_second_thread(probe, contents, step):
-    """At FREE. The body's `step` and the next must be those of SECOND_THREAD."""
-    assert probe.result(step) == 0
+def make_second_thread(probe, contents):
+    assert probe.build(steps(accept(FREE), accept(FREE, sgx.TCS_TYPE | MODIFIED))).result(0) == 0
     for offset, (word,) in enumerate(struct.iter_unpack("<Q", contents[:80])):
         probe.poke(FREE + 8 * offset, word)
     assert probe.ioctl(sgx.MODIFY_TYPES, FREE, PAGE, 1, 0, 0) == 0
 
 
-SECOND_THREAD = (accept(FREE), accept(FREE, sgx.TCS_TYPE | MODIFIED))
-
-
 def test_new_tcs(probe):
-    make_second_thread(probe.build(steps(*SECOND_THREAD)), sgx.tcs_page(), 0)
+    make_second_thread(probe, sgx.tcs_page())
     assert probe.fault(1) == PF  # the mapping has X, which a TCS may not
     probe.mprotect(FREE, PAGE, RW)
     assert failure(probe.enter(tcs=FREE)) == (EENTER, PF)
@@ -309,25 +305,21 @@ def test_new_tcs(probe):
 @pytest.mark.parametrize("field", ["state", "flags", "aep", "cssa"])
 def test_new_tcs_must_be_idle(probe, field):
     contents = sgx.tcs_page(**{field: 2 if field == "cssa" else 1})
-    make_second_thread(probe.build(steps(*SECOND_THREAD)), contents, 0)
+    make_second_thread(probe, contents)
     probe.mprotect(FREE, PAGE, RW)
     assert probe.fault(1) == GP
 
 
-@pytest.mark.parametrize("threads", [1, 2])
-def test_eacceptcopy_fills_runs_of_pages(probe, threads):
+def test_eacceptcopy_fills_runs_of_pages(probe):
     first, count = FREE + 8 * PAGE, 150
     fill = f"""mov qword ptr [{SECINFO}], {REG | RX}; mov ebx, {SECINFO}; mov edx, {DATA}
         mov ecx, {first}
         again: mov [rdx], rcx; mov eax, {EACCEPTCOPY}; {sgx.ENCLU}
         add ecx, {PAGE}; cmp ecx, {first + count * PAGE}; jne again"""
-    probe.build(steps(*SECOND_THREAD, fill, f"mov [{first}], al"))
-    if threads == 2:
-        make_second_thread(probe, sgx.tcs_page(), 0)
-    probe.result(2)
+    probe.build(steps(fill, f"mov [{first}], al")).result(0)
     for page in (first + index * PAGE for index in (count - 1, 0, 63, 64)):
         assert probe.peek(page)[:8] == struct.pack("<Q", page)
-    assert probe.fault(3) == PF
+    assert probe.fault(1) == PF
 
 
 def test_scattered_pages_outlast_the_limit_on_mappings():

@@ -15,8 +15,8 @@ struct record {
 static struct model_sha256 measurement;
 
 static void measure(const void *bytes, size_t size) {
-    (model.has_fast_sha ? model_sha256_update_fast : model_sha256_update)(&measurement, bytes,
-                                                                          size);
+    (model.has_fast_crypto ? model_sha256_update_fast : model_sha256_update)(&measurement, bytes,
+                                                                             size);
 }
 
 static bool is_valid_xfrm(uint64_t xfrm) {
@@ -106,6 +106,8 @@ static void add_regular_pages(uint64_t offset, uint64_t length, const char *sour
     page_states_update(start, start + length, 0, is_junk ? state | PAGE_JUNK : state);
     if (!is_junk)
         memory_open(start, start + length);
+    if (measured && !is_all_zero(source, PAGE_SIZE))
+        host_syscall(__NR_madvise, start, length, MADV_POPULATE_WRITE);
     for (uint64_t done = 0; done < length; done += PAGE_SIZE) {
         measure_page(offset + done, flags, measured ? source + done : NULL);
         if (measured && !is_all_zero(source + done, PAGE_SIZE))

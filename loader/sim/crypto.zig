@@ -11,7 +11,9 @@ comptime {
     std.debug.assert(@sizeOf(Sha256) <= 128 and @alignOf(Sha256) <= 16);
     if (std.Target.x86.featureSetHas(builtin.cpu.features, .sha)) {
         @export(&update, .{ .name = "model_sha256_update_fast", .visibility = .hidden });
-    } else if (!std.Target.x86.featureSetHas(builtin.cpu.features, .avx)) {
+    } else if (std.Target.x86.featureSetHas(builtin.cpu.features, .aes)) {
+        @export(&cmac, .{ .name = "model_cmac_fast", .visibility = .hidden });
+    } else {
         @export(&start, .{ .name = "model_sha256_start", .visibility = .hidden });
         @export(&update, .{ .name = "model_sha256_update", .visibility = .hidden });
         @export(&digest, .{ .name = "model_sha256_digest", .visibility = .hidden });

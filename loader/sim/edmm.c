@@ -105,8 +105,8 @@ long remove_pages(struct sgx_enclave_remove_pages *request) {
     request->count = matching_length(start, request->length, PAGE_CONDITION, SECINFO_TRIM);
     uint64_t end = start + request->count;
     if (start < end) {
-        page_states_update(start, end, ~(uint32_t)(PAGE_HOST | PAGE_MAPPED), 0);
         memory_discard(start, end);
+        page_states_update(start, end, ~(uint32_t)(PAGE_HOST | PAGE_MAPPED), 0);
     }
     if (request->count == request->length)
         return 0;

@@ -18,6 +18,10 @@ struct key_dependencies {
 };
 static_assert(sizeof(struct key_dependencies) == 160);
 
+static void cmac(const uint8_t *key, const void *bytes, size_t size, uint8_t *mac) {
+    (model.has_fast_crypto ? model_cmac_fast : model_cmac)(key, bytes, size, mac);
+}
+
 static void derive_report_key(const uint8_t *mrenclave, struct sgx_attributes attributes,
                               uint32_t miscselect, const uint8_t *key_id, uint8_t *key) {
     struct key_dependencies input = {
@@ -28,7 +32,7 @@ static void derive_report_key(const uint8_t *mrenclave, struct sgx_attributes at
     };
     memcpy(input.key_id, key_id, sizeof input.key_id);
     memcpy(input.mrenclave, mrenclave, sizeof input.mrenclave);
-    model_cmac(public_root_key, &input, sizeof input, key);
+    cmac(public_root_key, &input, sizeof input, key);
 }
 
 static void derive_seal_key(const struct sgx_keyrequest *request, uint8_t *key) {
@@ -51,7 +55,7 @@ static void derive_seal_key(const struct sgx_keyrequest *request, uint8_t *key) 
         memcpy(input.mrenclave, self->mrenclave, sizeof input.mrenclave);
     if (request->key_policy & KEYPOLICY_MRSIGNER)
         memcpy(input.mrsigner, self->mrsigner, sizeof input.mrsigner);
-    model_cmac(public_root_key, &input, sizeof input, key);
+    cmac(public_root_key, &input, sizeof input, key);
 }
 
 bool leaf_ereport(struct leaf_call *call) {
@@ -75,7 +79,7 @@ bool leaf_ereport(struct leaf_call *call) {
     memcpy(report.key_id, report_key_id, sizeof report.key_id);
     derive_report_key(target->measurement, target->attributes, target->miscselect, report.key_id,
                       key);
-    model_cmac(key, &report.body, sizeof report.body, report.mac);
+    cmac(key, &report.body, sizeof report.body, report.mac);
     memcpy((void *)call->rdx, &report, sizeof report);
     return true;
 }

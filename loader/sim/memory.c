@@ -1,23 +1,24 @@
 /* The real memory behind the enclave's pages: private, anonymous, and protected lazily. */
 #include "sim/pages.h"
 
-#define STAGING_CAPACITY 0x40000
+#define STAGING_AREA_SIZE 0x40000000
+#define POPULATED_AHEAD 0x10000
 #define JUNK_WINDOW 0x40000
-#define RIGHTS_BITS (~(uint32_t)(SECINFO_PR | PAGE_LIMIT))
+#define RIGHTS_BITS (~(uint32_t)(SECINFO_PR | PAGE_LIMIT | PAGE_MOVED))
 
-/* Pages that EACCEPTCOPY has filled, and that no thread has touched yet. */
+/* No thread may see a page of EACCEPTCOPY's half filled. So a run of them is filled outside the
+ * enclave, and moved in by one remapping when it is first needed. */
 static struct {
-    char *buffer;
-    uint64_t start, end;
+    uint64_t start, end;           /* of the run, in the enclave */
+    uint64_t next, populated, top; /* where the run lies meanwhile, and the room beyond it */
 } staged;
-
-/* Whether mremap has put foreign mappings, which never merge, into the range. */
-static bool has_moved_pages;
 
 void *allocate_uninherited(size_t size) {
     void *memory = allocate_pages(size);
-    if (memory)
+    if (memory) {
         host_syscall(__NR_madvise, memory, size, MADV_DONTFORK);
+        host_syscall(__NR_madvise, memory, size, MADV_NOHUGEPAGE);
+    }
     return memory;
 }
 
@@ -48,20 +49,11 @@ static void make_mergeable(uint64_t start, uint64_t end) {
 }
 
 bool memory_create(void) {
-    if (!staged.buffer) {
-        staged.buffer = allocate_uninherited(STAGING_CAPACITY);
-        assign_enclave_key((uint64_t)staged.buffer, STAGING_CAPACITY, READ_WRITE);
-    }
-    staged.start = staged.end = 0;
-    has_moved_pages = false;
-    if (!staged.buffer || !page_states_create() || !map_blank(lowest_address(), enclave_end()))
+    staged = (typeof(staged)){};
+    if (!page_states_create() || !map_blank(lowest_address(), enclave_end()))
         return false;
     make_mergeable(lowest_address(), enclave_end());
     return true;
-}
-
-void memory_forget_after_fork(void) {
-    staged.buffer = NULL;
 }
 
 static int due_rights(uint32_t state) {
@@ -123,63 +115,60 @@ void memory_apply_rights(uint64_t start, uint64_t end) {
     }
 }
 
+/* Moved pages lie in mappings that never merge with their neighbours, so those are replaced. */
 void memory_discard(uint64_t start, uint64_t end) {
-    if (!has_moved_pages || !map_blank(start, end))
+    bool were_moved =
+        (page_state(start) & PAGE_MOVED) || page_run_end(start, end, PAGE_MOVED) < end;
+    if (!were_moved || !map_blank(start, end))
         host_syscall(__NR_madvise, start, end - start, MADV_DONTNEED);
 }
 
-/* Other threads must never see the pages half filled, so they arrive by one remapping. */
-static void move_staged(uint64_t start, uint64_t end, int rights) {
-    uint64_t buffer = (uint64_t)staged.buffer;
-    uint64_t size = end - start;
-    int flags = MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP;
-    long result = 0;
-    for (int attempt = 0; attempt < 2; attempt++) {
-        result = rights == READ_WRITE ? 0 : try_protect(buffer, buffer + size, rights);
-        if (result == 0)
-            result = host_syscall(__NR_mremap, buffer, size, size, flags, start);
-        if (result >= 0)
-            break;
-        make_room_for_mappings();
-    }
+static long try_move(uint64_t from, uint64_t to, uint64_t size, int rights) {
+    long result = rights == READ_WRITE ? 0 : try_protect(from, from + size, rights);
     if (result < 0)
-        fail_to_map(result);
-    if (rights != READ_WRITE)
-        try_protect(buffer, buffer + size, READ_WRITE);
-    page_states_update(start, end, PAGE_REAL, rights << REAL_SHIFT);
-    has_moved_pages = true;
-}
-
-static void copy_staged(uint64_t start, uint64_t end, int rights) {
-    protect(start, end, READ_WRITE);
-    host_syscall(__NR_madvise, start, end - start, MADV_POPULATE_WRITE);
-    memcpy((void *)start, staged.buffer, end - start);
-    if (rights != READ_WRITE)
-        protect(start, end, rights);
+        return result;
+    return host_syscall(__NR_mremap, from, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, to);
 }
 
 void memory_publish_staged(void) {
-    uint64_t start = staged.start;
-    uint64_t end = staged.end;
-    if (start == end)
+    uint64_t size = staged.end - staged.start;
+    if (size == 0)
         return;
-    staged.start = staged.end = 0;
-    page_states_update(start, end, PAGE_STAGED, 0);
-    int rights = due_rights(page_state(start));
-    if (enclave.tcs_count > 1)
-        move_staged(start, end, rights);
-    else
-        copy_staged(start, end, rights);
+    int rights = due_rights(page_state(staged.start) & ~PAGE_STAGED);
+    if (try_move(staged.next, staged.start, size, rights) < 0) {
+        make_room_for_mappings();
+        long result = try_move(staged.next, staged.start, size, rights);
+        if (result < 0)
+            fail_to_map(result);
+    }
+    page_states_update(staged.start, staged.end, PAGE_STAGED, PAGE_MOVED | rights << REAL_SHIFT);
+    staged.next += size;
+    staged.start = staged.end;
+}
+
+static void reserve_staging_area(void) {
+    staged.next = staged.populated = (uint64_t)allocate_uninherited(STAGING_AREA_SIZE);
+    if (!staged.next)
+        fail_to_map(-ENOMEM);
+    staged.top = staged.next + STAGING_AREA_SIZE;
+    assign_enclave_key(staged.next, STAGING_AREA_SIZE, READ_WRITE);
 }
 
 void memory_stage(uint64_t address, const void *source) {
-    bool continues = address == staged.end && address - staged.start < STAGING_CAPACITY &&
-                     page_state(staged.start) == (page_state(address) | PAGE_STAGED);
-    if (!continues) {
+    uint64_t place = staged.next + (staged.end - staged.start);
+    if (address != staged.end || place == staged.top ||
+        page_state(staged.start) != (page_state(address) | PAGE_STAGED)) {
         memory_publish_staged();
+        if (staged.next == staged.top)
+            reserve_staging_area();
         staged.start = address;
+        place = staged.next;
     }
-    memcpy(staged.buffer + (address - staged.start), source, PAGE_SIZE);
+    if (place == staged.populated) {
+        host_syscall(__NR_madvise, place, POPULATED_AHEAD, MADV_POPULATE_WRITE);
+        staged.populated += POPULATED_AHEAD;
+    }
+    memcpy((void *)place, source, PAGE_SIZE);
     staged.end = address + PAGE_SIZE;
     page_states_update(address, staged.end, 0, PAGE_STAGED);
 }

@@ -6,6 +6,7 @@
 #define DEFAULT_INTERRUPT_PERIOD 200
 #define SGX1_SIZE_LIMIT_BITS 36 /* as on the client processors that have only SGX1 */
 #define SGX2_SIZE_LIMIT_BITS 45
+#define CPUID_1_ECX_AES (1U << 25)
 #define CPUID_7_EBX_SGX (1U << 2)
 #define CPUID_7_EBX_AVX2_AND_SHA (1U << 5 | 1U << 29)
 #define CPUID_7_ECX_LAUNCH_CONTROL (1U << 30)
@@ -99,7 +100,6 @@ static void thread_start(struct platform_thread *platform) {
 static void after_fork(void) {
     enclave = (struct enclave){};
     deferring_threads = 0;
-    memory_forget_after_fork();
 }
 
 static bool is_exit_pointer(uint64_t address) {
@@ -108,6 +108,14 @@ static bool is_exit_pointer(uint64_t address) {
 
 static struct platform_counters counters(void) {
     return enclave.counters;
+}
+
+static bool has_fast_crypto(uint64_t xfrm) {
+    uint32_t features[4];
+    if (!(xfrm & XFRM_AVX) || (~extended_features[1] & CPUID_7_EBX_AVX2_AND_SHA))
+        return false;
+    processor_cpuid(1, 0, features);
+    return features[2] & CPUID_1_ECX_AES;
 }
 
 const struct backend_operations *model_start(bool strict) {
@@ -133,7 +141,7 @@ const struct backend_operations *model_start(bool strict) {
     model = (struct model_settings){
         .strict = strict,
         .sgx2 = sgx2,
-        .has_fast_sha = (xfrm & XFRM_AVX) && !(~extended_features[1] & CPUID_7_EBX_AVX2_AND_SHA),
+        .has_fast_crypto = has_fast_crypto(xfrm),
         .miscselect = sgx2 ? MISCSELECT_EXINFO : 0,
         .xfrm = xfrm,
         .transition_cycles = number_setting("SGXREWRITE_SIM_TRANSITION_CYCLES", 0),

@@ -42,7 +42,7 @@
 struct model_settings {
     bool strict;
     bool sgx2;
-    bool has_fast_sha; /* of the real processor */
+    bool has_fast_crypto; /* of the real processor */
     uint32_t miscselect;
     uint64_t xfrm; /* the most that an enclave may ask for */
     uint64_t transition_cycles;

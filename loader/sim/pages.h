@@ -20,7 +20,8 @@
 #define PAGE_REAL (SECINFO_RIGHTS << REAL_SHIFT)
 #define PAGE_MAPPED (1 << 25)
 #define PAGE_JUNK (1 << 26)   /* to be filled with junk before its first use */
-#define PAGE_STAGED (1 << 27) /* its contents wait in the staging buffer */
+#define PAGE_STAGED (1 << 27) /* its contents wait in the staging area */
+#define PAGE_MOVED (1 << 28)  /* they came from there */
 
 #define READ_WRITE (PROT_READ | PROT_WRITE)
 
@@ -48,7 +49,6 @@ void page_states_update(uint64_t start, uint64_t end, uint32_t clear, uint32_t s
 /* Memory of the model's own that a fork child does not inherit. */
 void *allocate_uninherited(size_t size);
 bool memory_create(void);
-void memory_forget_after_fork(void);
 
 /* Lets the model itself read and write. Follow with memory_apply_rights. */
 void memory_open(uint64_t start, uint64_t end);
