@@ -3,6 +3,7 @@
 
 /* Below this, a string instruction takes longer to start than a loop takes to finish. */
 #define SHORT_SIZE 64
+#define SHORT_FILL_SIZE 512
 /* Keeps the compiler from turning a loop here into a call to the function that holds it. */
 #define PLAIN_LOOPS __attribute__((no_builtin))
 
@@ -32,7 +33,7 @@ PLAIN_LOOPS void *memmove(void *destination, const void *source, size_t size) {
 
 PLAIN_LOOPS void *memset(void *destination, int byte, size_t size) {
     char *to = destination;
-    if (size > SHORT_SIZE) {
+    if (size > SHORT_FILL_SIZE) {
         __asm__ volatile("rep stosb" : "+D"(to), "+c"(size) : "a"(byte) : "memory");
         return destination;
     }

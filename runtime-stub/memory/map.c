@@ -37,6 +37,18 @@ static long choose_address(const struct mapping *wanted, int flags) {
     return start ? (long)start : -ENOMEM;
 }
 
+/* The dynamic linker maps a whole library, then all but its first segment again. So the first
+ * mapping is left alone, and what remains of it is loaded with the second. */
+static void populate_new_mapping(const struct mapping *mapping, int flags) {
+    bool is_code_file = mapping->entry && mapping->entry->flags & ENTRY_CODE;
+    if (is_code_file && !(flags & MAP_FIXED) && !is_sgx1())
+        return;
+    const struct mapping *below = mapping_at(mapping->start - 1);
+    if (is_code_file && below && below->entry == mapping->entry && below->offset == 0)
+        populate_early(below->start, below->end);
+    populate_early(mapping->start, mapping->end);
+}
+
 /* `mapping` has the address that the program asked for, and gets the one chosen. */
 static long place(struct mapping *mapping, int flags) {
     uint64_t size = mapping->end - mapping->start;
@@ -56,7 +68,7 @@ static long place(struct mapping *mapping, int flags) {
         add_mapping(mapping);
         if (mapping->object)
             object_place_trampolines(mapping->object);
-        populate_early(mapping->start, mapping->end);
+        populate_new_mapping(mapping, flags);
     } else {
         arena_free(mapping->name);
     }

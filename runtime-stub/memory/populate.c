@@ -3,11 +3,10 @@
 
 #include "memory/address_space.h"
 
-/* A fault costs two exits, so it commits a chunk: more where the neighbourhood is in use. */
+/* A fault costs two exits, so it commits a chunk. Of zeros it commits more where the neighbourhood
+ * is in use; of a file it does not, as each page must be hashed. */
 #define SMALLEST_CHUNK 0x10000
-#define SMALLEST_FILE_CHUNK 0x20000
 #define LARGEST_CHUNK 0x200000
-#define LARGEST_FILE_CHUNK 0x40000
 /* A small mapping is about to be used whole. */
 #define EARLY_SIZE 0x40000
 
@@ -50,8 +49,7 @@ void populate_early(uint64_t start, uint64_t end) {
         return;
     for (const struct mapping *mapping = next_mapping(start); mapping && mapping->start < end;
          mapping = next_mapping(mapping->end))
-        if (is_sgx1() || mapping->rights & (PROT_WRITE | PROT_EXEC))
-            populate(mapping, start, end);
+        populate(mapping, start, end);
 }
 
 static bool is_busy(uint64_t address, uint64_t distance) {
@@ -60,9 +58,8 @@ static bool is_busy(uint64_t address, uint64_t distance) {
 }
 
 static void populate_around(const struct mapping *mapping, uint64_t address) {
-    uint64_t chunk = holds_zeros(mapping) ? SMALLEST_CHUNK : SMALLEST_FILE_CHUNK;
-    uint64_t largest = holds_zeros(mapping) ? LARGEST_CHUNK : LARGEST_FILE_CHUNK;
-    while (chunk < largest && is_busy(address, chunk * 2))
+    uint64_t chunk = SMALLEST_CHUNK;
+    while (holds_zeros(mapping) && chunk < LARGEST_CHUNK && is_busy(address, chunk * 2))
         chunk *= 2;
     /* A file's chunks follow its offsets, so that the count of faults does not depend on chance. */
     uint64_t origin = holds_zeros(mapping) ? 0 : mapping->start - mapping->offset;

@@ -115,7 +115,8 @@ long overwrite_program_memory(uint64_t address, const void *source, size_t size)
     uint8_t state = page_state(page);
     if (state && address + size <= page + PAGE_SIZE) {
         pages_set_rights(page, page + PAGE_SIZE, (state & PAGE_RIGHTS) | PROT_READ | PROT_WRITE);
-        result = guarded_copy(address, (uint64_t)source, size);
+        for (int attempt = 0; attempt < ATTEMPTS && result; attempt++)
+            result = guarded_copy(address, (uint64_t)source, size);
         pages_set_rights(page, page + PAGE_SIZE, state & PAGE_RIGHTS);
     }
     unlock_memory();

@@ -170,6 +170,13 @@ static void deliver(struct thread *thread, const siginfo_t *info) {
         give_back(thread, info);
 }
 
+void deliver_signal_after_call(struct thread *thread, const siginfo_t *info) {
+    thread->context.registers[RAX] = 0;
+    thread->fault = (struct fault){};
+    deliver(thread, info);
+    signals_set_mask(thread->signals.mask);
+}
+
 void signals_deliver(struct thread *thread) {
     struct signal_state *state = &thread->signals;
     siginfo_t info;

@@ -25,6 +25,9 @@ bool admit_host_signal(int signal);
 /* The action to run now. Resets it if it asks for that. */
 struct signal_action take_signal_action(int signal);
 
+/* For a system call that is about to return 0, which is also what a handler gets in RAX. */
+void deliver_signal_after_call(struct thread *thread, const siginfo_t *info);
+
 /* False if the signal is blocked or has no handler, which for a fault is fatal. */
 bool deliver_fault_signal(struct thread *thread, const siginfo_t *info);
 

@@ -16,7 +16,8 @@ static bool deliver_to_self(int signal, int code) {
     info.si_code = code;
     info.si_pid = process->pid;
     info.si_uid = process->uid;
-    return hold_signal(thread, &info);
+    deliver_signal_after_call(thread, &info);
+    return true;
 }
 
 enum target { ANOTHER_PROCESS, THIS_PROCESS, THIS_THREAD };
