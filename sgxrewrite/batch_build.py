@@ -17,7 +17,7 @@ from sgxrewrite.batch_workers import run_jobs
 from sgxrewrite.contents import Contents, store_catalog
 from sgxrewrite.enclave import EnclaveSettings
 from sgxrewrite.errors import SgxRewriteError
-from sgxrewrite.image_writer import ImageWriter
+from sgxrewrite.image_writer import ImageWriter, store_runtime
 from sgxrewrite.keys import default_key_path, load_key
 from sgxrewrite.manifest import read_manifest
 from sgxrewrite.output import StrPath, write_output
@@ -168,13 +168,12 @@ class ImageMaker:
 
     def make(self, groups: list[Group], workers: int, progress: Progress) -> list[BatchItem]:
         members = {each.given: (each, group) for group in groups for each in group.programs}
-        # A catalog that all share is made once, before the workers start.
-        shared = None
-        if len(groups) == 1:
-            try:
-                shared = self._catalog(groups[0].files)
-            except SgxRewriteError as error:
-                return [_failure(program, error) for program in groups[0].programs]
+        # What all share is stored once, before the workers start.
+        try:
+            self._runtime_pages = store_runtime(self.store.blobs)
+            shared = self._catalog(groups[0].files) if len(groups) == 1 else None
+        except SgxRewriteError as error:
+            return [_failure(program, error) for program, _ in members.values()]
 
         def work(given: str) -> tuple[str, bool]:
             program, group = members[given]
@@ -195,7 +194,8 @@ class ImageMaker:
         return items
 
     def _catalog(self, files: FileSet) -> tuple[Contents, dict[str, str]]:
-        contents = store_catalog(files.entries, self.store.stored(files), self.store.blobs)
+        stored, keep_times = self.store.stored(files), self.manifest.keep_file_times
+        contents = store_catalog(files.entries, stored, self.store.blobs, keep_times=keep_times)
         return contents, dict(links_among(files.entries))
 
     def _write_image(
@@ -212,7 +212,9 @@ class ImageMaker:
             program.path, self.manifest, links, sgx1=self.sgx1, debug=self.debug
         )
         with ImageWriter(path, durable=False) as writer:
-            sigstruct = writer.finish(contents, settings, self.key, STORE_FOLDER)
+            sigstruct = writer.finish(
+                contents, settings, self.key, STORE_FOLDER, self._runtime_pages
+            )
         mrenclave = sigstruct.identity.mrenclave.hex()
         batch_memory.remember(os.fspath(path), recipe, [path], mrenclave)
         return mrenclave, True

@@ -258,6 +258,8 @@ class Collector:
                 for name in sorted(wanted.keys() - tried, key=os.fsencode):
                     tried.add(name)
                     load(name, wanted[name])
+            for path in implied.indexes:
+                self._add(path, 0, "list of character set converters")
             if not self._view.root.is_host:
                 self._add_runtime_data(implied.data)
         self._note_searched(linker, linker.searched)

@@ -102,6 +102,8 @@ class Implied:
     names: dict[str, str] = field(default_factory=dict)
     paths: dict[str, str] = field(default_factory=dict)
     data: dict[str, str] = field(default_factory=dict)
+    # glibc maps these as shared memory, which a locked image would refuse of a host file.
+    indexes: list[str] = field(default_factory=list)
 
 
 class ImplicitLoads:
@@ -139,6 +141,7 @@ class ImplicitLoads:
             modules = "*.so" if uses(CONVERTER_USERS) else "ISO8859-1*.so"
             implied.paths |= dict.fromkeys(self._converter_files(modules), reason)
             implied.data |= dict.fromkeys(self._converter_files("gconv-modules*"), reason)
+            implied.indexes += self._converter_files("gconv-modules.cache")
 
     def _add_runtime_parts(self, loaded: Loaded, data: FileBytes, implied: Implied) -> None:
         own_folder, name = posixpath.split(loaded.real_path)

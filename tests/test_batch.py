@@ -151,6 +151,8 @@ def test_a_second_run_redoes_only_what_changed(programs, tmp_path, settled):
     with largest.open("r+b") as file:
         file.write(b"damaged")
     assert work() == (1, 1)
+    shutil.rmtree(tmp_path / "out/store")
+    assert work()[1] == 0
 
 
 @pytest.mark.parametrize("separate", [False, True])

@@ -28,7 +28,10 @@ def learn_and_replay(folder, program, *arguments, options=(), **keywords):
 
 def test_files_are_sorted_by_use_and_others_stay_refused(tmp_path):
     (tmp_path / "in").write_text("b\na\n")
-    manifest, _, _ = learn_and_replay(tmp_path, "/usr/bin/sort", "in", "-o", "out")
+    manifest, _, _ = learn_and_replay(
+        tmp_path, "/usr/bin/sort", "in", "-o", "out", env={"LC_ALL": "C.UTF-8"}
+    )
+    assert not manifest.shared_memory and not manifest.included_code
     assert manifest.profile == "locked" and (tmp_path / "out").read_text() == "a\nb\n"
     assert f"{tmp_path}/in" in manifest.trusted_files
     assert f"{tmp_path}/out" in manifest.allowed_files

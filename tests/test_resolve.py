@@ -44,7 +44,7 @@ def test_links_are_recorded_and_automatic_files_are_not_visible():
     assert files.program_path == "/bin/ls"
     for path, entry in files.entries.items():
         assert entry.link_target == (os.readlink(path) if os.path.islink(path) else None)
-        assert entry.flags == (ENTRY_CODE if entry.source else 0)
+        assert entry.flags == (ENTRY_CODE if entry.source and ".cache" not in path else 0)
     cached = decode_ld_cache(files.entries[LD_CACHE_PATH].content)
     assert os.path.samefile(cached["libc.so.6"], LIBRARIES / "libc.so.6")
 
