@@ -101,7 +101,7 @@ static void use_sockets(void) {
 static void use_messages(void) {
     int ends[2];
     socketpair(AF_UNIX, SOCK_STREAM, 0, ends);
-    MARKED(struct { struct cmsghdr header; int fd, padding; }, control);
+    MARKED(struct { struct cmsghdr header; int fd; int padding; }, control);
     control.header = (struct cmsghdr){CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
     control.fd = ends[0];
     MARKED(struct { char bytes[64]; }, text);

@@ -1,0 +1,56 @@
+"""Build the lying loader and the marshaller's harness from tests/hostile/."""
+
+import functools
+
+from support import ROOT, run, scratch_folder
+
+from buildsupport import native
+
+FOLDER = "tests/hostile"
+TABLE = f"{native.GENERATED}/syscall_table.c"
+SHARED = (f"{FOLDER}/trial.c", f"{FOLDER}/lies.c", TABLE)
+WRAPPED = ("serve_ocall", "platform_enter", "call_vdso")
+MARSHALLER = (
+    *("addresses", "answers", "buffers", "congestion", "control", "copies", "marshal"),
+    *("messages", "paths", "records", "vectors", "waiting"),
+)
+# Debian's clang knows C23 only in part.
+CLANG = (
+    *("clang", "-std=gnu2x", "-w", "-includestdalign.h", "-Dstatic_assert=_Static_assert"),
+    *("-I.", "-Iruntime-stub", f"-I{native.GENERATED}"),
+)
+
+
+def objects_of(sources, flags):
+    commands = ((*native.FREESTANDING, *flags, "-c", path) for path in native.find(*sources))
+    return [native.compile_object(command) for command in commands]
+
+
+@functools.cache
+def lying_loader():
+    loader = scratch_folder() / "liar"
+    native.run(
+        *native.LOADER.link,
+        *(f"-Wl,--wrap={name}" for name in WRAPPED),
+        *native.compile_objects(native.LOADER),
+        *objects_of(SHARED, native.RUNTIME.flags),
+        *objects_of([f"{FOLDER}/loader/*.[cS]"], (*native.LOADER.flags, "-Iruntime-stub")),
+        *("-o", loader),
+    )
+    return loader
+
+
+@functools.cache
+def trials_program():
+    program = scratch_folder() / "trials"
+    sources = (f"{FOLDER}/trials.c", f"{FOLDER}/trial.c", TABLE)
+    run(*CLANG, "-O2", "-static", *sources, "-o", program, cwd=ROOT).succeeded()
+    return program
+
+
+def build_harness(program, *flags):
+    sources = (f"runtime-stub/syscalls/{name}.c" for name in MARSHALLER)
+    sanitizers = ("-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+    command = (*CLANG, *sanitizers, *flags, f"{FOLDER}/marshaller_harness.c", *SHARED, *sources)
+    run(*command, "-o", program, cwd=ROOT).succeeded()
+    return program
