@@ -118,7 +118,7 @@ static void rights(void) {
     setsockopt(ends[1], SOL_SOCKET, SO_PASSCRED, &one, sizeof one);
     _Alignas(struct cmsghdr) char control[128];
     struct iovec piece = {text, 1};
-    for (size_t room = sizeof control; room >= 16; room -= 36) {
+    for (int room = sizeof control; room >= 16; room -= 36) {
         struct msghdr message = {NULL, 0, &piece, 1, control, CMSG_SPACE(sizeof passed)};
         *CMSG_FIRSTHDR(&message) = (struct cmsghdr){CMSG_LEN(sizeof passed), SOL_SOCKET, SCM_RIGHTS};
         memcpy(CMSG_DATA(CMSG_FIRSTHDR(&message)), passed, sizeof passed);
