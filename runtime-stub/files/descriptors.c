@@ -64,16 +64,23 @@ static uintptr_t *make_slot(struct files *files, unsigned fd) {
     return find_slot(files, fd);
 }
 
+/* The host may not have made a vfork child yet, which would then lack this descriptor. */
+static void doubt_in_copies(const struct files *files, unsigned fd) {
+    for (struct files *copy = files->first_copy; copy; copy = copy->next_copy) {
+        uintptr_t *slot = find_slot(copy, fd);
+        if (slot)
+            __atomic_and_fetch(slot, ~(uintptr_t)SLOT_KNOWN_OPEN, __ATOMIC_RELAXED);
+    }
+}
+
 /* Leaves the old value in *value. False if there is no room for the slot. */
 static bool exchange_slot(struct files *files, unsigned fd, uintptr_t *value) {
     lock_acquire(&files->lock);
     uintptr_t *slot = *value ? make_slot(files, fd) : find_slot(files, fd);
     if (slot)
         *value = __atomic_exchange_n(slot, *value, __ATOMIC_ACQ_REL);
-    /* The host may not have made a vfork child yet, which would then lack this descriptor. */
-    for (struct files *copy = files->first_copy; copy && slot && *value; copy = copy->next_copy)
-        if (read_slot(copy, fd))
-            __atomic_and_fetch(find_slot(copy, fd), ~(uintptr_t)SLOT_KNOWN_OPEN, __ATOMIC_RELAXED);
+    if (slot && *value)
+        doubt_in_copies(files, fd);
     lock_release(&files->lock);
     return slot;
 }
