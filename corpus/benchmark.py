@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from corpus.gramine import gramine_launcher
-from corpus.images import BuildError, build_image
+from corpus.images import BuildError
 from corpus.processes import StalledError
 from corpus.stage import SetupError, Stage
 from corpus.workload import FOLDER, SYSTEM_PATH, Workload, read_tables
@@ -93,11 +93,11 @@ def measure_rows(rows: Sequence[Row], backend: str, rounds: int) -> Iterator[Mea
 def _columns(row: Row, stage: Stage) -> dict[str, tuple[Path, Mapping[str, str]]]:
     if row.native_only:
         return {"baseline": (stage.program, {})}
-    image = build_image(stage.program, stage.folder / "image.sgx", row.include)
+    image = stage.build()
     if row.baseline is not None:
         return {"baseline": (image, row.baseline), "image": (image, row.environment)}
     columns = {"baseline": (stage.program, {}), "image": (image, row.environment)}
-    if launcher := gramine_launcher(stage.program, stage.work, stage.folder):
+    if not row.manifest and (launcher := gramine_launcher(stage.program, stage.work, stage.folder)):
         columns["gramine"] = (launcher, {})
     return columns
 

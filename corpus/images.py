@@ -36,7 +36,7 @@ def build_image(
 ) -> Path:
     command = [*SGXREWRITE, "build", str(program), "-o", str(image), *options]
     for name in include:
-        pattern = str(locate(name, program.parent))
+        pattern = str(locate(name, Path()))
         for path in sorted(glob.glob(pattern)) or [pattern]:
             command += ["--include", path]
     result = subprocess.run(command, capture_output=True, text=True, env=build_environment())

@@ -11,7 +11,7 @@ from corpus.benchmark import Measurement
 from corpus.pages import DOCS, markdown_table, replace_generated
 
 HEADING = ("Native", "Image", "Target", "gramine-direct", "Exits", "Traps")
-TEXT_LAYOUT = "{:11} {:>9} {:>8} {:>13} {:>14} {:>9} {:>9}"
+TEXT_LAYOUT = "{:12} {:>9} {:>8} {:>13} {:>14} {:>9} {:>9}"
 TEXT_HEADING = TEXT_LAYOUT.format("", *HEADING)
 
 COLOURS = {"image": "#1f6feb", "gramine": "#c9a227"}
@@ -75,7 +75,8 @@ def update_performance_page(report: dict[str, Any]) -> None:
             f"The peak memory of `true` is {native} natively and {image} as an image."
         )
     replace_generated("performance.md", paragraphs)
-    charted = [row for row in compared if "modelled" not in row.title]
+    # A row whose title needs a remark is no plain comparison with the native run.
+    charted = [row for row in compared if "(" not in row.title]
     (DOCS / "performance.svg").write_text("\n".join(_chart(charted)) + "\n")
 
 

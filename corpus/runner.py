@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 from pathlib import Path
 
-from corpus.images import BuildError, build_image
+from corpus.images import BuildError
 from corpus.processes import StalledError
 from corpus.stage import Observation, SetupError, Stage
 from corpus.workload import Workload
@@ -53,10 +53,8 @@ def _observe_native(stage: Stage) -> Observation:
 def _compare(stage: Stage, native: Observation, backend: str, options: Sequence[str]) -> Result:
     workload = stage.workload
     program = str(stage.program.resolve()).replace(str(stage.work), ".")
-    executable = stage.program if backend == "native" else stage.folder / "image.sgx"
     try:
-        if not executable.exists():
-            build_image(stage.program, executable, workload.include, options)
+        executable = stage.program if backend == "native" else stage.build(*options)
         other = stage.observe(executable, backend)
     except (BuildError, StalledError) as error:
         return Result(workload.name, program, backend, "different", [str(error)])

@@ -17,7 +17,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from corpus.images import read_counters
+from corpus.images import build_image, read_counters
 from corpus.processes import (
     Process,
     StalledError,
@@ -110,6 +110,18 @@ class Stage:
         stats.write_text("")
         stats.chmod(0o666)
         return self._options(SGXREWRITE_STATS=str(stats), **variables)
+
+    def build(self, *options: str) -> Path:
+        """The workload's image, made on first use."""
+        image = self.folder / "image.sgx"
+        if not image.exists():
+            include = [str(locate(name, self.work)) for name in self.workload.include]
+            if self.workload.manifest:
+                manifest = self.folder / "manifest.toml"
+                manifest.write_text(self.workload.manifest.replace("$HOME", str(self.work)))
+                options += ("--manifest", str(manifest))
+            build_image(self.program, image, include, options)
+        return image
 
     def counters(self) -> Counter[str]:
         return read_counters(self.folder / "stats")

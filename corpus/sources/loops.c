@@ -44,7 +44,7 @@ static void read_clock(long round) {
 }
 
 static void open_files(void) {
-    data = open("data", O_RDWR);
+    data = open("data", O_RDWR | O_CREAT, 0600);
     sink = open("/dev/null", O_WRONLY);
 }
 
