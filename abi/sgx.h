@@ -48,6 +48,8 @@
 
 #define MISCSELECT_EXINFO 0x1
 
+#define XFRM_X87 0x1
+#define XFRM_SSE 0x2
 #define XFRM_LEGACY 0x3
 #define XFRM_AVX 0x4
 #define XFRM_AVX512 0xe0

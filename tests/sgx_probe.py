@@ -17,7 +17,7 @@ from support import run, scratch_folder
 Operation = IntEnum(
     "Operation",
     "READ_MEMORY WRITE_MEMORY SYSCALL OPEN_DEVICE IOCTL MMAP MPROTECT MUNMAP DECLARE_SITES "
-    "ENTER ENTER_REPEATEDLY CPUID COUNTERS SIGNAL_RECORD FORK",
+    "ENTER ENTER_REPEATEDLY CPUID COUNTERS SIGNAL_RECORD FORK IN_THREAD",
     start=0,
 )
 
@@ -133,10 +133,10 @@ def sign(segments, size=SIZE, product_id=7, version=3, debug=False):
 @functools.cache
 def probe_program():
     folders = ("loader/base", "loader/platform", "loader/sim")
-    sources = (*(f"{folder}/*.[cSz]*" for folder in folders), "tests/programs/sgx_probe.c")
+    sources = (*(f"{folder}/*.[cSz]*" for folder in folders), "loader/host/clone.S")
     objects = [
         native.compile_object(command)
-        for source in native.find(*sources)
+        for source in native.find(*sources, "tests/programs/sgx_probe.c")
         for command in native.compile_commands(native.LOADER, source)
     ]
     program = scratch_folder() / "sgx_probe"
@@ -147,11 +147,12 @@ def probe_program():
 class Probe:
     def __init__(self, backend, **environment):
         self.backend = backend
-        settings = {f"SGXREWRITE_{name}": str(value) for name, value in environment.items()}
+        chosen = {"STRICT_INTERRUPT_PERIOD": 0, "STRICT_WITHOUT": "scrubbing", **environment}
+        settings = {f"SGXREWRITE_{name}": str(value) for name, value in chosen.items()}
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         self.process = subprocess.Popen(
             (probe_program(), backend),
-            env={**os.environ, "SGXREWRITE_STRICT_INTERRUPT_PERIOD": "0", **settings},
+            env={**os.environ, **settings},
             **pipes,
         )
         self.memory = self.syscall(9, 0, 1 << 26, RW, 0x4022, -1, 0)
@@ -178,6 +179,12 @@ class Probe:
     def ask(self, *words, payload=b""):
         self._send(*words, payload=payload)
         return int.from_bytes(self._receive(8), "little", signed=True)
+
+    def in_thread(self, *words):
+        """Start a request in another thread. Returns a function that says whether it is done."""
+        request = self.store(struct.pack("<9Q", *words, *[0] * (9 - len(words))))
+        assert self.ask(Operation.IN_THREAD, request) > 0
+        return lambda: any(self.load(request + 64, 8))
 
     def syscall(self, *words):
         return self.ask(Operation.SYSCALL, *words)

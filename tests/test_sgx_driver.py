@@ -57,6 +57,20 @@ def test_fork_child_needs_a_descriptor_and_an_enclave_of_its_own(probe):
     assert probe.build(f"inc qword ptr [{DATA}]; mov rdi, [{DATA}]").result() == 1
 
 
+def test_driver_takes_one_request_at_a_time():
+    answers, size = set(), 1 << 36
+    with Probe("sim") as probe:
+        probe.create(sgx.secs_page(size=size))
+        secinfo, offset = probe.store(struct.pack("<Q56x", REG | R)), 0
+        while -EBUSY not in answers:
+            offset += 1 << 30
+            request = probe.store(struct.pack("<6Q", 0, offset, 1 << 30, secinfo, 0, 0))
+            is_done = probe.in_thread(sgx.Operation.IOCTL, probe.device, sgx.ADD_PAGES, request)
+            while not is_done():
+                answers.add(probe.ask(sgx.Operation.IOCTL, probe.device, 0, 0))
+        assert probe.ioctl(0, 0) == -ENOTTY
+
+
 def test_unknown_request(probe):
     assert probe.ioctl(0x4008A4FF, 0) == -ENOTTY
 

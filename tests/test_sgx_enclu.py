@@ -106,6 +106,20 @@ def test_eenter_needs_a_mapped_tcs_of_a_finished_enclave(probe):
     assert failure(probe.enter()) == (EENTER, PF)
 
 
+def test_a_busy_tcs_cannot_be_entered(probe):
+    probe.build("inc qword ptr [rsi]; spin: pause; cmp qword ptr [rsi], 1; je spin")
+    word = probe.store(bytes(8))
+    is_done = probe.in_thread(sgx.Operation.ENTER, 0, word, 0, EENTER, probe.run_block())
+    while not any(probe.load(word, 8)):
+        pass
+    assert failure(probe.enter(sgx.ENTER_AND_LEAVE)) == (EENTER, GP)
+    assert failure(probe.resume()) == (ERESUME, GP)
+    probe.ask(sgx.Operation.WRITE_MEMORY, word, 8, payload=bytes(8))
+    while not is_done():
+        pass
+    assert probe.enter(sgx.ENTER_AND_LEAVE).function == EEXIT
+
+
 def test_a_fault_in_the_last_frame_cannot_be_handled(probe):
     probe.build("ud2")
     assert [probe.fault(), probe.fault()] == [UD, UD]

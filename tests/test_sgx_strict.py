@@ -102,7 +102,7 @@ def test_a_widened_right_may_fault_once():
         assert probe.resume().function == EEXIT
 
 
-@pytest.mark.parametrize("without", ["", "keys"])
+@pytest.mark.parametrize("without", ["scrubbing", "scrubbing,keys"])
 def test_kernel_cannot_read_enclave_pages(without):
     with Probe("strict", STRICT_WITHOUT=without) as probe:
         probe.build(f"inc qword ptr [{DATA}]; mov rdi, [{DATA}]")
@@ -143,6 +143,20 @@ def test_time_stamp_counter_needs_sgx2(instruction):
 def test_exit_must_return_to_the_entry_function(mistake, message):
     with Probe("strict") as probe, pytest.raises(Objection, match=message):
         probe.build(f"add qword ptr [{sgx.HOST_STATE + mistake}], {PAGE}").enter()
+
+
+SCRUB = "".join(f"xor {name}, {name};" for name in ("rcx", "rdx", "rsi", "rdi"))
+SCRUB += "".join(f"xor r{number}, r{number};" for number in range(8, 16))
+
+
+@pytest.mark.parametrize(
+    "leak", ["inc r13", "inc rsi", "mov edi, 2", "movq xmm7, rsp", "fninit; fld1"]
+)
+def test_exit_must_scrub_registers(leak):
+    with Probe("strict", STRICT_WITHOUT="") as probe:
+        probe.build(sgx.steps(SCRUB, SCRUB + leak)).result(0)
+        with pytest.raises(Objection, match="left with a value"):
+            probe.enter(rsi=1)
 
 
 def test_a_site_without_enclu_is_refused():

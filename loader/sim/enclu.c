@@ -60,6 +60,7 @@ static void emulate_eexit(struct interruption *state) {
              registers->rbx);
     if (registers->rsp != registers->rbp - VDSO_FRAME_SIZE || in_enclave(registers->rsp))
         fail("the enclave left without restoring the host's RSP and RBP");
+    require_scrubbed_exit(registers);
     leave_enclave(state);
     registers->rip = registers->rbx;
     registers->rcx = (uint64_t)model_vdso_aep;

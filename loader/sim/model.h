@@ -33,8 +33,11 @@
 #define FLAGS_ALWAYS_SET 0x202
 
 #define XSAVE_MXCSR 24
+#define XSAVE_X87 32
+#define XSAVE_XMM 160
 #define XSAVE_SOFTWARE_BYTES 464
 #define XSAVE_HEADER 512
+#define XSAVE_YMM 576
 #define XSAVE_SIZE_LIMIT 2688
 
 /* model.c: the modelled processor. */
@@ -60,7 +63,7 @@ extern struct model_settings model;
 
 uint64_t enclave_size_limit(void);
 uint64_t read_xcr0(void);
-/* Whether SGXREWRITE_STRICT_WITHOUT names this feature of the real processor. */
+/* Whether SGXREWRITE_STRICT_WITHOUT names this. */
 bool switched_off(const char *feature);
 /* Spends the cycles that one exit and the entry after it are set to cost. */
 void charge_transition(void);
@@ -243,6 +246,7 @@ void strict_before_exec(void);
 uint64_t strict_random(void);
 void fill_with_junk(void *words, size_t size);
 void make_entry_hostile(struct sgx_gpr *registers);
+void require_scrubbed_exit(const struct sigcontext *registers);
 void plan_injected_exit(struct model_thread *thread, struct sgx_gpr *registers);
 void take_single_step(struct interruption *state);
 void untrapped_cpuid(uint32_t leaf, uint32_t subleaf, uint32_t registers[4]);

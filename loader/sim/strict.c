@@ -12,6 +12,7 @@
 
 static long protection_key = -1;
 static bool traps_cpuid;
+static bool checks_scrubbing;
 static uint64_t started_threads;
 
 /* Junk in every vector register, a full x87 stack, odd rounding and unmasked exceptions. */
@@ -46,6 +47,7 @@ void strict_start(void) {
     if ((read_xcr0() & XCR0_PKRU) && !switched_off("keys"))
         protection_key = host_syscall(__NR_pkey_alloc, 0, PKEY_DISABLE_ACCESS);
     traps_cpuid = !switched_off("cpuid") && host_syscall(__NR_arch_prctl, ARCH_SET_CPUID, 1) == 0;
+    checks_scrubbing = !switched_off("scrubbing");
     if (!environment_value("SGXREWRITE_STRICT_REPORT"))
         return;
     message("strict: cpuid %s", traps_cpuid ? "traps" : "cannot be made to trap here");
@@ -120,6 +122,29 @@ void make_entry_hostile(struct sgx_gpr *registers) {
     registers->rflags =
         (strict_random() & (FLAGS_ARITHMETIC | FLAG_DF | FLAG_AC)) | FLAGS_ALWAYS_SET;
     restore_vector_state(hostile_vector_state);
+}
+
+static bool is_blank_or_hostile(const uint8_t *state, size_t offset, size_t size) {
+    return is_all_zero(state + offset, size) ||
+           memcmp(state + offset, hostile_vector_state + offset, size) == 0;
+}
+
+/* SGX scrubs nothing at EEXIT. This is a rule of abi/boundary.h, which the model is placed to
+ * check. */
+void require_scrubbed_exit(const struct sigcontext *registers) {
+    if (!checks_scrubbing)
+        return;
+    if (!is_all_zero(registers, offsetof(struct sigcontext, rdi)) || /* R8 to R15 */
+        registers->rcx || registers->rdx || registers->rsi || registers->rdi > EXIT_REFUSED)
+        fail("the enclave left with a value in a general register");
+    const uint8_t *state = (const uint8_t *)registers->fpstate;
+    uint64_t in_use = *(const uint64_t *)(state + XSAVE_HEADER);
+    bool is_scrubbed = !(in_use & XFRM_SSE) || is_blank_or_hostile(state, XSAVE_XMM, 256);
+    is_scrubbed &= !(in_use & XFRM_AVX) || is_blank_or_hostile(state, XSAVE_YMM, 256);
+    for (size_t i = 0; i < 8 && (in_use & XFRM_X87); i++)
+        is_scrubbed &= is_blank_or_hostile(state, XSAVE_X87 + 16 * i, 10);
+    if (!is_scrubbed)
+        fail("the enclave left with a value in an x87 or vector register");
 }
 
 /* The exit comes after a number of single steps that is as likely to have one length in bits as

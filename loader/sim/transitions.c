@@ -175,7 +175,9 @@ long model_enter_enclave(uint64_t rdi, uint64_t rsi, uint64_t rdx, unsigned leaf
 /* The kernel's signal frame holds the standard XSAVE format, as an SSA frame does. */
 static void save_vector_state(uint64_t frame, const struct sigcontext *registers) {
     uint64_t xfrm = enclave.identity.attributes.xfrm;
-    size_t size = xfrm & XFRM_AVX512 ? XSAVE_SIZE_LIMIT : xfrm & XFRM_AVX ? 832 : 576;
+    size_t size = xfrm & XFRM_AVX512 ? XSAVE_SIZE_LIMIT
+                  : xfrm & XFRM_AVX  ? XSAVE_YMM + 256
+                                     : XSAVE_YMM;
     memcpy((void *)frame, registers->fpstate, size);
     memset((void *)(frame + XSAVE_SOFTWARE_BYTES), 0, XSAVE_HEADER - XSAVE_SOFTWARE_BYTES);
     *(uint64_t *)(frame + XSAVE_HEADER) &= xfrm;

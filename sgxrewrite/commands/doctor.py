@@ -4,9 +4,8 @@ import dataclasses
 
 import click
 
+import sgxrewrite
 from sgxrewrite.commands import json_option, print_json
-from sgxrewrite.conformance import SelfTestReport, self_test
-from sgxrewrite.diagnosis import Diagnosis, doctor
 
 
 @click.command()
@@ -24,18 +23,22 @@ def command(runs_cases: bool, backend: str | None, as_json: bool) -> None:
     """
     if backend and not runs_cases:
         raise click.UsageError("--backend goes with --self-test")
-    result = self_test(backend) if runs_cases else doctor()
+    if runs_cases:
+        report = sgxrewrite.self_test(backend)
+        if as_json:
+            print_json(dataclasses.asdict(report))
+        else:
+            _print_report(report)
+        raise SystemExit(0 if report.passed else 1)
+    diagnosis = sgxrewrite.doctor()
     if as_json:
-        print_json(dataclasses.asdict(result))
-    elif isinstance(result, Diagnosis):
-        _print_diagnosis(result)
+        print_json(dataclasses.asdict(diagnosis))
     else:
-        _print_report(result)
-    if not (result.hardware_is_usable if isinstance(result, Diagnosis) else result.passed):
-        raise SystemExit(1)
+        _print_diagnosis(diagnosis)
+    raise SystemExit(0 if diagnosis.hardware_is_usable else 1)
 
 
-def _print_diagnosis(diagnosis: Diagnosis) -> None:
+def _print_diagnosis(diagnosis: sgxrewrite.Diagnosis) -> None:
     for check in diagnosis.checks:
         click.echo(f"{check.status:8} {check.name:14} {check.finding}")
         if check.remedy:
@@ -48,7 +51,7 @@ def _print_diagnosis(diagnosis: Diagnosis) -> None:
         click.echo("\nThis machine can run enclaves.")
 
 
-def _print_report(report: SelfTestReport) -> None:
+def _print_report(report: sgxrewrite.SelfTestReport) -> None:
     _print_diagnosis(report.diagnosis)
     where = "SGX hardware" if report.backend == "hw" else f"the software model ({report.backend})"
     click.echo(f"\nSelf-test of sgxrewrite {report.version}, SGX{2 - report.sgx1}, on {where}:")

@@ -1,5 +1,6 @@
 /* A loader that does whatever tests/sgx_probe.py tells it to, right or wrong.
  * A request is eight words, and the answer one; some are followed by bytes. */
+#include <linux/sched.h>
 #include <linux/time.h>
 
 #include "platform/platform.h"
@@ -20,6 +21,7 @@ enum operation {
     COUNTERS,
     SIGNAL_RECORD,
     FORK,
+    IN_THREAD,
 };
 
 #define ENTER_AND_LEAVE 1 /* in RDI: the test enclave exits at once */
@@ -84,6 +86,17 @@ static long hand_over_to_child(void) {
     return host_syscall(__NR_exit_group, 0);
 }
 
+static void perform_in_thread(uint64_t *request);
+long clone_onto_stack(uint64_t flags, void *stack_top, void *, void *, uint64_t *argument,
+                      void (*function)(uint64_t *));
+
+static long start_thread(uint64_t *request) {
+    char *stack = allocate_pages(PLATFORM_THREAD_AREA_SIZE);
+    return clone_onto_stack(CLONE_VM | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD,
+                            stack + PLATFORM_THREAD_AREA_SIZE, NULL, NULL, request,
+                            perform_in_thread);
+}
+
 static long perform(enum operation operation, const uint64_t *words) {
     switch (operation) {
     case READ_MEMORY:
@@ -122,8 +135,18 @@ static long perform(enum operation operation, const uint64_t *words) {
         return 0;
     case FORK:
         return hand_over_to_child();
+    case IN_THREAD:
+        return start_thread((uint64_t *)words[0]);
     }
     return -ENOSYS;
+}
+
+/* Sets the word after the request when it is done. */
+static void perform_in_thread(uint64_t *request) {
+    platform_thread_start(allocate_pages(PLATFORM_THREAD_AREA_SIZE), NULL);
+    perform(request[0], request + 1);
+    __atomic_store_n(&request[8], 1, __ATOMIC_RELEASE);
+    host_syscall(__NR_exit, 0);
 }
 
 int loader_main(int argument_count, char **arguments, char **environment) {
