@@ -5,15 +5,15 @@ import hashlib
 from pathlib import Path
 
 import pytest
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from harness import CRYPTO, build_harness
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pyaegis import Aegis128L
 
 from_hex = bytes.fromhex
 
 
-class GcmContext(ctypes.Structure):
+class CipherContext(ctypes.Structure):
     _fields_ = (
         ("key", ctypes.c_char_p),
         ("nonce", ctypes.c_ubyte * 12),
@@ -22,8 +22,8 @@ class GcmContext(ctypes.Structure):
     )
 
 
-def gcm_context(key, nonce, associated):
-    return ctypes.byref(GcmContext(key, tuple(nonce), associated or None, len(associated)))
+def cipher_context(key, nonce, associated):
+    return ctypes.byref(CipherContext(key, tuple(nonce), associated or None, len(associated)))
 
 
 @pytest.fixture(scope="module", params=["plain", "avx", "sha"])
@@ -60,27 +60,28 @@ def test_sha256_agrees_at_every_padding(call):
         assert digest.raw == hashlib.sha256(data).digest()
 
 
-def test_gcm_gives_the_answer_of_its_specification(call):
-    context = gcm_context(bytes(16), bytes(12), b"")
-    call("aes_gcm_encrypt", context, text := output(16), bytes(16), 16, tag := output(16))
-    assert text.raw.hex() == "0388dace60b6a392f328c2b971b2fe78"
-    assert tag.raw.hex() == "ab6e47d42cec13bdf53a67b21257bddf"
+def test_aegis_gives_the_answer_of_its_specification(call):
+    context = cipher_context(from_hex("1001").ljust(16, b"\0"), from_hex("100002") + bytes(9), b"")
+    call("aead_encrypt", context, text := output(16), bytes(16), 16, tag := output(16))
+    assert text.raw.hex() == "c1c0e58bd913006feba00f4b3cc3594e"
+    assert tag.raw.hex() == "abe0ece80c24868a226a35d16bdae37a"
 
 
 @settings(max_examples=40)
 @given(st.randoms(use_true_random=True), st.integers(0, 5000), st.binary(max_size=70))
-def test_gcm_works_in_place_and_refuses_a_changed_bit(call, random, size, associated):
+def test_aegis_works_in_place_and_refuses_a_changed_bit(call, random, size, associated):
     key, nonce, plaintext = random.randbytes(16), random.randbytes(12), random.randbytes(size)
-    context = gcm_context(key, nonce, associated)
+    context = cipher_context(key, nonce, associated)
     text = ctypes.create_string_buffer(plaintext, size)
-    call("aes_gcm_encrypt", context, text, text, size, tag := output(16))
+    call("aead_encrypt", context, text, text, size, tag := output(16))
     sealed = text.raw + tag.raw
-    assert sealed == AESGCM(key).encrypt(nonce, plaintext, associated)
-    assert call("aes_gcm_decrypt", context, text, text, size, tag)
+    assert sealed == Aegis128L(tag_size=16).encrypt(key, nonce + bytes(4), plaintext, associated)
+    assert call("aead_decrypt", context, text, text, size, tag)
     assert text.raw == plaintext
 
     changed = (int.from_bytes(sealed) ^ 1 << random.randrange(8 * len(sealed))).to_bytes(size + 16)
-    assert not call("aes_gcm_decrypt", context, text, changed[:size], size, changed[size:])
+    assert not call("aead_decrypt", context, text, changed[:size], size, changed[size:])
+    assert text.raw == bytes(size)
 
 
 def test_cmac_gives_the_answers_of_rfc_4493(call):

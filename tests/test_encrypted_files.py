@@ -13,9 +13,9 @@ import time
 from pathlib import Path
 
 import pytest
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from pyaegis import Aegis128L
 from support import PROGRAMS, ROOT, build_image, run, run_image, scratch_folder
 
 PYTHON, BUSYBOX, SQLITE = "/usr/bin/python3", "/bin/busybox", "/usr/bin/sqlite3"
@@ -156,13 +156,17 @@ def test_a_named_key_must_be_written_first(shell):
 def read_as_documented(stored, path, block):
     """An independent reader, written from docs/encrypted-files.md."""
     assert stored[:16] == b"SGXRWENC\1\0\0\0\0\0\0\0"
-    cipher = AESGCM(HKDF(SHA256(), 16, b"sgxrewrite encrypted file", stored[16:32]).derive(KEY))
-    body = cipher.decrypt(stored[52:64], stored[80:288] + stored[64:80], stored[:52])
+    key = HKDF(SHA256(), 16, b"sgxrewrite encrypted file", stored[16:32]).derive(KEY)
+
+    def decrypt(nonce, ciphertext, tag, associated=None):
+        return Aegis128L(tag_size=16).decrypt(key, nonce + bytes(4), ciphertext + tag, associated)
+
+    body = decrypt(stored[52:64], stored[80:288], stored[64:80], stored[:52])
     assert body[8:40] == hashlib.sha256(os.fsencode(path)).digest()
 
     def follow(link, offset):
         ciphertext = stored[offset:][: int.from_bytes(link[14:16], "little")]
-        return cipher.decrypt(link[:12], ciphertext + link[16:32], None)
+        return decrypt(link[:12], ciphertext, link[16:32])
 
     top = next(level for level in range(4) if block < 128 ** (level + 1))
     link = body[72 + 32 * top :]

@@ -17,16 +17,16 @@ void sha256(uint8_t digest[SHA256_SIZE], const void *data, size_t size) {
     (use_sha ? sha256_sha : sha256_plain)(digest, data, size);
 }
 
-void aes_gcm_encrypt(const struct gcm_context *context, void *ciphertext, const void *plaintext,
-                     size_t size, uint8_t tag[AES_TAG_SIZE]) {
+void aead_encrypt(const struct cipher_context *context, void *ciphertext, const void *plaintext,
+                  size_t size, uint8_t tag[AES_TAG_SIZE]) {
     vector_state_borrow();
-    (use_avx ? gcm_encrypt_avx : gcm_encrypt_plain)(context, ciphertext, plaintext, size, tag);
+    (use_avx ? aegis_encrypt_avx : aegis_encrypt_plain)(context, ciphertext, plaintext, size, tag);
 }
 
-bool aes_gcm_decrypt(const struct gcm_context *context, void *plaintext, const void *ciphertext,
-                     size_t size, const uint8_t tag[AES_TAG_SIZE]) {
+bool aead_decrypt(const struct cipher_context *context, void *plaintext, const void *ciphertext,
+                  size_t size, const uint8_t tag[AES_TAG_SIZE]) {
     vector_state_borrow();
-    gcm_decrypt_function *decrypt = use_avx ? gcm_decrypt_avx : gcm_decrypt_plain;
+    aegis_decrypt_function *decrypt = use_avx ? aegis_decrypt_avx : aegis_decrypt_plain;
     return decrypt(context, plaintext, ciphertext, size, tag);
 }
 

@@ -6,7 +6,7 @@
 #define SHA256_SIZE 32
 #define AES_KEY_SIZE 16
 #define AES_TAG_SIZE 16
-#define GCM_NONCE_SIZE 12
+#define NONCE_SIZE 12
 #define X25519_SIZE 32
 
 /* Until this is called, the code that every processor can run is used. */
@@ -15,19 +15,20 @@ void crypto_start(bool has_avx, bool has_sha_and_avx2);
 void sha256(uint8_t digest[SHA256_SIZE], const void *data, size_t size);
 
 /* What a message is encrypted under. Never use one key and nonce for two messages. */
-struct gcm_context {
+struct cipher_context {
     const uint8_t *key;
-    uint8_t nonce[GCM_NONCE_SIZE];
+    uint8_t nonce[NONCE_SIZE];
     const void *associated; /* authenticated, but not part of the message */
     size_t associated_size;
 };
 
-void aes_gcm_encrypt(const struct gcm_context *context, void *ciphertext, const void *plaintext,
-                     size_t size, uint8_t tag[AES_TAG_SIZE]);
-/* False if the tag is wrong; `plaintext` then holds nothing of use. */
-[[nodiscard]] bool aes_gcm_decrypt(const struct gcm_context *context, void *plaintext,
-                                   const void *ciphertext, size_t size,
-                                   const uint8_t tag[AES_TAG_SIZE]);
+/* AEGIS-128L, which is built from AES rounds and is many times faster here than AES-GCM. */
+void aead_encrypt(const struct cipher_context *context, void *ciphertext, const void *plaintext,
+                  size_t size, uint8_t tag[AES_TAG_SIZE]);
+/* False if the tag is wrong; `plaintext` then holds zeros. */
+[[nodiscard]] bool aead_decrypt(const struct cipher_context *context, void *plaintext,
+                                const void *ciphertext, size_t size,
+                                const uint8_t tag[AES_TAG_SIZE]);
 
 void aes_cmac(uint8_t tag[AES_TAG_SIZE], const uint8_t key[AES_KEY_SIZE], const void *data,
               size_t size);
@@ -45,3 +46,8 @@ void derive_key(void *key, size_t key_size, const void *secret, size_t secret_si
 
 /* Takes the same time wherever they differ. `size` is a multiple of 16. */
 [[nodiscard]] bool secrets_equal(const void *left, const void *right, size_t size);
+
+/* The former names, until process/channel.c has moved on. */
+#define gcm_context cipher_context
+#define aes_gcm_encrypt aead_encrypt
+#define aes_gcm_decrypt aead_decrypt

@@ -6,15 +6,15 @@
 #include <stdint.h>
 
 typedef void sha256_function(uint8_t *digest, const void *data, size_t size);
-typedef void gcm_encrypt_function(const void *context, void *ciphertext, const void *plaintext,
-                                  size_t size, uint8_t *tag);
-typedef bool gcm_decrypt_function(const void *context, void *plaintext, const void *ciphertext,
-                                  size_t size, const uint8_t *tag);
+typedef void aegis_encrypt_function(const void *context, void *ciphertext, const void *plaintext,
+                                    size_t size, uint8_t *tag);
+typedef bool aegis_decrypt_function(const void *context, void *plaintext, const void *ciphertext,
+                                    size_t size, const uint8_t *tag);
 typedef void cmac_function(uint8_t *tag, const uint8_t *key, const void *data, size_t size);
 
 sha256_function sha256_plain, sha256_sha;
-gcm_encrypt_function gcm_encrypt_plain, gcm_encrypt_avx;
-gcm_decrypt_function gcm_decrypt_plain, gcm_decrypt_avx;
+aegis_encrypt_function aegis_encrypt_plain, aegis_encrypt_avx;
+aegis_decrypt_function aegis_decrypt_plain, aegis_decrypt_avx;
 cmac_function cmac_plain, cmac_avx;
 
 bool x25519_plain(uint8_t *product, const uint8_t *secret, const uint8_t *point);

@@ -4,7 +4,7 @@
 const builtin = @import("builtin");
 const std = @import("std");
 
-const Gcm = std.crypto.aead.aes_gcm.Aes128Gcm;
+const Aegis = std.crypto.aead.aegis.Aegis128L;
 
 // The host can withhold AVX, and with it the library's AES-NI code. What is left must not leak.
 pub const std_options: std.Options = .{ .side_channels_mitigations = .full };
@@ -26,17 +26,21 @@ comptime {
 }
 
 fn exportAes(comptime suffix: []const u8) void {
-    @export(&gcmEncrypt, .{ .name = "gcm_encrypt" ++ suffix });
-    @export(&gcmDecrypt, .{ .name = "gcm_decrypt" ++ suffix });
+    @export(&encrypt, .{ .name = "aegis_encrypt" ++ suffix });
+    @export(&decrypt, .{ .name = "aegis_decrypt" ++ suffix });
     @export(&cmac, .{ .name = "cmac" ++ suffix });
 }
 
-/// `struct gcm_context` of crypto.h.
-const GcmContext = extern struct {
-    key: *const [Gcm.key_length]u8,
-    nonce: [Gcm.nonce_length]u8,
+/// `struct cipher_context` of crypto.h.
+const CipherContext = extern struct {
+    key: *const [Aegis.key_length]u8,
+    nonce: [12]u8,
     associated: ?[*]const u8,
     associated_size: usize,
+
+    fn paddedNonce(context: *const CipherContext) [Aegis.nonce_length]u8 {
+        return context.nonce ++ [_]u8{ 0, 0, 0, 0 };
+    }
 };
 
 /// C passes NULL for an empty buffer.
@@ -48,8 +52,8 @@ fn sha256(digest: *[32]u8, data: ?[*]const u8, size: usize) callconv(.c) void {
     std.crypto.hash.sha2.Sha256.hash(bytes(data, size), digest, .{});
 }
 
-fn gcmEncrypt(
-    context: *const GcmContext,
+fn encrypt(
+    context: *const CipherContext,
     ciphertext: [*]u8,
     plaintext: ?[*]const u8,
     size: usize,
@@ -57,11 +61,12 @@ fn gcmEncrypt(
 ) callconv(.c) void {
     const associated = bytes(context.associated, context.associated_size);
     const message = bytes(plaintext, size);
-    Gcm.encrypt(ciphertext[0..size], tag, message, associated, context.nonce, context.key.*);
+    const nonce = context.paddedNonce();
+    Aegis.encrypt(ciphertext[0..size], tag, message, associated, nonce, context.key.*);
 }
 
-fn gcmDecrypt(
-    context: *const GcmContext,
+fn decrypt(
+    context: *const CipherContext,
     plaintext: [*]u8,
     ciphertext: ?[*]const u8,
     size: usize,
@@ -69,8 +74,12 @@ fn gcmDecrypt(
 ) callconv(.c) bool {
     const associated = bytes(context.associated, context.associated_size);
     const message = bytes(ciphertext, size);
-    Gcm.decrypt(plaintext[0..size], message, tag.*, associated, context.nonce, context.key.*) catch
+    const nonce = context.paddedNonce();
+    Aegis.decrypt(plaintext[0..size], message, tag.*, associated, nonce, context.key.*) catch {
+        // Unverified plaintext would tell of the cipher's state.
+        std.crypto.secureZero(u8, plaintext[0..size]);
         return false;
+    };
     return true;
 }
 

@@ -22,7 +22,7 @@
 #define LINK_SECOND_PLACE 0x2
 
 struct link {
-    uint8_t nonce[GCM_NONCE_SIZE];
+    uint8_t nonce[NONCE_SIZE];
     uint16_t flags;
     uint16_t size; /* how much of the page is stored; the rest is zeros */
     uint8_t tag[AES_TAG_SIZE];
@@ -62,7 +62,7 @@ struct header_body {
 
 struct header {
     struct header_preamble preamble;
-    uint8_t nonce[GCM_NONCE_SIZE];
+    uint8_t nonce[NONCE_SIZE];
     uint8_t tag[AES_TAG_SIZE];
     struct header_body body;
 };

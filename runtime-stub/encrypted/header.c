@@ -15,16 +15,16 @@ static size_t stored_size(const struct header *header) {
     return offsetof(struct header, body) + body_size(header);
 }
 
-static struct gcm_context header_context(const struct header *header, const uint8_t *key) {
-    struct gcm_context context = {key, {}, &header->preamble, sizeof header->preamble};
+static struct cipher_context header_context(const struct header *header, const uint8_t *key) {
+    struct cipher_context context = {key, {}, &header->preamble, sizeof header->preamble};
     memcpy(context.nonce, header->nonce, sizeof context.nonce);
     return context;
 }
 
 static bool decrypt_header(struct header *header, const uint8_t *key) {
-    struct gcm_context context = header_context(header, key);
+    struct cipher_context context = header_context(header, key);
     struct header_body *body = &header->body;
-    if (!aes_gcm_decrypt(&context, body, body, body_size(header), header->tag))
+    if (!aead_decrypt(&context, body, body, body_size(header), header->tag))
         return false;
     /* Others may hold a named key too, and even they must not lead us out of a node. */
     return body->size <= LARGEST_FILE && body->first_pending < LARGEST_FILE / BLOCK_BYTES &&
@@ -84,8 +84,8 @@ long store_commit(struct store *store) {
     struct header stored;
     stored.preamble = store->header.preamble;
     random_fill(stored.nonce, sizeof stored.nonce);
-    struct gcm_context context = header_context(&stored, store->key);
-    aes_gcm_encrypt(&context, &stored.body, &store->header.body, body_size(&stored), stored.tag);
+    struct cipher_context context = header_context(&stored, store->key);
+    aead_encrypt(&context, &stored.body, &store->header.body, body_size(&stored), stored.tag);
 
     size_t mark = staging_mark();
     uint64_t untrusted_header = staging_push(&stored, stored_size(&stored));

@@ -6,8 +6,8 @@
 #include "encrypted/store.h"
 #include "encrypted/stored_bytes.h"
 
-static struct gcm_context page_context(const struct store *store, const struct link *link) {
-    struct gcm_context context = {.key = store->key};
+static struct cipher_context page_context(const struct store *store, const struct link *link) {
+    struct cipher_context context = {.key = store->key};
     memcpy(context.nonce, link->nonce, sizeof context.nonce);
     return context;
 }
@@ -15,18 +15,18 @@ static struct gcm_context page_context(const struct store *store, const struct l
 void page_encrypt(const struct store *store, struct link *link, uint64_t untrusted_page,
                   const void *plaintext) {
     uint8_t ciphertext[BLOCK_BYTES];
-    struct gcm_context context = page_context(store, link);
-    aes_gcm_encrypt(&context, ciphertext, plaintext, link->size, link->tag);
+    struct cipher_context context = page_context(store, link);
+    aead_encrypt(&context, ciphertext, plaintext, link->size, link->tag);
     copy_to_untrusted(untrusted_page, ciphertext, link->size);
 }
 
 bool page_decrypt(const struct store *store, const struct link *link, void *plaintext,
                   uint64_t untrusted_page) {
-    struct gcm_context context = page_context(store, link);
+    struct cipher_context context = page_context(store, link);
     size_t size = smaller(link->size, BLOCK_BYTES);
     copy_from_untrusted(plaintext, untrusted_page, size);
     memset((uint8_t *)plaintext + size, 0, BLOCK_BYTES - size);
-    return aes_gcm_decrypt(&context, plaintext, plaintext, size, link->tag);
+    return aead_decrypt(&context, plaintext, plaintext, size, link->tag);
 }
 
 static unsigned root_level(uint64_t block) {

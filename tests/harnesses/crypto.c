@@ -9,8 +9,8 @@
 
 ADDRESS_OF(crypto_start)
 ADDRESS_OF(sha256)
-ADDRESS_OF(aes_gcm_encrypt)
-ADDRESS_OF(aes_gcm_decrypt)
+ADDRESS_OF(aead_encrypt)
+ADDRESS_OF(aead_decrypt)
 ADDRESS_OF(aes_cmac)
 ADDRESS_OF(x25519_public_key)
 ADDRESS_OF(x25519_shared_secret)
