@@ -1,0 +1,44 @@
+#include "debugger/debugger.h"
+
+#include <asm/signal.h>
+#include <linux/limits.h>
+
+#include "abi/debugger.h"
+#include "abi/sgx.h"
+#include "boundary/ocall.h"
+#include "boundary/untrusted.h"
+#include "files/catalog.h"
+#include "memory/memory.h"
+#include "threads/thread.h"
+
+void debugger_note_mapping(const struct catalog_entry *entry, uint64_t start, uint64_t end,
+                           uint64_t offset, int rights) {
+    if (!(entry->flags & ENTRY_CODE))
+        return;
+    /* A page that is loaded later would show gdb nothing, and would lose its breakpoints. */
+    for (uint64_t page = start; page < end; page += PAGE_SIZE)
+        memory_handle_fault(page, PROT_READ);
+    if (!(rights & PROT_EXEC))
+        return;
+
+    char path[PATH_MAX];
+    size_t mark = staging_mark();
+    uint64_t untrusted_path = staging_push(path, catalog_path(entry, path, sizeof path) + 1);
+    ocall_internal_syscall(DEBUGGER_SYSCALL,
+                           (uint64_t[6]){DEBUGGER_CODE_MAPPED, untrusted_path, start, offset,
+                                         offsetof(struct thread, tid)});
+    staging_release(mark);
+}
+
+bool debugger_wants_replay(int signal, int trap_number) {
+    /* Only a fault leaves RIP on its instruction. */
+    if (signal == SIGTRAP || (signal == SIGSEGV && trap_number < VECTOR_SS))
+        return false;
+    size_t mark = staging_mark();
+    uint64_t answer = 0;
+    uint64_t untrusted_answer = staging_push(&answer, sizeof answer);
+    ocall_internal_syscall(DEBUGGER_SYSCALL, (uint64_t[6]){DEBUGGER_FAULT, untrusted_answer});
+    copy_from_untrusted(&answer, untrusted_answer, sizeof answer);
+    staging_release(mark);
+    return answer;
+}
