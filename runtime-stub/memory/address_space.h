@@ -12,6 +12,7 @@ struct address_space {
     uint64_t mapping_ceiling; /* new mappings go as close below as they can */
     uint64_t heap_start, heap_end;
     uint64_t stack_top, stack_limit;
+    bool is_inherited; /* through fork */
     bool gs_is_claimed;
     bool lack_was_reported;
 };

@@ -7,6 +7,8 @@
  * is in use; of a file it does not, as each page must be hashed. */
 #define SMALLEST_CHUNK 0x10000
 #define LARGEST_CHUNK 0x200000
+/* Most fork children run a few scattered lines, then exit or exec. */
+#define CHILD_FILE_CHUNK 0x4000
 /* A small mapping is about to be used whole. */
 #define EARLY_SIZE 0x40000
 
@@ -58,7 +60,8 @@ static bool is_busy(uint64_t address, uint64_t distance) {
 }
 
 static void populate_around(const struct mapping *mapping, uint64_t address) {
-    uint64_t chunk = SMALLEST_CHUNK;
+    bool is_frugal = address_space()->is_inherited && !holds_zeros(mapping);
+    uint64_t chunk = is_frugal ? CHILD_FILE_CHUNK : SMALLEST_CHUNK;
     while (holds_zeros(mapping) && chunk < LARGEST_CHUNK && is_busy(address, chunk * 2))
         chunk *= 2;
     /* A file's chunks follow its offsets, so that the count of faults does not depend on chance. */

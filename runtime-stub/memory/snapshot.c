@@ -38,6 +38,7 @@ bool memory_run_is_anonymous(const struct page_run *run) {
 }
 
 void memory_adopt(void) {
+    address_space()->is_inherited = true;
     if (address_space()->gs_is_claimed)
         gate_give_up_gs();
     lock_memory();

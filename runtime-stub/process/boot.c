@@ -81,6 +81,7 @@ static void create_first_process(const struct untrusted_boot *boot) {
         copy_from_untrusted(directory, boot->working_directory, boot->working_directory_size);
     }
     process->files = files_create(directory[0] == '/' ? directory : "");
+    files_note_standard_streams(boot->open_streams);
 }
 
 static void boot_program(const struct untrusted_boot *boot) {

@@ -1,0 +1,72 @@
+"""How often the enclave is left. These counts carry over to hardware, so they are pinned."""
+
+import pytest
+
+from support import build_image, compile_text, run_image
+
+REPEATER = r"""
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <linux/futex.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+static void ignore(int signal) {}
+
+int main(int count, char **words) {
+    static char data[0x8000];
+    struct iovec parts[] = {{data, 1}, {data, 2}};
+    struct stat status;
+    sigset_t mask;
+    int word = 0, sink = open("/dev/null", O_WRONLY), source = open("/dev/zero", O_RDONLY);
+    signal(SIGUSR1, ignore);
+    memset(data, 1, sizeof data);
+    for (int round = atoi(words[2]); round > 0; round--) {
+#define CALL(name, code) if (!strcmp(words[1], name)) { code; }
+        CALL("getpid", syscall(SYS_getpid))
+        CALL("gettid", syscall(SYS_gettid))
+        CALL("getuid", getuid())
+        CALL("getrandom", getrandom(data, 16, 0))
+        CALL("futex", syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, 1))
+        CALL("sigprocmask", sigprocmask(SIG_BLOCK, NULL, &mask))
+        CALL("sigaction", signal(SIGUSR1, ignore))
+        CALL("raise", raise(SIGUSR1))
+        CALL("reserve", munmap(mmap(0, 1L << 36, 0, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 1L << 36))
+        CALL("brk", sbrk(4096))
+        CALL("write", write(sink, data, sizeof data))
+        CALL("writev", writev(sink, parts, 2))
+        CALL("read", read(source, data, sizeof data))
+        CALL("stat", stat("/", &status))
+    }
+}
+"""
+INSIDE = "getpid gettid getuid getrandom futex sigprocmask sigaction raise reserve brk"
+FORWARDED = "write writev read stat"
+ROUNDS = 1000
+# The first stack lies at a random place in its chunk, which can cost a run one more fault.
+CHANCE = 4
+
+
+def test_true_starts_with_few_exits_and_no_trap(backend):
+    outcome = run_image(build_image("/usr/bin/true"), backend=backend).succeeded()
+    assert outcome.total("exits") <= 40
+    assert outcome.total("traps") == 0
+
+
+@pytest.mark.parametrize(
+    ("call", "exits"),
+    [*((call, 0) for call in INSIDE.split()), *((call, 1) for call in FORWARDED.split())],
+)
+def test_exits_for_one_call(call, exits):
+    image = build_image(compile_text(REPEATER, "-w"))
+    once, often = (
+        run_image(image, call, str(rounds)).succeeded().total("exits") for rounds in (1, 1 + ROUNDS)
+    )
+    assert abs(often - once - exits * ROUNDS) <= CHANCE
