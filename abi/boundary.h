@@ -104,6 +104,9 @@ enum ocall_code {
     /* (abandon): closes the channel. To abandon also kills and reaps the child of OCALL_FORK. */
     OCALL_CHANNEL_CLOSE,
 
+    /* (slot): as OCALL_SYSCALL, for an exitless call that has had no answer in time. */
+    OCALL_EXITLESS_FINISH,
+
     /* Fills the staging area's start with the quoting enclave's TARGETINFO. Returns 0 or an errno.
      */
     OCALL_QUOTE_TARGET,
@@ -166,23 +169,10 @@ struct untrusted_counters {
     uint64_t refused_variants[16]; /* number << 48 | first key << 32 | last key; 0 is free */
 };
 
-/* Exitless calls. The caller takes a slot from FREE to FILLING to POSTED, and may take it back to
- * FILLING. A worker takes it to RUNNING, then to DONE or HANDED_BACK, and wakes the state's futex
- * if the caller has made it AWAITED. The caller frees it. A lie here is only a lie about a result.
- */
-enum exitless_state {
-    EXITLESS_FREE,
-    EXITLESS_FILLING,
-    EXITLESS_POSTED,
-    EXITLESS_RUNNING,
-    EXITLESS_AWAITED,
-    EXITLESS_DONE,
-    EXITLESS_HANDED_BACK,
-};
-
-/* One cache line. */
+/* An exitless call, on one cache line. The caller posts it by making `turn` odd, and the host
+ * answers by making it even. OCALL_NOT_STARTED hands the call back, for an ordinary exit. */
 struct exitless_slot {
-    alignas(64) uint64_t state;
+    alignas(64) uint64_t turn; /* only ever compared with the enclave's own count */
     union {
         uint64_t number;
         int64_t result; /* checked by the rule of the call */

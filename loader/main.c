@@ -67,7 +67,9 @@ int loader_main(int argument_count, char **arguments, char **environment) {
     platform_start(settings.backend, relay_signal);
     platform_thread_start(thread->platform_area, thread);
     enclave_build();
-    thread_enter_at_start(thread, is_exec_child ? boot_for_child(BOOT_EXEC_CHILD)
-                                                : boot_for_program(arguments, environment));
+    const struct untrusted_boot *boot =
+        is_exec_child ? boot_for_child(BOOT_EXEC_CHILD) : boot_for_program(arguments, environment);
+    catch_fatal_signals(thread->process, boot->ignored_signals);
+    thread_enter_at_start(thread, boot);
     thread_run(thread);
 }

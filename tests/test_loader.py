@@ -76,6 +76,11 @@ def test_counters_are_written_when_the_program_dies_of_a_fault(backend):
     assert line["exits"] > line["ocalls"] > 0
 
 
+def test_counters_are_written_when_a_default_action_ends_the_program(backend):
+    outcome = run_image(build_image("/usr/bin/bash"), "-c", "kill -TERM $$", backend=backend)
+    assert (outcome.status, len(outcome.stats)) == (-signal.SIGTERM, 1)
+
+
 def test_counters_name_refused_calls():
     program = compile_text(
         "#include <sys/ioctl.h>\n#include <sys/syscall.h>\n#include <unistd.h>\n"

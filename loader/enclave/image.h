@@ -4,9 +4,6 @@
 #include "abi/sgx.h"
 #include "base/base.h"
 
-#ifndef SEGMENT_IN_STORE
-#define SEGMENT_IN_STORE 0x2
-#endif
 #define ROOT_SIZE 32
 
 struct image {

@@ -14,6 +14,8 @@
 #define IDLE_LOOKS 2000
 /* One call in this many, of those that a worker could have run, wakes one. */
 #define CALLS_PER_WAKE 16
+/* After a call that no worker took, a thread makes this many ordinary ones. */
+#define CALLS_AFTER_MISS 32
 #define WORKER_FLAGS                                                                               \
     (CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM |            \
      CLONE_PARENT_SETTID | CLONE_CHILD_CLEARTID)
@@ -25,6 +27,12 @@ struct worker {
     uint32_t tid;               /* a futex; 0 if there is no such thread */
     uint64_t call_count;
 };
+
+/* Apart from the slots, whose cache lines the callers watch. */
+static struct {
+    alignas(64) uint64_t turn; /* of the slot's latest call that somebody took */
+    bool is_awaited;
+} claims[EXITLESS_SLOT_COUNT];
 
 static struct worker workers[WORKER_LIMIT];
 static alignas(16) uint8_t stacks[WORKER_LIMIT][WORKER_STACK_SIZE];
@@ -48,25 +56,61 @@ void exitless_start(void) {
     if (settings.exitless) {
         memset(workers, 0, sizeof workers);
         workers_lock = (struct lock){};
+        for (size_t i = 0; i < EXITLESS_SLOT_COUNT; i++) {
+            claims[i].turn = -1;
+            claims[i].is_awaited = false;
+        }
         worker_limit = count_useful_workers();
         exitless_offer_calls(untrusted_process.exitless.offered_syscalls);
     }
 }
 
-static bool serve_slot(struct worker *worker, struct exitless_slot *slot) {
-    uint64_t expected = EXITLESS_POSTED;
-    if (__atomic_load_n(&slot->state, __ATOMIC_RELAXED) != EXITLESS_POSTED ||
-        !__atomic_compare_exchange_n(&slot->state, &expected, EXITLESS_RUNNING, false,
-                                     __ATOMIC_ACQUIRE, __ATOMIC_RELAXED)) {
+/* Either a worker or, in exitless_take_back, the caller's own host thread gets each call. */
+static bool try_to_claim(size_t index, uint64_t turn) {
+    uint64_t previous = turn - 2;
+    return turn % 2 == 1 && __atomic_compare_exchange_n(&claims[index].turn, &previous, turn, false,
+                                                        __ATOMIC_ACQUIRE, __ATOMIC_RELAXED);
+}
+
+static bool serve_slot(struct worker *worker, size_t index) {
+    struct exitless_slot *slot = &untrusted_process.exitless.slots[index];
+    uint64_t turn = __atomic_load_n(&slot->turn, __ATOMIC_ACQUIRE);
+    if (!try_to_claim(index, turn)) {
         return false;
     }
-    bool ran = exitless_run_call(slot);
-    worker->call_count += ran;
-    uint64_t outcome = ran ? EXITLESS_DONE : EXITLESS_HANDED_BACK;
-    if (__atomic_exchange_n(&slot->state, outcome, __ATOMIC_RELEASE) == EXITLESS_AWAITED) {
-        host_syscall(__NR_futex, &slot->state, FUTEX_WAKE_PRIVATE, 1);
+    /* The staged bytes come over from the caller's cache while the kernel is being entered. */
+    __builtin_prefetch((const void *)slot->arguments[1]);
+    long result = exitless_run_call(slot->number, slot->arguments);
+    slot->result = result;
+    __atomic_store_n(&slot->turn, turn + 1, __ATOMIC_SEQ_CST);
+    if (__atomic_load_n(&claims[index].is_awaited, __ATOMIC_SEQ_CST)) {
+        host_syscall(__NR_futex, &slot->turn, FUTEX_WAKE_PRIVATE, 1);
     }
-    return ran;
+    worker->call_count += result != OCALL_NOT_STARTED;
+    return result != OCALL_NOT_STARTED;
+}
+
+bool exitless_take_back(struct host_thread *thread, size_t index, long *result) {
+    index %= EXITLESS_SLOT_COUNT;
+    struct exitless_slot *slot = &untrusted_process.exitless.slots[index];
+    uint64_t turn = __atomic_load_n(&slot->turn, __ATOMIC_ACQUIRE);
+    if (try_to_claim(index, turn)) {
+        /* The workers are busy, or have no processor. Waiting for them again would waste time. */
+        thread->calls_before_exitless = CALLS_AFTER_MISS;
+        thread->shared->uses_exitless = false;
+        slot->turn = turn + 1;
+        thread->shared->code = OCALL_SYSCALL;
+        thread->shared->number = slot->number;
+        memcpy(thread->shared->arguments, slot->arguments, sizeof slot->arguments);
+        return true;
+    }
+    __atomic_store_n(&claims[index].is_awaited, true, __ATOMIC_SEQ_CST);
+    while (turn % 2 == 1 && __atomic_load_n(&slot->turn, __ATOMIC_SEQ_CST) == turn) {
+        host_syscall(__NR_futex, &slot->turn, FUTEX_WAIT_PRIVATE, (uint32_t)turn);
+    }
+    __atomic_store_n(&claims[index].is_awaited, false, __ATOMIC_RELAXED);
+    *result = slot->result;
+    return false;
 }
 
 static void serve_until_idle(struct worker *worker) {
@@ -74,7 +118,7 @@ static void serve_until_idle(struct worker *worker) {
     __atomic_add_fetch(&queue->workers_awake, 1, __ATOMIC_RELAXED);
     for (unsigned idle = 0; idle < IDLE_LOOKS; idle++) {
         for (size_t i = 0; i < EXITLESS_SLOT_COUNT; i++) {
-            idle = serve_slot(worker, &queue->slots[i]) ? 0 : idle;
+            idle = serve_slot(worker, i) ? 0 : idle;
         }
         if (__atomic_load_n(&worker->state, __ATOMIC_RELAXED) == RETIRING) {
             break;
@@ -157,11 +201,15 @@ void exitless_before_ordinary_call(struct host_thread *thread) {
     }
     if (unshares_descriptors(thread->shared)) {
         thread->shared->uses_exitless = false;
+        thread->calls_before_exitless = 0;
     }
 }
 
 void exitless_after_ordinary_call(struct host_thread *thread) {
-    const struct untrusted_thread *call = thread->shared;
+    struct untrusted_thread *call = thread->shared;
+    if (thread->calls_before_exitless != 0 && --thread->calls_before_exitless == 0) {
+        call->uses_exitless = true;
+    }
     if (call->number == __NR_close) {
         exitless_forget_descriptor(call->arguments[0]);
     } else if (call->number == __NR_dup2 || call->number == __NR_dup3) {

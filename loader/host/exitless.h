@@ -10,6 +10,10 @@ void exitless_start(void);
 void exitless_before_ordinary_call(struct host_thread *thread);
 void exitless_after_ordinary_call(struct host_thread *thread);
 
+/* For OCALL_EXITLESS_FINISH. If no worker has the call, it becomes the thread's OCALL_SYSCALL.
+ * Otherwise this waits for the worker's result, and returns false. */
+bool exitless_take_back(struct host_thread *thread, size_t index, long *result);
+
 void exitless_forget_descriptors(void);
 
 /* Ends the workers. New ones start when they are needed. */
@@ -21,5 +25,5 @@ uint64_t exitless_call_count(void);
 bool exitless_may_run(uint64_t number, uint32_t fd);
 void exitless_offer_calls(uint64_t *bitmap);
 void exitless_forget_descriptor(uint32_t fd);
-/* Leaves the result in the slot. False hands the call back. */
-bool exitless_run_call(struct exitless_slot *slot);
+/* OCALL_NOT_STARTED hands the call back. */
+long exitless_run_call(uint64_t number, const uint64_t arguments[6]);

@@ -87,17 +87,12 @@ bool exitless_may_run(uint64_t number, uint32_t fd) {
     return kind == NEVER_BLOCKS || kind == BLOCKS_UNLESS_TOLD;
 }
 
-bool exitless_run_call(struct exitless_slot *slot) {
-    const uint64_t *arguments = slot->arguments;
-    if (!exitless_may_run(slot->number, arguments[0])) {
-        return false;
+long exitless_run_call(uint64_t number, const uint64_t arguments[6]) {
+    if (!exitless_may_run(number, arguments[0])) {
+        return OCALL_NOT_STARTED;
     }
-    long result = host_syscall((long)slot->number, arguments[0], arguments[1], arguments[2],
-                               arguments[3], arguments[4], arguments[5]);
+    long result = host_syscall((long)number, arguments[0], arguments[1], arguments[2], arguments[3],
+                               arguments[4], arguments[5]);
     /* These come with a signal, which must go to the caller. It fails again in the same way. */
-    if (result == -EPIPE || result == -EFBIG) {
-        return false;
-    }
-    slot->result = result;
-    return true;
+    return result == -EPIPE || result == -EFBIG ? OCALL_NOT_STARTED : result;
 }

@@ -48,6 +48,12 @@ OCALL(internal_syscall) {
     return run_syscall(thread, run_internal_syscall);
 }
 
+OCALL(exitless_finish) {
+    long result = 0;
+    return exitless_take_back(thread, arguments[0], &result) ? serve_syscall(thread, arguments)
+                                                             : result;
+}
+
 OCALL(exit) {
     trace(thread);
     stats_write(thread->process);
@@ -199,6 +205,7 @@ static long (*const servers[OCALL_CODE_COUNT])(struct host_thread *, const uint6
     [OCALL_CHANNEL_SEND] = serve_channel_send,
     [OCALL_CHANNEL_RECEIVE] = serve_channel_receive,
     [OCALL_CHANNEL_CLOSE] = serve_channel_close,
+    [OCALL_EXITLESS_FINISH] = serve_exitless_finish,
     [OCALL_QUOTE_TARGET] = serve_quote_target,
     [OCALL_QUOTE] = serve_quote,
 };

@@ -2,10 +2,14 @@
 
 #include <linux/time.h>
 
+#include "host/stats.h"
 #include "host/syscalls.h"
 
 #define SIGNAL_COUNT 64
 #define MASK_WHILE_QUEUED (~ALWAYS_RELAYED_SIGNALS)
+#define HARMLESS_BY_DEFAULT                                                                        \
+    (SIGNAL_BIT(SIGCHLD) | SIGNAL_BIT(SIGCONT) | SIGNAL_BIT(SIGSTOP) | SIGNAL_BIT(SIGTSTP) |       \
+     SIGNAL_BIT(SIGTTIN) | SIGNAL_BIT(SIGTTOU) | SIGNAL_BIT(SIGURG) | SIGNAL_BIT(SIGWINCH))
 
 /* OCALL_THREAD_INTERRUPT is a signal that no thread blocks, queued with this value. */
 #define INTERRUPT_SIGNAL SIGFPE
@@ -64,9 +68,26 @@ long set_signal_action(struct host_process *process, int signal, enum host_actio
         [HOST_ACTION_IGNORE] = PLATFORM_IGNORE,
         [HOST_ACTION_RELAY] = PLATFORM_HANDLE,
     };
+    /* To write its counters, the process must see the signal that ends it. */
+    bool ends_process =
+        action == HOST_ACTION_DEFAULT && !(SIGNAL_BIT(signal) & HARMLESS_BY_DEFAULT);
+    if (ends_process && stats_are_wanted()) {
+        process->fatal_signals |= SIGNAL_BIT(signal);
+        action = HOST_ACTION_RELAY;
+    } else if (action == HOST_ACTION_RELAY) {
+        process->fatal_signals &= ~SIGNAL_BIT(signal);
+    }
     /* SA_RESTART only makes the kernel show which calls it would restart. The enclave decides. */
     flags = (flags & (SA_NOCLDSTOP | SA_NOCLDWAIT)) | SA_RESTART;
     return platform_set_signal_action(signal, actions[action], flags);
+}
+
+void catch_fatal_signals(struct host_process *process, uint64_t ignored) {
+    for (int signal = 1; signal <= SIGNAL_COUNT && stats_are_wanted(); signal++) {
+        if (!(SIGNAL_BIT(signal) & (ignored | ALWAYS_RELAYED_SIGNALS))) {
+            set_signal_action(process, signal, HOST_ACTION_DEFAULT, 0);
+        }
+    }
 }
 
 long interrupt_thread(const struct host_process *process, int tid) {
@@ -136,6 +157,10 @@ static bool interrupt_enclave(struct host_thread *thread) {
 
 void relay_signal(int signal, siginfo_t *info, struct ucontext *context) {
     struct host_thread *thread = current_thread();
+    if (signal != 0 && (SIGNAL_BIT(signal) & thread->process->fatal_signals)) {
+        stats_write(thread->process);
+        die_of_signal(signal);
+    }
     if (signal != 0) {
         if (is_interrupt(signal, info)) {
             thread->interrupted = true;

@@ -9,6 +9,9 @@ platform_signal_handler relay_signal;
 long set_signal_action(struct host_process *process, int signal, enum host_action action,
                        uint64_t flags);
 
+/* At the start, if counters are wanted. */
+void catch_fatal_signals(struct host_process *process, uint64_t ignored);
+
 /* Sets the kernel's mask to the program's, or blocks all while the enclave has signals to take. */
 void reapply_signal_mask(struct host_thread *thread);
 

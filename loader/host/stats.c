@@ -89,8 +89,12 @@ static void write_line(const struct host_process *process) {
     host_syscall(__NR_write, hidden_descriptor(HIDDEN_STATS), line.text, line.size);
 }
 
+bool stats_are_wanted(void) {
+    return hidden_descriptor(HIDDEN_STATS) >= 0;
+}
+
 void stats_write(struct host_process *process) {
-    if (hidden_descriptor(HIDDEN_STATS) < 0) {
+    if (!stats_are_wanted()) {
         return;
     }
     /* Of several threads that end the process at once, one writes, and the others wait for that. */

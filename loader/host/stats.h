@@ -5,4 +5,5 @@
 /* Opens the file now, as the program may later change its directory, root or user. */
 void stats_open(void);
 
+bool stats_are_wanted(void);
 void stats_write(struct host_process *process);

@@ -67,6 +67,7 @@ static void reset_thread(struct host_thread *thread, struct host_process *proces
     thread->interrupted = false;
     thread->owes_interrupt = false;
     thread->awaits_resume = false;
+    thread->calls_before_exitless = 0;
     thread->counts = (struct exit_counts){};
 }
 
@@ -110,6 +111,7 @@ void thread_become_only(struct host_thread *thread) {
         .thread_count = 1,
         .leader = thread,
         .ignored_relayed_signals = thread->process->ignored_relayed_signals,
+        .fatal_signals = thread->process->fatal_signals,
         .hidden = thread->process->hidden,
     };
     untrusted_process = (struct untrusted_process){};
@@ -183,7 +185,8 @@ long thread_start(struct host_thread *creator, uint64_t tcs, uint64_t flags) {
     if (!thread) {
         return -EAGAIN;
     }
-    thread->shared->uses_exitless = creator->shared->uses_exitless && (flags & CLONE_FILES);
+    bool is_exitless = creator->shared->uses_exitless || creator->calls_before_exitless != 0;
+    thread->shared->uses_exitless = is_exitless && (flags & CLONE_FILES);
     flags &= CLONE_FS | CLONE_FILES | CLONE_SYSVSEM;
     __atomic_add_fetch(&creator->process->thread_count, 1, __ATOMIC_RELAXED);
     long tid = thread_clone(thread, flags | CLONE_THREAD | CLONE_SIGHAND, NULL);

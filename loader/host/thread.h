@@ -19,6 +19,7 @@ struct host_process {
     uint32_t exec_stage;
     uint32_t timer_id_end;            /* above the id of every POSIX timer made so far */
     uint64_t ignored_relayed_signals; /* of ALWAYS_RELAYED_SIGNALS, those the program ignores */
+    uint64_t fatal_signals;           /* caught only to write the counters */
     bool is_vfork_child;
     bool has_written_stats;
     struct lock stats_lock;
@@ -39,7 +40,7 @@ struct host_thread {
 
     volatile bool awaits_resume; /* after ENTER_FAULT, when the handler too may interrupt */
     uint64_t staging_peak;
-    uint64_t missed_exitless_calls;
+    uint32_t missed_exitless_calls, calls_before_exitless;
     struct exit_counts counts;
     uint32_t tid; /* a futex; the kernel clears it once the thread has left its stack */
     enum hidden_handle channel;

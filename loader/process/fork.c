@@ -66,6 +66,7 @@ long process_vfork(struct host_thread *thread, uint64_t flags, uint64_t tcs) {
         .thread_count = 1,
         .leader = child,
         .ignored_relayed_signals = thread->process->ignored_relayed_signals,
+        .fatal_signals = thread->process->fatal_signals,
         .is_vfork_child = true,
     };
     hidden_lock();

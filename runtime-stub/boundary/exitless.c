@@ -1,65 +1,57 @@
 #include "boundary/exitless.h"
 
-#include <asm/unistd.h>
-#include <linux/futex.h>
-
 #include "boundary/ocall.h"
 #include "boundary/untrusted.h"
 #include "process/enclave.h"
 #include "threads/thread.h"
 
-/* How long to look for a worker to take the call, and then to finish it. */
-#define PICKUP_SPINS 200
-#define RUNNING_SPINS 2000
+/* About as long as two exits would take. After that the thread does better to leave. */
+#define SPINS 300
 
-static bool change_state(struct exitless_slot *untrusted_slot, uint64_t from, uint64_t to) {
-    return __atomic_compare_exchange_n(&untrusted_slot->state, &from, to, false, __ATOMIC_ACQ_REL,
-                                       __ATOMIC_ACQUIRE);
+/* Kept inside, and each on a cache line of its own. */
+static struct {
+    alignas(64) bool is_taken;
+    uint64_t turn;
+} claims[EXITLESS_SLOT_COUNT];
+
+static bool is_worth_posting(const struct exitless_queue *untrusted_queue, uint64_t number) {
+    uint64_t word = number / 64 % COUNT_OF(untrusted_queue->offered_syscalls);
+    return read_untrusted(&current_thread()->untrusted->uses_exitless) &&
+           read_untrusted(&untrusted_queue->workers_awake) &&
+           read_untrusted(&untrusted_queue->offered_syscalls[word]) >> (number % 64) & 1;
 }
 
-/* Returns the first other state, or the same if the spins run out. */
-static uint64_t spin_while(struct exitless_slot *untrusted_slot, uint64_t state, int spins) {
-    uint64_t seen;
-    while ((seen = read_untrusted(&untrusted_slot->state)) == state && spins-- > 0)
+static bool await_answer(const struct exitless_slot *untrusted_slot, uint64_t turn) {
+    for (int spin = 0; spin < SPINS; spin++) {
+        if (read_untrusted(&untrusted_slot->turn) != turn)
+            return true;
         __builtin_ia32_pause();
-    return seen;
-}
-
-static bool await_worker(struct exitless_slot *untrusted_slot) {
-    if (spin_while(untrusted_slot, EXITLESS_POSTED, PICKUP_SPINS) == EXITLESS_POSTED &&
-        change_state(untrusted_slot, EXITLESS_POSTED, EXITLESS_FILLING))
-        return false;
-    if (spin_while(untrusted_slot, EXITLESS_RUNNING, RUNNING_SPINS) == EXITLESS_RUNNING)
-        change_state(untrusted_slot, EXITLESS_RUNNING, EXITLESS_AWAITED);
-    uint64_t state;
-    while ((state = read_untrusted(&untrusted_slot->state)) == EXITLESS_AWAITED) {
-        uint64_t untrusted_word = (uint64_t)&untrusted_slot->state;
-        ocall_internal_syscall(__NR_futex,
-                               (uint64_t[6]){untrusted_word, FUTEX_WAIT_PRIVATE, EXITLESS_AWAITED});
     }
-    return state == EXITLESS_DONE;
+    return false;
 }
 
 bool exitless_syscall(long number, const uint64_t arguments[6], long *result) {
-    struct thread *thread = current_thread();
     struct exitless_queue *untrusted_queue = &enclave.untrusted_process->exitless;
-    uint64_t word = (uint64_t)number / 64 % COUNT_OF(untrusted_queue->offered_syscalls);
-    if (!read_untrusted(&thread->untrusted->uses_exitless) ||
-        !read_untrusted(&untrusted_queue->workers_awake) ||
-        !(read_untrusted(&untrusted_queue->offered_syscalls[word]) >> (number % 64) & 1))
+    uint64_t index = (uint64_t)current_thread() / THREAD_SLOT_SIZE % EXITLESS_SLOT_COUNT;
+    if (!is_worth_posting(untrusted_queue, (uint64_t)number) ||
+        __atomic_exchange_n(&claims[index].is_taken, true, __ATOMIC_ACQUIRE))
         return false;
 
-    uint64_t index = (uint64_t)thread / THREAD_SLOT_SIZE % EXITLESS_SLOT_COUNT;
     struct exitless_slot *untrusted_slot = &untrusted_queue->slots[index];
-    if (!change_state(untrusted_slot, EXITLESS_FREE, EXITLESS_FILLING))
-        return false;
+    uint64_t turn = claims[index].turn + 1;
+    claims[index].turn = turn + 1;
     write_untrusted(&untrusted_slot->number, (uint64_t)number);
     for (int i = 0; i < 6; i++)
         write_untrusted(&untrusted_slot->arguments[i], arguments[i]);
-    write_untrusted(&untrusted_slot->state, EXITLESS_POSTED);
+    write_untrusted(&untrusted_slot->turn, turn);
 
-    bool is_done = await_worker(untrusted_slot);
-    *result = (long)read_untrusted(&untrusted_slot->result);
-    write_untrusted(&untrusted_slot->state, EXITLESS_FREE);
-    return is_done;
+    bool was_made = true;
+    if (await_answer(untrusted_slot, turn)) {
+        *result = (long)read_untrusted(&untrusted_slot->result);
+        was_made = *result != OCALL_NOT_STARTED;
+    } else {
+        *result = ocall(OCALL_EXITLESS_FINISH, index, 0, 0);
+    }
+    __atomic_store_n(&claims[index].is_taken, false, __ATOMIC_RELEASE);
+    return was_made;
 }

@@ -7,7 +7,6 @@
 
 #include "base/arena.h"
 #include "boundary/ocall.h"
-#include "encrypted/mappings.h"
 #include "files/files.h"
 #include "memory/memory.h"
 #include "memory/program_memory.h"
@@ -127,7 +126,6 @@ static _Noreturn void exec_in_place(struct exec_plan *plan) {
         ocall(OCALL_EXEC_PREPARE, 0, 0, 0);
     threads_end_others();
     thread_release_futexes(current_thread());
-    encrypted_write_back(0, UINT64_MAX, WRITE_BACK_UNMAP);
     address_space_reset();
     files_drop_close_on_exec();
     ocall(OCALL_EXEC_IN_PLACE, 0, 0, 0);

@@ -171,6 +171,7 @@ static _Noreturn void start_exec_child(struct inheritance *inheritance) {
     process->signals = signal_actions_create(signals_ignored());
     arena_free(inherited_actions);
     process->memory = address_space_create();
+    process->encrypted_mappings = NULL;
     inheritance->thread.signal_mask = inheritance->exec_plan->signal_mask;
     inheritance->thread.clear_tid_address = inheritance->thread.set_tid_address = 0;
     thread_become_only(process, &inheritance->thread);
