@@ -2,13 +2,14 @@
 
 #include <asm/signal.h>
 #include <linux/limits.h>
+#include <linux/mman.h>
 
 #include "abi/debugger.h"
 #include "abi/sgx.h"
 #include "boundary/ocall.h"
 #include "boundary/untrusted.h"
 #include "files/catalog.h"
-#include "memory/memory.h"
+#include "memory/program_memory.h"
 #include "threads/thread.h"
 
 void debugger_note_mapping(const struct catalog_entry *entry, uint64_t start, uint64_t end,
@@ -17,7 +18,7 @@ void debugger_note_mapping(const struct catalog_entry *entry, uint64_t start, ui
         return;
     /* A page that is loaded later would show gdb nothing, and would lose its breakpoints. */
     for (uint64_t page = start; page < end; page += PAGE_SIZE)
-        memory_handle_fault(page, PROT_READ);
+        copy_from_program(&(uint8_t){0}, page, 1);
     if (!(rights & PROT_EXEC))
         return;
 
