@@ -2,6 +2,7 @@
 #include <linux/fcntl.h>
 
 #include "base/arena.h"
+#include "boundary/ocall.h"
 #include "encrypted/mappings.h"
 #include "files/files.h"
 #include "memory/address_space.h"
@@ -9,6 +10,7 @@
 #include "syscalls/syscalls.h"
 
 #define HUGE_PAGE_SIZE 0x200000
+#define DOUBTFUL_SIZE 0x40000000
 #define COPY_BUFFER_SIZE 0x30000
 #define FIXED_FLAGS (MAP_FIXED | MAP_FIXED_NOREPLACE)
 
@@ -171,6 +173,17 @@ static long map_file(struct mapping *mapping, const uint64_t arguments[6]) {
     return place(mapping, flags);
 }
 
+/* An absurd allocation should fail now, as it does natively, and not when it is touched. Whether
+ * one is absurd is the host's overcommit policy, so the host is asked for as much of its own. */
+static bool host_would_grant(uint64_t size) {
+    const uint64_t request[6] = {0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS};
+    long untrusted_address = ocall_internal_syscall(__NR_mmap, request);
+    if (untrusted_address < 0)
+        return false;
+    ocall_internal_syscall(__NR_munmap, (uint64_t[6]){(uint64_t)untrusted_address, size});
+    return true;
+}
+
 SYSCALL_HANDLER(mmap) {
     uint64_t address = arguments[0], size = align_up(arguments[1], PAGE_SIZE);
     int rights = (int)arguments[2] & PAGE_RIGHTS, flags = (int)arguments[3],
@@ -184,6 +197,9 @@ SYSCALL_HANDLER(mmap) {
     bool is_generated = flags & MAP_ANONYMOUS || rights & PROT_WRITE;
     if (rights & PROT_EXEC && is_generated && !policy_allows_generated_code())
         return -EACCES;
+    bool is_promised = type == MAP_PRIVATE && rights & PROT_WRITE && !(flags & MAP_NORESERVE);
+    if (is_promised && size >= DOUBTFUL_SIZE && !host_would_grant(size))
+        return -ENOMEM;
     if (flags & MAP_FIXED)
         encrypted_write_back(address, size, WRITE_BACK_UNMAP);
 

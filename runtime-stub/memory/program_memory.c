@@ -7,9 +7,16 @@
 long guarded_copy(uint64_t destination, uint64_t source, size_t size);
 long guarded_compare_exchange(uint64_t address, uint32_t *expected, uint32_t desired);
 
-/* Another thread may discard a page between its commit and the copy, and after EMODPE a TLB may
- * still hold the old rights. */
-#define ATTEMPTS 3
+#define ATTEMPT_LIMIT 1000
+
+/* After a fault on memory that the map allows. Shared memory may end early, with its file. Inside,
+ * another thread has discarded the page, or a TLB held the rights from before EMODPE; if it goes
+ * on, the host is withholding the page, and the program must not take that for a bad pointer. */
+static bool may_try_again(uint64_t address, int *attempts) {
+    if (++*attempts == ATTEMPT_LIMIT)
+        abort_enclave("the host withholds a page that the program may use");
+    return address < manifest()->enclave_size;
+}
 
 static size_t reach(uint64_t address, size_t size, int access, bool commit) {
     uint64_t page = align_down(address, PAGE_SIZE);
@@ -25,11 +32,12 @@ size_t program_accessible_size(uint64_t address, size_t size, int access) {
 
 /* The program's side is the destination for PROT_WRITE, else the source. */
 static long copy(uint64_t destination, uint64_t source, size_t size, int access) {
-    for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
-        if (reach(access == PROT_WRITE ? destination : source, size, access, true) < size)
-            break;
+    uint64_t address = access == PROT_WRITE ? destination : source;
+    for (int attempts = 0; reach(address, size, access, true) == size;) {
         if (!guarded_copy(destination, source, size))
             return 0;
+        if (!may_try_again(address, &attempts))
+            break;
     }
     return -EFAULT;
 }
@@ -99,11 +107,11 @@ long copy_untrusted_to_program(uint64_t address, uint64_t untrusted_address, siz
 }
 
 long program_compare_exchange(uint64_t address, uint32_t *expected, uint32_t desired) {
-    for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
-        if (reach(address, sizeof *expected, PROT_WRITE, true) < sizeof *expected)
-            break;
+    for (int attempts = 0; reach(address, sizeof desired, PROT_WRITE, true) == sizeof desired;) {
         if (!guarded_compare_exchange(address, expected, desired))
             return 0;
+        if (!may_try_again(address, &attempts))
+            break;
     }
     return -EFAULT;
 }
@@ -115,7 +123,7 @@ long overwrite_program_memory(uint64_t address, const void *source, size_t size)
     uint8_t state = page_state(page);
     if (state && address + size <= page + PAGE_SIZE) {
         pages_set_rights(page, page + PAGE_SIZE, (state & PAGE_RIGHTS) | PROT_READ | PROT_WRITE);
-        for (int attempt = 0; attempt < ATTEMPTS && result; attempt++)
+        for (int attempts = 0; result && may_try_again(address, &attempts);)
             result = guarded_copy(address, (uint64_t)source, size);
         pages_set_rights(page, page + PAGE_SIZE, state & PAGE_RIGHTS);
     }
