@@ -197,7 +197,8 @@ struct untrusted_process {
 
 enum boot_kind { BOOT_PROGRAM, BOOT_FORK_CHILD, BOOT_EXEC_CHILD };
 
-#define BOOT_TRACE 0x1 /* log system calls; honoured by debug images only */
+#define BOOT_TRACE 0x1    /* log system calls; honoured by debug images only */
+#define BOOT_DEBUGGER 0x2 /* gdb is attached; honoured by debug images only */
 #define BOOT_CPUID_LIMIT 64
 
 struct cpuid_answer {

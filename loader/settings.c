@@ -67,6 +67,7 @@ void settings_read(char **environment) {
     settings = (struct settings){
         .backend = choose_backend(),
         .trace = is_switched_on("SGXREWRITE_TRACE"),
+        .debugger = is_switched_on("SGXREWRITE_DEBUGGER"),
         .exitless = is_switched_on("SGXREWRITE_EXITLESS"),
         .environment = environment,
     };

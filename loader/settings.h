@@ -9,6 +9,7 @@
 struct settings {
     enum backend backend;
     bool trace;
+    bool debugger;
     bool exitless;
     char **environment; /* the loader's own, as it was at the start */
 };

@@ -93,7 +93,7 @@ void boot_note_inherited_signals(void) {
 
 const struct untrusted_boot *boot_for_child(enum boot_kind kind) {
     boot.kind = kind;
-    boot.flags = settings.trace ? BOOT_TRACE : 0;
+    boot.flags = (settings.trace ? BOOT_TRACE : 0) | (settings.debugger ? BOOT_DEBUGGER : 0);
     boot.process = (uint64_t)&untrusted_process;
     boot.image = (uint64_t)image.bytes;
     bool is_thin = image.trailer.flags & IMAGE_THIN;

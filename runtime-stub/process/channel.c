@@ -114,26 +114,26 @@ long channel_open(struct channel *channel, enum channel_side side, enum boot_kin
     return 0;
 }
 
-static struct gcm_context next_context(struct channel *channel) {
-    struct gcm_context context = {.key = channel->key};
+static struct cipher_context next_context(struct channel *channel) {
+    struct cipher_context context = {.key = channel->key};
     memcpy(context.nonce, &channel->message_count, sizeof channel->message_count);
     channel->message_count++;
     return context;
 }
 
 long channel_send(struct channel *channel, void *message, size_t size) {
-    struct gcm_context context = next_context(channel);
+    struct cipher_context context = next_context(channel);
     uint8_t tag[AES_TAG_SIZE];
-    aes_gcm_encrypt(&context, message, message, size, tag);
+    aead_encrypt(&context, message, message, size, tag);
     return send_bytes(message, size, tag, sizeof tag);
 }
 
 long channel_receive(struct channel *channel, void *message, size_t size) {
-    struct gcm_context context = next_context(channel);
+    struct cipher_context context = next_context(channel);
     uint8_t tag[AES_TAG_SIZE];
     if (receive_bytes(message, size, tag, sizeof tag) < 0)
         return -EPIPE;
-    if (!aes_gcm_decrypt(&context, message, message, size, tag))
+    if (!aead_decrypt(&context, message, message, size, tag))
         return refuse("the host changed or replayed its state");
     return 0;
 }
