@@ -127,7 +127,7 @@ def test_a_fault_in_the_last_frame_cannot_be_handled(probe):
 
 
 ILLEGAL = ["syscall", "int3", "int 0x80", "int 4", ".byte 0xcd, 3", "in al, dx", "outsb", "ud2"]
-ILLEGAL += ["out 1, ax", "rdpmc"]
+ILLEGAL += ["out 1, ax", "rdpmc", "int1"]
 
 
 @pytest.mark.parametrize("instruction", ILLEGAL)

@@ -122,7 +122,10 @@ void take_enclave_exception(struct interruption *state, int signal, const siginf
         take_instruction_fault(state);
         break;
     case VECTOR_DB:
-        take_single_step(state);
+        if (info->si_code == TRAP_TRACE)
+            take_single_step(state);
+        else
+            raise_invalid_opcode(state, 1); /* INT1 */
         break;
     case VECTOR_BP:
     case VECTOR_OF:
