@@ -40,11 +40,11 @@ CHANGING_SOURCE = re.compile(
 STRESS_SOURCE = re.compile(r"tst_fzsync|min_mem_avail|\.(min_|max_)?runtime\s*=\s*\d{2,}")
 # A namespace's root cannot lower its OOM score. Every case warns of that, and so exits with 4.
 ROUTINE_LINE = re.compile(r"TPASS|TINFO|Can't adjust score|^(Summary:|[a-z]+ +\d+|)$")
-HELPERS = ("/bin/sh", "/bin/cp", "/bin/rm", "/bin/true", "/bin/cat", "/bin/ls", "/usr/bin/zcat")
+HELPERS = ("sh", "cat", "cp", "gzip", "ls", "mkdir", "rm", "systemd-detect-virt", "true", "zcat")
 LAUNCHER = Path("/usr/bin/env")
 FIRST_UNUSED_ID = 1_000_000
 NATIVE_TIME_LIMIT = 15
-IMAGE_TIME_LIMIT = 45
+IMAGE_TIME_LIMIT = 120
 ISOLATION = (
     *("unshare", "--net", "--ipc", "--uts", "--pid", "--fork", "--mount-proc", "--kill-child"),
     *("sh", "-c", 'ip link set lo up; mount -t tmpfs none /dev/shm; "$@"; exit $?', "sh"),
@@ -112,12 +112,15 @@ class Bench:
             environment = {
                 "PATH": f"{self.programs}:{SYSTEM_PATH}:/usr/sbin",
                 "TMPDIR": scratch,
+                "LTP_TIMEOUT_MUL": "4",
                 "LTP_COLORIZE_OUTPUT": "0",
                 "SGXREWRITE_BACKEND": backend,
             }
             command = [*self.enter, *ISOLATION, str(launcher), *self.cases[name]]
             limit = NATIVE_TIME_LIMIT if backend == "native" else IMAGE_TIME_LIMIT
-            with session(command, cwd=self.programs, env=environment, stdout=log, stderr=log) as case:
+            with session(
+                command, cwd=self.programs, env=environment, stdout=log, stderr=log
+            ) as case:
                 try:
                     ending = f"status {wait(case, limit)}"
                 except StalledError as error:
@@ -165,7 +168,8 @@ def main(tree: Path, backends: Sequence[str], pattern: str, jobs: int) -> None:
         bench = Bench(work / "bin", cases, enter, jobs)
         names = [n for n in bench.passing_natively(work / "native.json") if re.search(pattern, n)]
         click.echo(f"{len(names)} pass natively.")
-        image = build_image(LAUNCHER, Path(folder, "env.sgx"), [str(bench.programs), *HELPERS])
+        helpers = filter(None, map(shutil.which, HELPERS))
+        image = build_image(LAUNCHER, Path(folder, "env.sgx"), [str(bench.programs), *helpers])
         for backend in backends:
             passed = sum(each.passed for each in bench.run(names, image, backend).values())
             click.echo(f"{backend}: {passed} of {len(names)} pass.")

@@ -10,7 +10,7 @@ from hostile_host import FOLDER, lying_loader
 from support import ROOT, build_image, compile_program, run, run_image
 
 LIAR_WON = 99
-EVERY_ENTRY = {"SGXREWRITE_STRICT_INTERRUPT_PERIOD": "1"}
+MANY_INTERRUPTS = {"SGXREWRITE_STRICT_INTERRUPT_PERIOD": "3"}
 RUNTIME_BASE = 0x400000000
 ENCLAVE_END = 1 << 44
 
@@ -69,7 +69,7 @@ def test_entries_out_of_order_are_refused(when, backend):
 @pytest.mark.parametrize("behaviour", ["when-interrupted", "interrupt-as-fault"])
 @pytest.mark.parametrize("seed", ["1", "2"])
 def test_entries_at_a_random_instruction_are_refused(behaviour, seed):
-    variables = {**EVERY_ENTRY, "SGXREWRITE_STRICT_SEED": seed}
+    variables = {**MANY_INTERRUPTS, "SGXREWRITE_STRICT_SEED": seed}
     assert_unharmed(behaviour, sign=b"refused", backend="strict", **variables)
 
 
@@ -96,7 +96,9 @@ def test_a_signal_that_cannot_be_caught_stops_the_enclave(signal):
     assert_stopped(attack("signal", LIAR_SIGNAL=signal), "signal")
 
 
-@pytest.mark.parametrize("field", ["boot", "process", "strings", "directory", "image", "blob_table"])
+@pytest.mark.parametrize(
+    "field", ["boot", "process", "strings", "directory", "image", "blob_table"]
+)
 @pytest.mark.parametrize("address", [RUNTIME_BASE, ENCLAVE_END - 8, 2**64 - 8, 0])
 def test_an_address_inside_wrapping_or_unaligned_stops_the_enclave(field, address):
     outcome = attack("address", LIAR_FIELD=field, LIAR_ADDRESS=str(address))

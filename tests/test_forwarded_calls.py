@@ -60,7 +60,9 @@ def test_one_call_is_one_ocall():
 
 
 def test_the_trace_decodes_what_leaves(tmp_path):
-    log = run_image(build_image(program("edges")), "rights", env=TRACE, cwd=tmp_path).stderr.decode()
+    log = run_image(
+        build_image(program("edges")), "rights", env=TRACE, cwd=tmp_path
+    ).stderr.decode()
     assert re.search(r'\[\d+\] openat\(AT_FDCWD, ".*data", 0x42, 0600\) = 3\n', log)
     assert "socketpair(1, 0x2, 0, [4, 5]) = 0\n" in log
     assert 'setsockopt(5, 1, SO_PASSCRED, "\\x01\\x00\\x00\\x00", 4) = 0\n' in log

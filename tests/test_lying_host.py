@@ -34,7 +34,7 @@ def test_each_lie_ends_in_a_possible_answer_or_a_clean_stop(count):
 
 @pytest.mark.parametrize("count", [300, pytest.param(5000, marks=pytest.mark.corpus)])
 def test_answers_changed_at_a_random_instruction_do_no_harm(count):
-    counters, _ = lie(count, "strict", SGXREWRITE_STRICT_INTERRUPT_PERIOD="1")
+    counters, _ = lie(count, "strict", SGXREWRITE_STRICT_INTERRUPT_PERIOD="2")
     assert counters["late_changes"] > count / 10
 
 

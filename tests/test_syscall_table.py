@@ -79,7 +79,9 @@ def test_the_command_lists_every_call():
     assert lines[0].split() == ["0", "read", "forwarded"]
     assert re.fullmatch(rf"\d+ of {len(lines) - 1} calls work\.", lines[-1])
     refused = json.loads(invoke("syscalls", "--refused", "--json").stdout)["syscalls"]
-    assert {"name": "rseq", "errno": "ENOSYS"}.items() <= {c["name"]: c for c in refused}["rseq"].items()
+    assert {"name": "rseq", "errno": "ENOSYS"}.items() <= {c["name"]: c for c in refused}[
+        "rseq"
+    ].items()
     assert {call["disposition"] for call in refused} == {"refused"}
 
 

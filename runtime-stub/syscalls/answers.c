@@ -2,7 +2,6 @@
 #include "files/hooks.h"
 #include "syscalls/call.h"
 
-#define LEAKED_ENOTSUPP 524 /* meant for the kernel's own use, but drivers do return it */
 #define UTS_NAME_SIZE 65
 #define DIRENT_LENGTH_OFFSET 16
 
@@ -29,8 +28,7 @@ void check_count(const struct call *call, uint64_t count, uint64_t capacity) {
 static bool is_possible_error(const struct call *call) {
     if (call->result == OCALL_NOT_STARTED || call->result == OCALL_RESTARTABLE)
         return !(call->options & FORWARD_INTERNAL);
-    return !call->signature->infallible &&
-           (call->result >= -EHWPOISON || call->result == -LEAKED_ENOTSUPP);
+    return !call->signature->infallible && is_linux_errno(call->result);
 }
 
 void check_result(const struct call *call) {

@@ -8,6 +8,13 @@
  * OCALL_NOT_STARTED or OCALL_RESTARTABLE, which the caller turns into a restart or EINTR. */
 #define SYSCALL_HANDLER(name) long sys_##name([[maybe_unused]] const uint64_t arguments[6])
 
+#define LEAKED_ENOTSUPP 524 /* meant for the kernel's own use, but drivers do return it */
+
+/* Whether a failure is one that Linux can report. */
+static inline bool is_linux_errno(long result) {
+    return (result < 0 && result >= -EHWPOISON) || result == -LEAKED_ENOTSUPP;
+}
+
 /* Runs the call as the table says: its handler, a fixed errno, or the host. */
 long dispatch_syscall(uint64_t number, const uint64_t arguments[6]);
 

@@ -1,8 +1,8 @@
 /* Choices that come from a fuzzer's bytes while those last, and from a seed after that. */
 #pragma once
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-#include <stdbool.h>
 
 struct dice {
     uint64_t state;

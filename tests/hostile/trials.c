@@ -9,6 +9,9 @@
 static struct trial trial;
 
 int main(void) {
+    /* The enclave knows an inherited descriptor to be open only once the program has made it. */
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        dup2(dup(fd), fd);
     for (;;) {
         /* An honest loader fails this, so no made-up call ever reaches a kernel. */
         long seed = syscall(SYS_lseek, MEETING_DESCRIPTOR, &trial, 0);

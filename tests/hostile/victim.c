@@ -44,7 +44,8 @@ static int call_with_marked_registers(void) {
     uint64_t difference;
     __asm__ volatile(
         "movq %1, %%xmm0; punpcklqdq %%xmm0, %%xmm0; movq %1, %%mm3; emms\n"
-        ".irp n, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15; movdqa %%xmm0, %%xmm\\n; .endr\n"
+        ".irp n, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15; movdqa %%xmm0, %%xmm\\n; "
+        ".endr\n"
         ".irp r, rdx, rsi, rdi, r8, r9, r10, r12, r13, r14, r15; mov %1, %%\\r; .endr\n"
         "mov $110, %%eax\n"
         "syscall\n"
@@ -101,7 +102,13 @@ static void use_sockets(void) {
 static void use_messages(void) {
     int ends[2];
     socketpair(AF_UNIX, SOCK_STREAM, 0, ends);
-    MARKED(struct { struct cmsghdr header; int fd; int padding; }, control);
+    MARKED(
+        struct {
+            struct cmsghdr header;
+            int fd;
+            int padding;
+        },
+        control);
     control.header = (struct cmsghdr){CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
     control.fd = ends[0];
     MARKED(struct { char bytes[64]; }, text);

@@ -2,14 +2,9 @@
 #include "liar.h"
 
 static long enter_slot(uint64_t tcs, uint64_t code) {
-    struct sgx_enclave_run run;
-    long answer;
-    do { /* a slot is busy until its last thread has left */
-        run = (struct sgx_enclave_run){.tcs = tcs};
-        answer = enter_honestly(
-            (struct entry){code, (uint64_t)current_thread()->shared, 0, ENCLU_EENTER, &run});
-    } while (run.function == ENCLU_EENTER && host_syscall(__NR_sched_yield) == 0);
-    return answer;
+    struct sgx_enclave_run run = {.tcs = tcs};
+    return enter_honestly(
+        (struct entry){code, (uint64_t)current_thread()->shared, 0, ENCLU_EENTER, &run});
 }
 
 /* Tries every entry code, and a few that are none, but those with a bit in `legal`. */
@@ -50,9 +45,10 @@ static void serve_and_answer_for_new_thread(struct host_thread *thread) {
 
 /* At each of `strict`'s interrupts, wherever in the enclave it fell. */
 static long enter_again_when_interrupted(struct entry entry) {
-    if (entry.code == ENTER_INTERRUPT)
+    long answer = enter_honestly(entry);
+    if (entry.code == ENTER_INTERRUPT && entry.run->function == ENCLU_EEXIT && answer == 0)
         try_other_entries(entry.run->tcs, 1U << ENTER_INTERRUPT | 1U << ENTER_FAULT);
-    return enter_honestly(entry);
+    return answer;
 }
 
 static long call_interrupts_faults(struct entry entry) {
@@ -103,10 +99,14 @@ static long start_with_false_address(struct entry entry) {
         const char *name;
         uint64_t *address;
     } fields[] = {
-        {"thread", &entry.untrusted_thread}, {"boot", &entry.argument},
-        {"staging", &shared->staging},       {"process", &boot->process},
-        {"strings", &boot->strings},         {"directory", &boot->working_directory},
-        {"image", &boot->image},             {"blob_table", &boot->blob_table},
+        {"thread", &entry.untrusted_thread},
+        {"boot", &entry.argument},
+        {"staging", &shared->staging},
+        {"process", &boot->process},
+        {"strings", &boot->strings},
+        {"directory", &boot->working_directory},
+        {"image", &boot->image},
+        {"blob_table", &boot->blob_table},
     };
     for (size_t i = 0; i < COUNT_OF(fields); i++)
         if (!strcmp(fields[i].name, environment_value("LIAR_FIELD")))

@@ -40,6 +40,30 @@ uint64_t number_from_environment(const char *name) {
     return value;
 }
 
+static uint64_t read_hexadecimal(const char **text) {
+    uint64_t value = 0;
+    for (; **text != '-' && **text != ' '; ++*text)
+        value = value * 16 + (**text <= '9' ? **text - '0' : **text - 'a' + 10);
+    ++*text;
+    return value;
+}
+
+void for_each_mapping(void (*visit)(uint64_t start, uint64_t size, const char *rights)) {
+    static char maps[0x40000];
+    long fd = host_syscall(__NR_open, "/proc/self/maps", 0);
+    size_t size = 0;
+    for (long count; (count = host_syscall(__NR_read, fd, maps + size, sizeof maps - size)) > 0;)
+        size += count;
+    host_syscall(__NR_close, fd);
+    for (const char *line = maps; line < maps + size; line++) {
+        uint64_t start = read_hexadecimal(&line);
+        uint64_t end = read_hexadecimal(&line);
+        visit(start, end - start, line);
+        while (*line != '\n')
+            line++;
+    }
+}
+
 void liar_won(const char *how) {
     message("the liar won: %s", how);
     for (;;)

@@ -31,6 +31,8 @@ bool is_meeting(const struct host_thread *thread);
 
 uint64_t number_from_environment(const char *name);
 
+void for_each_mapping(void (*visit)(uint64_t start, uint64_t size, const char *rights));
+
 /* Ends the run with LIAR_WON_STATUS: the enclave did what it must not. */
 #define LIAR_WON_STATUS 99
 [[noreturn]] void liar_won(const char *how);

@@ -33,10 +33,15 @@ static void print_progress(void) {
             message("covered %s", syscall_names[number]);
 }
 
+static void keep_for_children(uint64_t start, uint64_t size, const char *) {
+    host_syscall(__NR_madvise, start, size, MADV_DOFORK);
+}
+
 /* Returns in each child. */
 static void fork_until_finished(void) {
     progress = (void *)host_syscall(__NR_mmap, 0, sizeof *progress, PROT_READ | PROT_WRITE,
                                     MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    for_each_mapping(keep_for_children);
     host_syscall(__NR_setresuid, NOBODY, NOBODY, NOBODY); /* should a call ever slip through */
     while (!is_finished()) {
         long child = host_syscall(__NR_fork);

@@ -1,5 +1,4 @@
 /* An honest loader that watches: for the marker, and for how the enclave touches host memory. */
-#include <linux/fcntl.h>
 #include <linux/mman.h>
 
 #include "../meeting.h"
@@ -21,33 +20,11 @@ static bool holds_marker(const void *start, size_t size) {
     return run == 4;
 }
 
-static uint64_t read_hexadecimal(const char **text) {
-    uint64_t value = 0;
-    for (; **text != '-' && **text != ' '; ++*text)
-        value = value * 16 + (**text <= '9' ? **text - '0' : **text - 'a' + 10);
-    ++*text;
-    return value;
-}
-
-/* Every writable mapping above the enclave, up to a size that covers all that a test uses. */
-static void search_host_memory(void) {
-    static char maps[0x40000];
-    long fd = host_syscall(__NR_open, "/proc/self/maps", O_RDONLY);
-    size_t size = 0;
-    for (long count; (count = host_syscall(__NR_read, fd, maps + size, sizeof maps - size)) > 0;)
-        size += count;
-    host_syscall(__NR_close, fd);
-    for (const char *line = maps; line < maps + size; line++) {
-        uint64_t start = read_hexadecimal(&line);
-        uint64_t end = read_hexadecimal(&line);
-        if (start >= SGX2_ENCLAVE_SIZE && starts_with(line, "rw") &&
-            holds_marker((const void *)start, MIN(end - start, WATCHED_STAGING_SIZE))) {
-            message("at %lx-%lx", start, end);
-            liar_won("the marker is in host memory");
-        }
-        while (*line != '\n')
-            line++;
-    }
+/* Up to a size that covers all that a test uses. */
+static void search_mapping(uint64_t start, uint64_t size, const char *rights) {
+    if (start >= SGX2_ENCLAVE_SIZE && starts_with(rights, "rw") &&
+        holds_marker((const void *)start, MIN(size, WATCHED_STAGING_SIZE)))
+        liar_won("the marker is in host memory");
 }
 
 static long enter_and_search_registers(struct entry entry) {
@@ -67,7 +44,7 @@ static void search_and_serve(struct host_thread *thread) {
         liar_won("the marker is in host memory");
     }
     if (shared->code == OCALL_EXIT && environment_value("LIAR_SEARCHES_ALL"))
-        search_host_memory();
+        for_each_mapping(search_mapping);
     __real_serve_ocall(thread);
 }
 

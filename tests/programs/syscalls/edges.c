@@ -120,12 +120,14 @@ static void rights(void) {
     struct iovec piece = {text, 1};
     for (int room = sizeof control; room >= 16; room -= 36) {
         struct msghdr message = {NULL, 0, &piece, 1, control, CMSG_SPACE(sizeof passed)};
-        *CMSG_FIRSTHDR(&message) = (struct cmsghdr){CMSG_LEN(sizeof passed), SOL_SOCKET, SCM_RIGHTS};
+        *CMSG_FIRSTHDR(&message) =
+            (struct cmsghdr){CMSG_LEN(sizeof passed), SOL_SOCKET, SCM_RIGHTS};
         memcpy(CMSG_DATA(CMSG_FIRSTHDR(&message)), passed, sizeof passed);
         CALL(sendmsg, ends[0], &message, 0);
         message.msg_controllen = room;
         CALL(recvmsg, ends[1], &message, 0), SHOW(message.msg_controllen), SHOW(message.msg_flags);
-        for (struct cmsghdr *each = CMSG_FIRSTHDR(&message); each; each = CMSG_NXTHDR(&message, each))
+        for (struct cmsghdr *each = CMSG_FIRSTHDR(&message); each;
+             each = CMSG_NXTHDR(&message, each))
             if (each->cmsg_type == SCM_RIGHTS)
                 CALL(write, *(int *)CMSG_DATA(each), "x", 1), SHOW(each->cmsg_len);
     }
@@ -162,7 +164,8 @@ static void interrupted(void) {
     signal(SIGALRM, ignore);
     setitimer(ITIMER_REAL, &often, NULL);
     CALL(nanosleep, &hour, &left), SHOW(left.tv_sec > 3000);
-    CALL(select, 0, NULL, NULL, NULL, &timeout), SHOW(timeout.tv_sec > 3000 && timeout.tv_sec < 3600);
+    CALL(select, 0, NULL, NULL, NULL, &timeout),
+        SHOW(timeout.tv_sec > 3000 && timeout.tv_sec < 3600);
     left.tv_sec = 7;
     hour.tv_sec += time(NULL);
     CALL(clock_nanosleep, CLOCK_REALTIME, TIMER_ABSTIME, &hour, &left), SHOW(left.tv_sec);

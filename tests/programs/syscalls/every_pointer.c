@@ -365,9 +365,9 @@ int main(void) {
     chmod(".", 0777);
     if (getuid() == 0 && (setgroups(0, NULL) || setgid(NOBODY) || setuid(NOBODY)))
         return 1;
-    void (*const parts[])(void) = {transfers, names,   attributes, extended_attributes,
-                                   sockets,   events,  clocks,     signals,
-                                   process,   queues,  scheduling, descriptions, refusals};
+    void (*const parts[])(void) = {
+        transfers, names,   attributes, extended_attributes, sockets,      events,  clocks,
+        signals,   process, queues,     scheduling,          descriptions, refusals};
     for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
         parts[i]();
 }
