@@ -27,6 +27,15 @@ def test_the_linker_gets_the_images_library(compiler, backend):
     assert run_image(image, backend=backend).status == 42
 
 
+def test_a_file_that_the_host_lacks_is_the_images_for_every_caller():
+    folder = scratch_folder()
+    shutil.copy("/usr/bin/ls", folder)
+    image = build_image(folder / "ls")
+    shutil.rmtree(folder)
+    outcome = run_image(image, "-l", folder).succeeded()
+    assert (outcome.stdout.split()[-1], outcome.stderr) == (b"ls", b"")
+
+
 def test_a_hosts_library_earlier_on_the_search_path_is_passed_over(tmp_path):
     shutil.copy(library(1), tmp_path / "libc.so.6")
     expected = [(("getenv", "LD_LIBRARY_PATH"), str(tmp_path))]

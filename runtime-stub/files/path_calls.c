@@ -5,18 +5,20 @@
 #include "files/place.h"
 #include "memory/program_memory.h"
 
-enum question { ASK_STATUS = 1, ASK_ACCESS, ASK_LINK, ASK_ENTER };
+enum question { ASK_STATUS = 1, ASK_ACCESS, ASK_LINK, ASK_ENTER, ASK_ATTRIBUTES };
 
 /* The calls that the image answers for a file that the host lacks. */
 static const struct inquiry {
     uint8_t question, path_index;
 } inquiries[] = {
-    [__NR_stat] = {ASK_STATUS, 0},       [__NR_lstat] = {ASK_STATUS, 0},
-    [__NR_newfstatat] = {ASK_STATUS, 1}, [__NR_statx] = {ASK_STATUS, 1},
-    [__NR_access] = {ASK_ACCESS, 0},     [__NR_faccessat] = {ASK_ACCESS, 1},
-    [__NR_faccessat2] = {ASK_ACCESS, 1}, [__NR_readlink] = {ASK_LINK, 0},
-    [__NR_readlinkat] = {ASK_LINK, 1},   [__NR_chdir] = {ASK_ENTER, 0},
-    [__NR_chroot] = {ASK_ENTER, 0},
+    [__NR_stat] = {ASK_STATUS, 0},           [__NR_lstat] = {ASK_STATUS, 0},
+    [__NR_newfstatat] = {ASK_STATUS, 1},     [__NR_statx] = {ASK_STATUS, 1},
+    [__NR_access] = {ASK_ACCESS, 0},         [__NR_faccessat] = {ASK_ACCESS, 1},
+    [__NR_faccessat2] = {ASK_ACCESS, 1},     [__NR_readlink] = {ASK_LINK, 0},
+    [__NR_readlinkat] = {ASK_LINK, 1},       [__NR_chdir] = {ASK_ENTER, 0},
+    [__NR_chroot] = {ASK_ENTER, 0},          [__NR_getxattr] = {ASK_ATTRIBUTES, 0},
+    [__NR_lgetxattr] = {ASK_ATTRIBUTES, 0},  [__NR_listxattr] = {ASK_ATTRIBUTES, 0},
+    [__NR_llistxattr] = {ASK_ATTRIBUTES, 0},
 };
 
 struct path_call {
