@@ -78,6 +78,8 @@ long file_ioctl_call(struct file *file, int fd, const uint64_t arguments[6]) {
         return -EXDEV; /* the source of a clone */
     if (request == FIOCLEX || request == FIONCLEX)
         return set_close_on_exec(fd, request == FIOCLEX);
+    if (file->operations == &random_operations)
+        return forward_unhooked(__NR_ioctl, arguments);
     struct stat status;
     if (request != FIONREAD || file_stat(file, fd, &status) < 0)
         return request == FIONBIO ? 0 : -ENOTTY;

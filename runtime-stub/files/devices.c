@@ -20,7 +20,14 @@ long stat_made_up_file(const struct file *file, uint32_t mode, struct stat *stat
 static long device_open(struct file *file, [[maybe_unused]] unsigned mode) {
     if (file->flags & O_CREAT && file->flags & O_EXCL)
         return -EEXIST;
-    return file->flags & O_DIRECTORY ? -ENOTDIR : open_placeholder(file);
+    if (file->flags & O_DIRECTORY)
+        return -ENOTDIR;
+    /* The host's device is never read, but unlike a placeholder it works with epoll and ioctl. */
+    uint64_t arguments[6] = {(uint64_t)file_host_path(file), file->flags & (O_ACCMODE | O_CLOEXEC)};
+    unsigned mask = FORWARD_UNHOOKED | FORWARD_INTERNAL | 1U << 0;
+    long fd =
+        policy_has(POLICY_LOCKED) ? -1 : forward_syscall_from_runtime(__NR_open, arguments, mask);
+    return fd < 0 ? open_placeholder(file) : fd;
 }
 
 static long device_stat(struct file *file, [[maybe_unused]] int fd, struct stat *status) {
