@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import subprocess
 from collections import Counter
 from collections.abc import Sequence
@@ -69,7 +70,7 @@ def packages(tiers: Sequence[str], install: bool) -> None:
 @click.argument("names", nargs=-1)
 @tier_option
 @backend_option
-@click.option("--sgx1", is_flag=True, help="Build the images for SGX1.")
+@click.option("--sgx1", is_flag=True, help="Use SGX1 images, on the model of an SGX1 processor.")
 @click.option("--jobs", default=1, type=click.IntRange(1), help="Workloads to run at once.")
 @json_option
 def run(
@@ -85,6 +86,8 @@ def run(
     if missing := missing_packages(workloads):
         click.echo(f"Missing packages: apt-get install {' '.join(missing)}", err=True)
     options = ["--sgx1"] if sgx1 else []
+    if sgx1:
+        os.environ.setdefault("SGXREWRITE_SIM_PROCESSOR", "sgx1")
     results: list[Result] = []
     with ThreadPoolExecutor(jobs) as pool:
         for batch in pool.map(lambda each: run_workload(each, backends, options), workloads):

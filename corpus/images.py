@@ -31,6 +31,12 @@ def build_environment() -> dict[str, str]:
     return {**os.environ, "PYTHONPATH": str(FOLDER.parent), "XDG_CONFIG_HOME": str(cache_folder())}
 
 
+def simulator_settings() -> dict[str, str]:
+    """The caller's settings for the software SGX, such as a seed, which runs hand on."""
+    prefixes = ("SGXREWRITE_SIM_", "SGXREWRITE_STRICT_", "SGXREWRITE_EXITLESS")
+    return {name: value for name, value in os.environ.items() if name.startswith(prefixes)}
+
+
 def build_image(
     program: Path, image: Path, include: Iterable[str] = (), options: Sequence[str] = ()
 ) -> Path:

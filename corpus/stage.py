@@ -17,7 +17,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from corpus.images import build_image, read_counters
+from corpus.images import build_image, read_counters, simulator_settings
 from corpus.processes import (
     Process,
     StalledError,
@@ -87,6 +87,7 @@ class Stage:
             "PORT": str(self.port),
             "SOURCE_DATE_EPOCH": "1700000000",
             "PYTHONDONTWRITEBYTECODE": "1",
+            **simulator_settings(),
             **variables,
         }
         identity = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if self.as_nobody else {}

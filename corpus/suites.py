@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from pathlib import Path
 
-from corpus.images import build_image, cache_folder
+from corpus.images import build_image, cache_folder, simulator_settings
 from corpus.processes import StalledError, session, wait
 from corpus.stage import NOBODY
 from corpus.workload import FOLDER, SYSTEM_PATH
@@ -103,6 +103,7 @@ class Bench:
             "LANG": "C.UTF-8",
             "PYTHONPYCACHEPREFIX": str(self.scratch / "bytecode"),
             "SGXREWRITE_BACKEND": backend,
+            **simulator_settings(),
             # Makes Go skip the cases that compile a new program, which no image has measured.
             "GO_GCFLAGS": "-dwarf=false",
         }
