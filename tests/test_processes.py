@@ -16,12 +16,27 @@ def test_fork(case, backend):
 
 @cases_of("exec.c")
 def test_exec(case, backend):
-    check_case(runtime_program("exec.c"), case, backend)
+    check_case(runtime_program("exec.c", "-lm"), case, backend)
 
 
 @pytest.mark.parametrize("name", ["spawn_keeps_and_resets_the_same", "threads_spawn_at_once"])
 def test_spawn_under_musl(name, backend):
     check_case(runtime_program("exec.c", "-static", compiler="musl-gcc"), (name, 0), backend)
+
+
+@pytest.mark.parametrize(
+    ("source", "name"),
+    [
+        ("fork.c", "memory_is_copied_and_not_shared"),
+        ("fork.c", "a_private_file_mapping_keeps_its_changes"),
+        ("fork.c", "the_child_of_a_thread_starts_threads"),
+        ("exec.c", "a_spawned_program_spawns_and_forks"),
+        ("exec.c", "exec_keeps_and_resets_what_linux_does"),
+    ],
+)
+def test_processes_under_sgx1(source, name):
+    options = {"build": ("--sgx1",), "env": {"SGXREWRITE_SIM_PROCESSOR": "sgx1"}}
+    check_case(runtime_program(source, "-lm"), (name, 0), "strict", **options)
 
 
 def test_a_shell_runs_pipelines_of_included_programs(backend):

@@ -35,24 +35,38 @@ long with_spare_descriptors(long (*action)(void *), void *argument) {
     return result;
 }
 
-/* Above a small soft limit they cost the program nothing. Otherwise they take the last few numbers
- * below the ceiling, or failing that any. */
-static long duplicate_high(int fd) {
-    struct rlimit64 limit = {};
-    host_syscall(__NR_getrlimit, RLIMIT_NOFILE, &limit);
-    long result = -EMFILE;
-    if (limit.rlim_cur <= USUAL_CEILING && limit.rlim_cur < limit.rlim_max) {
-        struct rlimit64 raised = {limit.rlim_max, limit.rlim_max};
-        host_syscall(__NR_setrlimit, RLIMIT_NOFILE, &raised);
-        uint64_t lowest = MAX(limit.rlim_cur, MIN(USUAL_CEILING, limit.rlim_max) / 2);
-        result = host_syscall(__NR_fcntl, fd, F_DUPFD_CLOEXEC, lowest);
-        host_syscall(__NR_setrlimit, RLIMIT_NOFILE, &limit);
+static long duplicate_above_limit(int fd, const struct rlimit64 *limit) {
+    if (limit->rlim_cur >= limit->rlim_max) {
+        return -EMFILE;
     }
-    long ceiling = (long)MIN(limit.rlim_cur, USUAL_CEILING);
-    for (long room = ROOM_BELOW_CEILING; result < 0 && room < 4 * USUAL_CEILING; room *= 4) {
+    struct rlimit64 raised = {limit->rlim_max, limit->rlim_max};
+    host_syscall(__NR_setrlimit, RLIMIT_NOFILE, &raised);
+    uint64_t lowest = MAX(limit->rlim_cur, MIN(USUAL_CEILING, limit->rlim_max) / 2);
+    long result = host_syscall(__NR_fcntl, fd, F_DUPFD_CLOEXEC, lowest);
+    host_syscall(__NR_setrlimit, RLIMIT_NOFILE, limit);
+    return result;
+}
+
+/* Takes one of the last few numbers below the ceiling, or failing that any. */
+static long duplicate_below_limit(int fd, const struct rlimit64 *limit) {
+    long ceiling = (long)MIN(limit->rlim_cur, USUAL_CEILING);
+    long result = -EMFILE;
+    for (long room = ROOM_BELOW_CEILING; result < 0 && room <= USUAL_CEILING; room *= 4) {
         long lowest = MAX(ceiling - room, FIRST_AFTER_STANDARD_STREAMS);
         result = host_syscall(__NR_fcntl, fd, F_DUPFD_CLOEXEC, lowest);
     }
+    return result;
+}
+
+/* Above a small soft limit, a descriptor costs the program nothing. But other threads could see the
+ * limit raised, so for a channel, which is brief and frequent, that is the last resort. */
+static long duplicate_high(enum hidden_handle handle, int fd) {
+    struct rlimit64 limit = {};
+    host_syscall(__NR_getrlimit, RLIMIT_NOFILE, &limit);
+    bool prefers_above = limit.rlim_cur <= USUAL_CEILING && handle < HIDDEN_FIRST_CHANNEL;
+    long result = prefers_above ? duplicate_above_limit(fd, &limit) : -EMFILE;
+    result = result < 0 ? duplicate_below_limit(fd, &limit) : result;
+    result = result < 0 ? duplicate_above_limit(fd, &limit) : result;
     return result < 0 ? -EMFILE : result;
 }
 
@@ -64,7 +78,7 @@ void hidden_record(enum hidden_handle handle, int fd) {
 }
 
 static long move_high(enum hidden_handle handle, int fd) {
-    long high = duplicate_high(fd);
+    long high = duplicate_high(handle, fd);
     if (high < 0) {
         return high;
     }
@@ -73,23 +87,27 @@ static long move_high(enum hidden_handle handle, int fd) {
     return handle;
 }
 
-long hidden_adopt(enum hidden_handle handle, int fd) {
-    hidden_lock();
-    if (handle == HIDDEN_FIRST_CHANNEL) {
-        while (handle < HIDDEN_HANDLE_COUNT && table()->fds[handle]) {
-            handle++;
-        }
-    }
+static long adopt(enum hidden_handle handle, int fd) {
     long result = handle < HIDDEN_HANDLE_COUNT ? move_high(handle, fd) : -EAGAIN;
-    hidden_unlock();
     if (result < 0) {
         host_syscall(__NR_close, fd);
     }
     return result;
 }
 
+long hidden_adopt(enum hidden_handle handle, int fd) {
+    hidden_lock();
+    long result = adopt(handle, fd);
+    hidden_unlock();
+    return result;
+}
+
 long hidden_adopt_channel(int fd) {
-    return hidden_adopt(HIDDEN_FIRST_CHANNEL, fd);
+    enum hidden_handle handle = HIDDEN_FIRST_CHANNEL;
+    while (handle < HIDDEN_HANDLE_COUNT && table()->fds[handle]) {
+        handle++;
+    }
+    return adopt(handle, fd);
 }
 
 int hidden_descriptor(enum hidden_handle handle) {

@@ -24,8 +24,6 @@ struct hidden_descriptors {
 
 /* Moves `fd` high, close-on-exec. It is closed even on failure. */
 long hidden_adopt(enum hidden_handle handle, int fd);
-/* The same under any free handle, which it returns. */
-long hidden_adopt_channel(int fd);
 /* For a descriptor that is already high. */
 void hidden_record(enum hidden_handle handle, int fd);
 
@@ -36,10 +34,12 @@ void hidden_close_channels_but(enum hidden_handle kept);
 
 int image_descriptor(void);
 
-/* While it is held, no hidden descriptor moves. The next three need it. */
+/* While it is held, no hidden descriptor moves, and no thread forks. The next three need it. */
 void hidden_lock(void);
 void hidden_unlock(void);
 
+/* As hidden_adopt, under any free handle, which it returns. */
+long hidden_adopt_channel(int fd);
 long hidden_move_aside(uint32_t fd);
 /* The lowest hidden descriptor from `fd` on, or UINT32_MAX. */
 uint32_t hidden_next(uint32_t fd);

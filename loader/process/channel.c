@@ -11,11 +11,11 @@ static long open_socket_pair(void *ends) {
 
 long channel_open(struct host_thread *thread) {
     int ends[2] = {};
-    if (with_spare_descriptors(open_socket_pair, ends) < 0) {
-        return -EAGAIN;
-    }
-    long own = hidden_adopt_channel(ends[0]);
-    long other = hidden_adopt_channel(ends[1]);
+    hidden_lock();
+    bool is_open = with_spare_descriptors(open_socket_pair, ends) == 0;
+    long own = is_open ? hidden_adopt_channel(ends[0]) : -EAGAIN;
+    long other = is_open ? hidden_adopt_channel(ends[1]) : -EAGAIN;
+    hidden_unlock();
     if (own < 0 || other < 0) {
         hidden_close(MAX(MAX(own, other), HIDDEN_NONE));
         return -EAGAIN;

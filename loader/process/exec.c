@@ -122,14 +122,21 @@ long exec_new_enclave(struct host_thread *thread) {
 
 /* The saved ids follow the effective ones, and only root keeps its capabilities. */
 static void reset_credentials(void) {
-    long user = host_syscall(__NR_geteuid);
-    host_syscall(__NR_setresgid, -1, -1, host_syscall(__NR_getegid));
-    host_syscall(__NR_setresuid, -1, -1, user);
+    uint32_t users[3] = {};
+    uint32_t groups[3] = {};
+    enum { REAL, EFFECTIVE, SAVED };
+    host_syscall(__NR_getresuid, &users[REAL], &users[EFFECTIVE], &users[SAVED]);
+    host_syscall(__NR_getresgid, &groups[REAL], &groups[EFFECTIVE], &groups[SAVED]);
+    if (users[SAVED] != users[EFFECTIVE] || groups[SAVED] != groups[EFFECTIVE]) {
+        host_syscall(__NR_setresgid, -1, -1, groups[EFFECTIVE]);
+        host_syscall(__NR_setresuid, -1, -1, users[EFFECTIVE]);
+    }
+    bool is_plain = users[REAL] == users[EFFECTIVE] && groups[REAL] == groups[EFFECTIVE];
+    host_syscall(__NR_prctl, PR_SET_DUMPABLE, is_plain);
     host_syscall(__NR_prctl, PR_SET_KEEPCAPS, 0);
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {};
-    if (user == 0 || host_syscall(__NR_getuid) == 0 ||
-        host_syscall(__NR_capget, &header, sets) < 0) {
+    if (users[REAL] == 0 || users[EFFECTIVE] == 0 || host_syscall(__NR_capget, &header, sets) < 0) {
         return;
     }
     for (int capability = 0; capability <= CAP_LAST_CAP; capability++) {

@@ -262,6 +262,23 @@ CASE(threads_spawn_at_once) {
         join_thread(threads[i]);
 }
 
+SEQUEL(show_rights) {
+    char line[256];
+    FILE *status = fopen("/proc/self/status", "r");
+    while (fgets(line, sizeof line, status))
+        if (!strncmp(line, "Cap", 3) || !strncmp(line + 1, "id:", 3) && strchr("UG", line[0]))
+            fputs(line, stdout);
+    printf("%d %d\n", prctl(PR_GET_DUMPABLE), prctl(PR_GET_KEEPCAPS));
+}
+
+/* Without root's rights, nothing changes. */
+CASE(exec_drops_saved_ids_and_kept_capabilities) {
+    prctl(PR_SET_KEEPCAPS, 1);
+    setresgid(65534, 65534, 0);
+    setresuid(65534, 65534, 0);
+    go_on_with("show_rights");
+}
+
 CASE(spawn_works_after_closing_everything_and_setuid) {
     syscall(SYS_close_range, 3, ~0U, 0);
     setuid(65534);
