@@ -3,6 +3,7 @@
 
 #include "base/arena.h"
 #include "boundary/ocall.h"
+#include "debugger/debugger.h"
 #include "encrypted/mappings.h"
 #include "files/files.h"
 #include "memory/address_space.h"
@@ -75,6 +76,9 @@ static long place(struct mapping *mapping, int flags) {
         arena_free(mapping->name);
     }
     unlock_memory();
+    if (enclave.has_debugger && address > 0 && mapping->entry)
+        debugger_note_mapping(mapping->entry, mapping->start, mapping->end, mapping->offset,
+                              mapping->rights);
     return address;
 }
 

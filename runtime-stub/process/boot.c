@@ -26,6 +26,7 @@ static void learn_identity(const struct untrusted_boot *boot) {
     enclave.xfrm = report.body.attributes.xfrm;
     enclave.debug = report.body.attributes.flags & ATTRIBUTE_DEBUG;
     enclave.trace = enclave.debug && boot->flags & BOOT_TRACE;
+    enclave.has_debugger = enclave.debug && boot->flags & BOOT_DEBUGGER;
     if (enclave.xfrm & ~(uint64_t)ALLOWED_XFRM)
         abort_enclave("the enclave was given vector state that the runtime cannot save");
 

@@ -7,7 +7,7 @@
 struct enclave {
     uint64_t xfrm; /* from the enclave's own report */
     bool debug;    /* likewise */
-    bool trace;
+    bool trace, has_debugger;
     struct untrusted_process *untrusted_process;
     uint64_t untrusted_image, untrusted_blob_table;
 };

@@ -1,5 +1,6 @@
 /* The second stage: turns a fault of the program's into a page, an emulation or a signal. */
 #include "abi/sgx.h"
+#include "debugger/debugger.h"
 #include "files/catalog.h"
 #include "interpreter/interpreter.h"
 #include "memory/memory.h"
@@ -32,6 +33,8 @@ static void report_crash(int signal, uint64_t address) {
 }
 
 void raise_fault(int signal, int code, uint64_t address, int trap_number) {
+    if (enclave.has_debugger && debugger_wants_replay(signal, trap_number))
+        return;
     struct thread *thread = current_thread();
     siginfo_t info;
     memset(&info, 0, sizeof info);
