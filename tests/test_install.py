@@ -20,9 +20,9 @@ def pip(folder, *arguments):
 
 
 def test_a_wheel_and_a_git_url_build_the_same_working_image(tmp_path):
-    from_git, from_wheel, clone = tmp_path / "git", tmp_path / "wheel", tmp_path / "a clone"
-    pip(from_git, "install", f"git+{ROOT.as_uri()}")
+    from_git, from_wheel, clone = tmp_path / "git", tmp_path / "wheel", tmp_path / "clone"
     run("git", "clone", ROOT, clone).succeeded()
+    pip(from_git, "install", f"git+{clone.as_uri()}")
     pip(from_wheel, "wheel", "--no-deps", clone)
     pip(from_wheel, "install", *from_wheel.glob("*.whl"))
 
