@@ -40,7 +40,19 @@ CHANGING_SOURCE = re.compile(
 STRESS_SOURCE = re.compile(r"tst_fzsync|min_mem_avail|\.(min_|max_)?runtime\s*=\s*\d{2,}")
 # A namespace's root cannot lower its OOM score. Every case warns of that, and so exits with 4.
 ROUTINE_LINE = re.compile(r"TPASS|TINFO|Can't adjust score|^(Summary:|[a-z]+ +\d+|)$")
-HELPERS = ("sh", "cat", "cp", "gzip", "ls", "mkdir", "rm", "systemd-detect-virt", "true", "zcat")
+HELPERS = (
+    "sh",
+    "cat",
+    "cp",
+    "gzip",
+    "ip",
+    "ls",
+    "mkdir",
+    "rm",
+    "systemd-detect-virt",
+    "true",
+    "zcat",
+)
 LAUNCHER = Path("/usr/bin/env")
 FIRST_UNUSED_ID = 1_000_000
 NATIVE_TIME_LIMIT = 15

@@ -104,10 +104,10 @@ def descriptor_source(calls: Sequence[Call]) -> list[str]:
 
 
 def handler_source(calls: Sequence[Call]) -> list[str]:
-    handled = list(calls)
+    handled = [call for call in calls if call.disposition in ("wrapped", "inside")]
     return [
         '#include "syscalls/descriptors.h"',
-        *(f"__attribute__((weak)) syscall_handler sys_{call.name};" for call in handled),
+        *(f"syscall_handler sys_{call.name};" for call in handled),
         f"syscall_handler *const syscall_handlers[{calls[-1].number + 1}] = {{",
         *(f"    [{call.number}] = sys_{call.name}," for call in handled),
         "};",

@@ -204,6 +204,8 @@ class SignatureReader:
         element, _, count = term.operand(0).removesuffix("]").partition("[")
         size = self.size(element) * (int(count) if count.isdigit() else 1)
         sent = self.spans(element, term.take_list("sent"))
+        if sent_size := term.take("sent_size"):
+            sent = (Span(0, int(sent_size)),)
         filled = term.take("filled")
         buffer = Argument(
             "buffer",

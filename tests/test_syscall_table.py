@@ -88,3 +88,9 @@ def test_the_command_lists_every_call():
 def test_the_command_shows_variants_and_suggests_names():
     assert b"TIOCGWINSZ" in invoke("syscalls", "16").succeeded().stdout
     assert "did you mean openat?" in error_line(invoke("syscalls", "opnat"))
+
+
+def test_every_handler_is_in_the_table():
+    sources = "".join(path.read_text() for path in (ROOT / "runtime-stub").rglob("*.c"))
+    handled = {call.name for call in load_table() if call.disposition in ("wrapped", "inside")}
+    assert set(re.findall(r"SYSCALL_HANDLER\((\w+)\)", sources)) <= handled

@@ -75,8 +75,9 @@ long stage_buffer(struct call *call, unsigned index) {
     const struct argument *argument = described(call, index);
     struct staged *staged = &call->staged[index];
     int64_t requested = requested_count(call, index);
-    if (requested < 0)
+    if (requested < 0 && !argument->header_size)
         return 0;
+    requested = requested < 0 ? 0 : requested; /* the kernel reads a header before it objects */
     staged->capacity = requested;
     if (!call->arguments[index] || (requested > argument->limit && !argument->shortens))
         return 0;
@@ -141,6 +142,14 @@ static long return_elements(const struct call *call, unsigned index, size_t size
     return 0;
 }
 
+static long return_text(const struct call *call, unsigned index) {
+    char text[LARGEST_STRUCTURE];
+    size_t size = described(call, index)->element_size;
+    copy_from_untrusted(text, call->staged[index].untrusted_address, size);
+    text[size - 1] = '\0';
+    return write_argument(call, index, 0, text, strlen(text) + 1);
+}
+
 long collect_buffer(struct call *call, unsigned index) {
     const struct argument *argument = described(call, index);
     const struct staged *staged = &call->staged[index];
@@ -151,6 +160,8 @@ long collect_buffer(struct call *call, unsigned index) {
         count = collect_length_word(call, index);
     else if (!call->arguments[index])
         return 0;
+    else if (argument->filled == FILLED_TEXT && staged->untrusted_address)
+        return return_text(call, index);
     if (count < 0)
         return count;
     size_t size = size_of(argument, smaller(count, staged->capacity));

@@ -36,7 +36,7 @@ enum extent : uint8_t {
 };
 
 /* How many of them hold an answer afterwards. Never more than there is room for. */
-enum filled : uint8_t { FILLED_ALL, FILLED_RESULT, FILLED_LENGTH_WORD, FILLED_FIELD };
+enum filled : uint8_t { FILLED_ALL, FILLED_RESULT, FILLED_LENGTH_WORD, FILLED_FIELD, FILLED_TEXT };
 
 /* What an answer has to look like. */
 enum content : uint8_t {

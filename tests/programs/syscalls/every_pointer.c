@@ -329,6 +329,8 @@ static void descriptions(void) {
     size = sizeof text;
     CALL(lsm_get_self_attr, 100, text, &size, 0);
     CALL(lsm_set_self_attr, 0, (uint64_t[4]){0, 0, 32}, 32, 0);
+    CALL(sysfs, 2, 0, text), SHOW_TEXT(text);
+    CALL(name_to_handle_at, HERE, ".", (uint32_t[34]){128}, &size, 0);
     CALL(open_tree, HERE, ".", 0);
     CALL(open_tree_attr, HERE, ".", 0, NULL, 0);
 }
