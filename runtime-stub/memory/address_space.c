@@ -90,7 +90,8 @@ uint64_t find_free_range(uint64_t size, uint64_t alignment, int flags) {
         high = smaller(high, LOW_MAPPINGS_END);
     }
     uint64_t found = tree_find_gap(space->mappings, low, high, size + alignment - PAGE_SIZE);
-    if (!found && is_sgx1())
+    /* Allocators try a vast reservation first, and do without it. */
+    if (!found && is_sgx1() && !(flags & MAP_NORESERVE))
         report_lack("heap under [sgx1]");
     return align_up(found, alignment);
 }

@@ -135,7 +135,7 @@ static long find_resident_pages(uint64_t start, uint8_t *resident, size_t count)
 SYSCALL_HANDLER(mincore) {
     uint64_t start = arguments[0], end, destination = arguments[2];
     uint8_t resident[1024];
-    long error = check_range(start, arguments[1], &end);
+    long error = check_range(start, smaller(arguments[1], USER_ADDRESS_END), &end);
     for (size_t count; !error && start < end; start += count * PAGE_SIZE, destination += count) {
         count = smaller(sizeof resident, (end - start) / PAGE_SIZE);
         error = find_resident_pages(start, resident, count);

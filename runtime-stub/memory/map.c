@@ -192,6 +192,8 @@ SYSCALL_HANDLER(mmap) {
     uint64_t address = arguments[0], size = align_up(arguments[1], PAGE_SIZE);
     int rights = (int)arguments[2] & PAGE_RIGHTS, flags = (int)arguments[3],
         type = flags & MAP_TYPE;
+    if (!(flags & MAP_ANONYMOUS) && (int)arguments[4] < 0)
+        return -EBADF;
     if (!arguments[1] || arguments[5] % PAGE_SIZE || (flags & FIXED_FLAGS && address % PAGE_SIZE) ||
         (type != MAP_PRIVATE && type != MAP_SHARED && type != MAP_SHARED_VALIDATE))
         return -EINVAL;

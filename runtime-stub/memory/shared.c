@@ -10,7 +10,7 @@
 #include <linux/shm.h>
 
 static long checked_errno(long result) {
-    if (!is_error(result) || result <= OCALL_NOT_STARTED)
+    if (!is_linux_errno(result))
         abort_enclave("the host gave an impossible answer about shared memory");
     return result;
 }
@@ -87,12 +87,21 @@ long map_shared(const uint64_t arguments[6], uint64_t size) {
     return result;
 }
 
+/* The program's own shared memory, or a hole, which this fills; never what the loader has mapped.
+ */
+static bool may_be_replaced(uint64_t start, uint64_t size) {
+    const uint64_t filler[6] = {start, size, PROT_NONE,
+                                MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE};
+    return start >= manifest()->enclave_size &&
+           (range_is_mapped(start, start + size) ||
+            ocall_internal_syscall(__NR_mmap, filler) == (long)start);
+}
+
 long remap_shared(const struct mapping *mapping, const uint64_t arguments[6]) {
     uint64_t start = arguments[0], flags = arguments[3];
     uint64_t old_size = align_up(arguments[1], PAGE_SIZE), size = align_up(arguments[2], PAGE_SIZE);
     uint64_t required = flags & MREMAP_FIXED ? arguments[4] : 0;
-    if (flags & MREMAP_FIXED &&
-        (required < manifest()->enclave_size || !range_is_mapped(required, required + size)))
+    if (flags & MREMAP_FIXED && !may_be_replaced(required, size))
         return -EINVAL;
     struct mapping moved = *mapping;
     moved.offset += start - mapping->start;

@@ -180,7 +180,9 @@ static long run_on_host(const uint64_t arguments[6], unsigned traits, const int6
                                                           (uint32_t)arguments[2], fourth, second,
                                                           (uint32_t)last});
     staging_release(mark);
-    if (result > (traits & COUNTS ? INT32_MAX : 0) || result < OCALL_RESTARTABLE)
+    bool was_cut_short = result == OCALL_NOT_STARTED || result == OCALL_RESTARTABLE;
+    if (result<0 ? !was_cut_short && !is_linux_errno(result) : result>(traits & COUNTS ? INT32_MAX
+                                                                                       : 0))
         abort_enclave("the host gave an impossible answer to futex");
     return result;
 }
@@ -215,6 +217,9 @@ SYSCALL_HANDLER(futex) {
         return -EINVAL;
     if (is_host_word(address))
         return run_on_host(arguments, traits, has_time ? time : NULL);
+    /* Linux finds a futex that may be shared through its page, so there must be one. */
+    if (!(arguments[1] & FUTEX_PRIVATE_FLAG) && !program_accessible_size(address, 4, PROT_READ))
+        return -EFAULT;
     struct request request = {
         .address = address,
         .second_address = second,
