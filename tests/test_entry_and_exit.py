@@ -27,7 +27,9 @@ def native_output(*arguments):
 def attack(behaviour, *arguments, backend="sim", manifest=None, **variables):
     image = build_image(victim(), manifest=manifest)
     environment = {"LIAR": behaviour, **variables}
-    return run_image(lying_loader(), image, *arguments, backend=backend, env=environment)
+    return run_image(
+        lying_loader(), image, *arguments, backend=backend, env=environment, timeout=60
+    )
 
 
 def assert_unharmed(behaviour, *arguments, sign=b"", **options):
@@ -101,6 +103,8 @@ def test_a_signal_that_cannot_be_caught_stops_the_enclave(signal):
 )
 @pytest.mark.parametrize("address", [RUNTIME_BASE, ENCLAVE_END - 8, 2**64 - 8, 0])
 def test_an_address_inside_wrapping_or_unaligned_stops_the_enclave(field, address):
+    if (field, address) == ("image", ENCLAVE_END - 8):
+        address -= 1 << 30  # only the blobs behind it are read
     outcome = attack("address", LIAR_FIELD=field, LIAR_ADDRESS=str(address))
     assert_stopped(outcome, "not its own")
 

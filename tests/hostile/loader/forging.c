@@ -32,8 +32,13 @@ static void serve_after_other_entries(struct host_thread *thread) {
 }
 
 static void serve_and_enter_ended_thread(struct host_thread *thread) {
-    if (thread->shared->code == OCALL_THREAD_EXIT)
+    static volatile bool has_tried;
+    if (thread->shared->code == OCALL_THREAD_EXIT) {
         try_other_entries(thread->tcs, 0);
+        has_tried = true;
+    }
+    while (thread->shared->code == OCALL_EXIT && !has_tried)
+        host_syscall(__NR_sched_yield);
     __real_serve_ocall(thread);
 }
 
