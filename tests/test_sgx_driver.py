@@ -1,8 +1,10 @@
 """The model's driver: each rule of building, mapping and changing an enclave, broken once."""
 
 import hashlib
+import re
 import struct
 from errno import EACCES, EBUSY, EFAULT, EINTR, EINVAL, EIO, ENODEV, ENOTTY, EPERM
+from pathlib import Path
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.padding import PKCS1v15
@@ -69,6 +71,14 @@ def test_driver_takes_one_request_at_a_time():
             while not is_done():
                 answers.add(probe.ask(sgx.Operation.IOCTL, probe.device, 0, 0))
         assert probe.ioctl(0, 0) == -ENOTTY
+
+
+def test_enclave_memory_is_left_out_of_core_dumps(probe):
+    probe.build(sgx.page_leaf(sgx.EACCEPTCOPY, REG | R, FREE, DATA) + f"mov al, [{FREE}]").result()
+    smaps = Path(f"/proc/{probe.process.pid}/smaps").read_text()
+    mappings = re.findall(r"^(\w+)-.*?^VmFlags:(.*?)$", smaps, re.MULTILINE | re.DOTALL)
+    inside = [flags.split() for start, flags in mappings if int(start, 16) < SIZE]
+    assert len(inside) > 3 and all("dd" in flags for flags in inside)
 
 
 def test_unknown_request(probe):

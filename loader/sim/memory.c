@@ -13,10 +13,16 @@ static struct {
     uint64_t next, populated, top; /* where the run lies meanwhile, and the room beyond it */
 } staged;
 
+/* As on hardware, neither a fork child nor a core dump gets a copy. */
+static void keep_to_this_process(uint64_t start, uint64_t size) {
+    host_syscall(__NR_madvise, start, size, MADV_DONTFORK);
+    host_syscall(__NR_madvise, start, size, MADV_DONTDUMP);
+}
+
 void *allocate_uninherited(size_t size) {
     void *memory = allocate_pages(size);
     if (memory) {
-        host_syscall(__NR_madvise, memory, size, MADV_DONTFORK);
+        keep_to_this_process((uint64_t)memory, size);
         host_syscall(__NR_madvise, memory, size, MADV_NOHUGEPAGE);
     }
     return memory;
@@ -34,8 +40,7 @@ static bool map_blank(uint64_t start, uint64_t end) {
     if (host_syscall(__NR_mmap, start, end - start, PROT_NONE,
                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) < 0)
         return false;
-    /* As on hardware, a fork child gets no copy. */
-    host_syscall(__NR_madvise, start, end - start, MADV_DONTFORK);
+    keep_to_this_process(start, end - start);
     assign_enclave_key(start, end - start, PROT_NONE);
     return true;
 }
