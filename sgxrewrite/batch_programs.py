@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from sgxrewrite.batch_report import BatchItem
-from sgxrewrite.elf import ELF_MAGIC, ElfError, map_file
+from sgxrewrite.elf import ElfError
 from sgxrewrite.errors import SgxRewriteError, explain_os_errors
 from sgxrewrite.resolve_place import place_programs
 from sgxrewrite.resolve_system import System
@@ -70,12 +70,11 @@ def _why_no_program(system: System, path: str) -> str | None:
     if path.endswith(IMAGE_SUFFIX):
         return "an image already"
     try:
-        with map_file(system.view.host_path(found.path)) as data:
-            start = data[: len(ELF_MAGIC)]
+        can_run = system.starts_as_elf(found.path) or system.script_line(found.path) is not None
         linkage = system.linkage(found.path)
     except SgxRewriteError:
         return None  # converting it will fail, with the reason
-    if start != ELF_MAGIC and not start.startswith(b"#!"):
+    if not can_run:
         return "neither an ELF file nor a #! script"
     if not isinstance(linkage, ElfError) and linkage.needed and linkage.interpreter is None:
         return "a library"

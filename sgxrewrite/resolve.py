@@ -177,6 +177,8 @@ class Collector:
         if linkage := self._linkage_if_code(path, real_path):
             self._named_code.append((path, given))
             self._offer(self._preferred, path, linkage)
+        elif self._system.starts_as_elf(real_path):
+            self._warnings.append(f"included only as data: {self._system.linkage(real_path)}")
 
     def _note_tree_code(self, path: str) -> None:
         real_path = self._view.regular_file(path)
@@ -282,8 +284,14 @@ class Collector:
         for path, given in self._named_code:
             if self._is_library(path):
                 self._add_plugin(path)
-            else:
+                continue
+            try:
                 self.add_program(path, given, "included")
+            except SgxRewriteError as error:
+                # A script is often there to be read by the program, whatever its first line says.
+                if self._system.script_line(self._view.regular_file(path) or path) is None:
+                    raise
+                self._warn_of([error])
         for path in self._tree_code:
             if self._is_library(path):
                 self._add_plugin(path)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 
-from sgxrewrite.elf import Elf, ElfError, Linkage, map_file
+from sgxrewrite.elf import ELF_MAGIC, Elf, ElfError, Linkage, map_file
 from sgxrewrite.ld_cache import LD_CACHE_PATH, decode_ld_cache
 from sgxrewrite.resolve_view import View
 
@@ -41,6 +41,10 @@ class System:
                 except ElfError as error:
                     self._linkages[path] = error.with_traceback(None)
         return self._linkages[path]
+
+    def starts_as_elf(self, path: str) -> bool:
+        with map_file(self.view.host_path(path)) as data:
+            return data[: len(ELF_MAGIC)] == ELF_MAGIC
 
     def script_line(self, path: str) -> list[str] | None:
         """The words after `#!`, if the file starts with that."""

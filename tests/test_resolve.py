@@ -1,5 +1,6 @@
 """Libraries are found where the real dynamic linker finds them."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -9,11 +10,11 @@ from pathlib import Path
 import pytest
 
 from rewriter_support import LIBRARIES, changed_copy, make_library, make_program
-from sgxrewrite import SgxRewriteError
+from sgxrewrite import SgxRewriteError, build
 from sgxrewrite.ld_cache import LD_CACHE_PATH, decode_ld_cache, encode_ld_cache
 from sgxrewrite.resolve import collect_files
 from sgxrewrite.resolve_tree import ENTRY_CODE, ENTRY_COMPLETE, ENTRY_VISIBLE
-from support import run
+from support import assert_same_as_native, compile_text, run, run_image
 
 CALLS_OUTER = "int outer(void); int main(void) { return outer(); }"
 OUTER = "int inner(void); int outer(void) { return inner(); }"
@@ -144,6 +145,14 @@ def test_an_included_tree_is_complete_and_only_its_programs_are_code(tmp_path):
     assert files.warnings == [f"{tmp_path}/pipe is left out: not a regular file"]
 
 
+def test_an_included_file_that_cannot_run_is_kept_with_a_warning(tmp_path):
+    script, foreign = tmp_path / "app.py", changed_copy("/usr/bin/ls", 18, "<H", 183)
+    script.write_text("#!/no/such/python\n")
+    files = collect_files("/usr/bin/true", [script, foreign])
+    assert {str(script), str(foreign)} <= sources(files)
+    assert "AArch64" in files.warnings[0] and "/no/such/python" in files.warnings[1]
+
+
 def test_a_trusted_program_is_not_code():
     files = collect_files("/usr/bin/true", trusted=["/usr/bin/ls"])
     assert files.entries["/usr/bin/ls"].flags == ENTRY_VISIBLE
@@ -204,3 +213,21 @@ def test_what_a_runtime_loads_by_itself_is_added_only_where_it_is_reached(progra
 def test_cancellation_brings_the_unwinder(tmp_path):
     text = "#include <pthread.h>\nint main(void) { pthread_exit(0); }"
     assert "libgcc_s.so.1" in names(collect_files(make_program(tmp_path / "program", text)))
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "musl-gcc"])
+@pytest.mark.parametrize("found_by", ["$ORIGIN", "--include"])
+def test_the_real_dynamic_linker_finds_them_inside(compiler, found_by, backend, tmp_path):
+    by_origin = found_by == "$ORIGIN"
+    flags = ["-Wl,--disable-new-dtags,-rpath,$ORIGIN/../lib"] if by_origin else []
+    make_chain(tmp_path / "work", *flags, compiler=compiler)
+    with contextlib.chdir(tmp_path / "work"):
+        build("bin/program", tmp_path / "app.sgx", include=[] if by_origin else ["lib"])
+    shutil.rmtree(tmp_path / "work")
+    outcome = run_image(tmp_path / "app.sgx", backend=backend)
+    assert (outcome.status, outcome.stderr) == (7, b"")
+
+
+def test_a_static_glibc_loads_its_name_service_modules(backend):
+    text = "#include <pwd.h>\nint main(void) { return !getpwuid(54321) + 2 * !getpwuid(65534); }"
+    assert_same_as_native(compile_text(text, "-static"), backend=backend)
