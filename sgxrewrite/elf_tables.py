@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -25,7 +26,7 @@ class Tables:
     objects: list[range] = field(default_factory=list)
 
 
-def read_tables(elf: Elf) -> Tables:
+def read_tables(elf: Elf, symbols_at: Container[int]) -> Tables:
     import lief  # takes longer than all the rest of a small build
 
     lief.logging.disable()
@@ -43,7 +44,7 @@ def read_tables(elf: Elf) -> Tables:
     tables = Tables()
     if binary is not None:
         _read_sections(binary, tables)
-        _read_symbols(binary, tables)
+        _read_symbols(binary, symbols_at, tables)
     return tables
 
 
@@ -62,7 +63,7 @@ def _read_sections(binary: lief.ELF.Binary, tables: Tables) -> None:
             tables.eh_frame = extent
 
 
-def _read_symbols(binary: lief.ELF.Binary, tables: Tables) -> None:
+def _read_symbols(binary: lief.ELF.Binary, wanted: Container[int], tables: Tables) -> None:
     stt_object, stt_func, stt_gnu_ifunc = 1, 2, 10
     kinds = {
         stt_object: tables.objects,
@@ -71,5 +72,7 @@ def _read_symbols(binary: lief.ELF.Binary, tables: Tables) -> None:
     }
     for symbols in (binary.dynamic_symbols, binary.symtab_symbols):
         for symbol in symbols:
+            if symbol.value not in wanted:
+                continue
             if symbol.shndx and (ranges := kinds.get(symbol.information & 0xF)) is not None:
                 ranges.append(range(symbol.value, symbol.value + symbol.size))

@@ -20,12 +20,17 @@ from sgxrewrite.passes.unwind_tables import (
 
 # mov rax, 15; syscall. Unwinders know a signal frame by these bytes where no table covers them.
 SIGNAL_RESTORER = bytes.fromhex("48c7c00f0000000f05")
+# As far as the search for padding goes.
+SURROUNDINGS = 1024
 
 
 class Region(NamedTuple):
     start: int
     end: int
     is_function: bool
+
+
+NO_REGION = Region(0, 0, False)
 
 
 class Ranges:
@@ -42,8 +47,10 @@ class Ranges:
             elif each.stop > end:
                 self.ends[-1] = end = each.stop
 
-    def __contains__(self, address: int) -> bool:
-        return self.around(address)[1]
+    def __contains__(self, address: object) -> bool:
+        assert isinstance(address, int)
+        index = bisect_right(self.starts, address)
+        return index > 0 and address < self.ends[index - 1]
 
     def around(self, address: int) -> tuple[range, bool]:
         """The range or the gap that holds the address, and whether it is a range."""
@@ -62,9 +69,12 @@ class CodeMap:
     data: Ranges = field(default_factory=Ranges)
     entry_points: list[int] = field(default_factory=list)  # sorted
     described_restorers: Ranges = field(default_factory=Ranges)
+    _latest: Region = NO_REGION
 
     def region_at(self, address: int) -> Region | None:
         """None where the address is known not to be code."""
+        if self._latest.start <= address < self._latest.end:
+            return self._latest
         segment, in_segment = self.segments.around(address)
         section, in_section = self.sections.around(address)
         between_data, in_data = self.data.around(address)
@@ -73,7 +83,8 @@ class CodeMap:
         extent, is_function = self.functions.around(address)
         limits = (segment, section, between_data, extent)
         start, end = max(each.start for each in limits), min(each.stop for each in limits)
-        return Region(start, end, is_function and start == extent.start)
+        self._latest = Region(start, end, is_function and start == extent.start)
+        return self._latest
 
     def entry_points_in(self, region: Region) -> list[int]:
         first = bisect_left(self.entry_points, region.start)
@@ -93,15 +104,12 @@ def find_functions(elf: Elf, candidates: list[Candidate]) -> CodeMap:
     functions = unwinding.functions + signal_frames
     code_map = CodeMap(segments, segments, Ranges(functions))
 
-    def is_complete() -> bool:
-        return all(each.address in code_map.functions for each in candidates)
-
-    go_functions = [] if is_complete() else find_go_functions(elf)
+    go_functions = find_go_functions(elf) if _open_gaps(code_map, candidates) else []
     if go_functions:
         functions += go_functions
         code_map.functions = Ranges(functions)
-    if not is_complete():
-        tables = read_tables(elf)
+    if gaps := _open_gaps(code_map, candidates):
+        tables = read_tables(elf, symbols_at=Ranges(gaps))
         if eh_frame is None:
             unwinding = read_eh_frame(elf, tables.eh_frame or eh_frame_from_search(elf))
             signal_frames = [_from_restorer(elf, each) for each in unwinding.signal_frames]
@@ -113,6 +121,15 @@ def find_functions(elf: Elf, candidates: list[Candidate]) -> CodeMap:
     code_map.entry_points = sorted({elf.header.entry, *(each.start for each in functions)})
     code_map.described_restorers = Ranges(signal_frames + go_functions)
     return code_map
+
+
+def _open_gaps(code_map: CodeMap, candidates: list[Candidate]) -> list[range]:
+    """The gaps, with their surroundings, whose candidates another table might account for."""
+    functions = code_map.functions
+    # glibc ends the FDE of `clone` just before its syscall, and no table says more about that.
+    strays = (it.address for it in candidates if it.address - 1 not in functions)
+    gaps = {functions.around(address)[0] for address in strays if address not in functions}
+    return [range(gap.start - SURROUNDINGS, gap.stop + SURROUNDINGS) for gap in gaps]
 
 
 def _from_restorer(elf: Elf, frame: range) -> range:
