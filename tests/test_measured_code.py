@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from steps import check_steps, files, steps_image, steps_program
+from steps import LOCKED, check_steps, files, steps_image, steps_program
 from support import build_image, compile_text, run_image, scratch_folder
 
 LIBRARY = "int answer(void) { return %d; }"
@@ -80,3 +80,20 @@ def test_exec_is_refused_aloud_only_for_a_program_that_exists():
     assert line.endswith("/bin/echo")
     image = steps_image('code.include = ["/usr/bin/echo"]')
     check_steps(image, [(("exec", "/bin/echo", "inside"), "inside")])
+
+
+def test_a_link_made_after_the_build_leads_to_measured_code_only_under_open(tmp_path):
+    (tmp_path / "script").write_text("#!/usr/bin/echo\n")
+    (tmp_path / "script").chmod(0o755)
+    targets = {"a": library(2), "b": tmp_path / "script", "c": "/usr/bin/echo"}
+    manifest = f"code.include = {[str(each) for each in targets.values()]}"
+    for name, target in targets.items():
+        (tmp_path / name).symlink_to(target)
+    steps = [("dlopen", "./a"), ("exec", "b", "x"), ("exec", "c", "ran")]
+    for start, answers in (
+        ("", ["loaded", "EACCES", "ran"]),
+        (LOCKED, ["not loaded", "EACCES", "EACCES"]),
+    ):
+        check_steps(
+            steps_image(start + manifest), list(zip(steps, answers, strict=True)), cwd=tmp_path
+        )

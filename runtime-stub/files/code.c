@@ -1,4 +1,5 @@
 /* Only measured files run as code. */
+#include "files/blob.h"
 #include "files/catalog.h"
 #include "files/place.h"
 #include "policy/policy.h"
@@ -29,11 +30,45 @@ static long ask_host_for(const struct place *place, int directory, const char *t
                                         FORWARD_UNHOOKED | FORWARD_INTERNAL | 1U << 1);
 }
 
-long refuse_unmeasured_library(const struct place *place, const struct path_subject *subject) {
+static const struct catalog_entry *code_at(const struct place *place) {
+    const struct catalog_entry *entry = place_entry(place);
+    return entry && S_ISREG(entry->mode) && entry->flags & ENTRY_CODE ? entry : NULL;
+}
+
+/* Links made after the build, as in a Python venv, are only the host's. Its word can but choose
+ * among the measured objects, which under `open` it could do through PATH as well. */
+static bool follow_host_links(struct place *place, int directory, const char *text) {
+    if (policy_has(POLICY_LOCKED) || place->is_redirected)
+        return false;
+    unsigned mask = FORWARD_UNHOOKED | FORWARD_INTERNAL | 1U << 1;
+    uint64_t opening[6] = {directory, (uint64_t)text, O_PATH | O_CLOEXEC};
+    long fd = forward_syscall_from_runtime(__NR_openat, opening, mask);
+    if (fd < 0)
+        return false;
+    char link[32], target[PATH_CAPACITY] = {};
+    format(link, sizeof link, "/proc/self/fd/%ld", fd);
+    uint64_t reading[6] = {(uint64_t)link, (uint64_t)target, sizeof target - 1};
+    forward_syscall_from_runtime(__NR_readlink, reading, mask | 1U << 0);
+    sys_close((uint64_t[6]){fd});
+    struct place real;
+    if (place_find(&real, AT_FDCWD, target, true) < 0 || !code_at(&real))
+        return false;
+    /* A script's interpreter would open the link, and so read the host's copy. */
+    blob_read(&code_at(&real)->content, 0, link, 2);
+    if (starts_with(link, "#!"))
+        return false;
+    *place = real;
+    place->sees_all_files = true;
+    return true;
+}
+
+long refuse_unmeasured_library(struct place *place, const struct path_subject *subject) {
     if (policy_has(POLICY_UNMEASURED_CODE))
         return 0;
     if (ask_host_for(place, subject->directory, subject->text, 0) < 0)
         return -ENOENT;
+    if (follow_host_links(place, subject->directory, subject->text))
+        return 0;
     /* The host's copy, earlier on the search path, must not hide the image's. */
     const char *name = place->path + place->length;
     while (name > place->path && name[-1] != '/')
@@ -41,11 +76,6 @@ long refuse_unmeasured_library(const struct place *place, const struct path_subj
     if (catalog_has_library_named(name))
         return -ENOENT;
     return policy_allows_unmeasured_code(place->path) ? 0 : -EACCES;
-}
-
-static const struct catalog_entry *code_at(const struct place *place) {
-    const struct catalog_entry *entry = place_entry(place);
-    return entry && S_ISREG(entry->mode) && entry->flags & ENTRY_CODE ? entry : NULL;
 }
 
 long files_find_code(int directory, const char *path, bool follow,
@@ -65,6 +95,10 @@ long files_find_code(int directory, const char *path, bool follow,
     result = !entry && path[0] ? ask_host_for(&place, directory, path, MAY_EXECUTE) : 0;
     if (result < 0)
         return result;
+    if (!entry && follow && follow_host_links(&place, directory, path)) {
+        *found = code_at(&place);
+        return 0;
+    }
     return policy_allows_exec_outside(place.is_unknown ? path : place.path) ? 0 : -EACCES;
 }
 

@@ -66,5 +66,6 @@ bool proc_serves(const char *path);
 /* The dynamic linker gets the image's files where the program gets the host's. */
 bool caller_is_linker(void);
 bool caller_may_be_linker(int open_flags);
-/* For a file that the linker wants and the image lacks: 0 if it may have the host's. */
-long refuse_unmeasured_library(const struct place *place, const struct path_subject *subject);
+/* For a file that the linker wants and the image lacks: 0 if it may have the host's, or if the
+ * place has been moved to a file of the image. */
+long refuse_unmeasured_library(struct place *place, const struct path_subject *subject);

@@ -42,7 +42,7 @@ static void descend(struct place *place, const char *name, size_t length) {
 static void ascend(struct place *place) {
     if (place->length == place->root_length || place->length == 0)
         return;
-    bool in_catalog = place_entry(place);
+    bool in_catalog = place->nearest_length == place->length;
     while (place->path[--place->length] != '/') {
     }
     place->path[place->length] = '\0';
@@ -107,8 +107,8 @@ static void follow_proc_link(struct place *place, const struct remainder *rest) 
 }
 
 static long step(struct place *place, struct remainder *rest, const char *root, bool follow) {
-    const struct catalog_entry *current = place_entry(place);
-    if (current && S_ISREG(current->mode) && is_visible(current))
+    bool in_catalog = place->nearest_length == place->length;
+    if (in_catalog && S_ISREG(place->nearest->mode) && is_visible(place->nearest))
         return -ENOTDIR;
     while (*rest->next == '/')
         rest->next++;
@@ -117,7 +117,7 @@ static long step(struct place *place, struct remainder *rest, const char *root, 
     rest->next += length;
     place->wants_directory = length <= 2 && memcmp(name, "..", length) == 0;
     if (place->wants_directory) {
-        if (length && !current && is_complete(place->nearest) && !policy_path_rule(place->path))
+        if (length && !in_catalog && is_complete(place->nearest) && !policy_path_rule(place->path))
             return -ENOENT;
         if (length == 2)
             ascend(place);
@@ -126,10 +126,10 @@ static long step(struct place *place, struct remainder *rest, const char *root, 
     descend(place, name, length);
     if (place->is_unknown || (!follow && !*rest->next))
         return 0;
-    if (place_entry(place) && S_ISLNK(place->nearest->mode))
-        return follow_image_link(place, rest, root);
-    if (!place_entry(place))
+    if (place->nearest_length != place->length)
         follow_proc_link(place, rest);
+    else if (S_ISLNK(place->nearest->mode))
+        return follow_image_link(place, rest, root);
     return 0;
 }
 
