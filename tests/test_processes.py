@@ -3,7 +3,7 @@
 import pytest
 
 from differential import cases_of, check_case, runtime_program
-from support import assert_same_as_native, build_image, run_image
+from support import assert_same_as_native, build_image, invoke, run_image
 
 BASH = "/usr/bin/bash"
 ENV = "/usr/bin/env"
@@ -45,6 +45,14 @@ def test_a_shell_runs_pipelines_of_included_programs(backend):
     outcome = assert_same_as_native(BASH, "-c", script, backend=backend, build=include)
     assert outcome.stdout == b"a\nb\nc\n3\n"
     assert len({process["pid"] for process in outcome.stats}) == len(outcome.stats) > 5
+
+
+def test_a_thin_image_finds_its_store_through_a_link_and_after_chdir(backend, tmp_path):
+    invoke("batch", BASH, ENV, "-o", tmp_path / "out").succeeded()
+    (tmp_path / "link").symlink_to(tmp_path / "out" / "bash.sgx")
+    script = "cd /; /usr/bin/env -i A=1 /usr/bin/env; echo $(echo forked)"
+    outcome = run_image(tmp_path / "link", "-c", script, backend=backend).succeeded()
+    assert outcome.stdout == b"A=1\nforked\n"
 
 
 def test_scripts_run_under_their_interpreters(backend, tmp_path):

@@ -80,24 +80,30 @@ int device_run_keeper(void) {
     return 0;
 }
 
-/* The exec lets go of the program's shared memory and of its enclave. */
-static void become_keeper(int requests) {
-    host_syscall(__NR_dup2, requests, 0);
-    host_syscall(__NR_fcntl, 0, F_SETFD, 0);
-    exec_loader(KEEPER_NAME, KEEPER_VARIABLE "=1");
+static bool adopts_orphans(void) {
+    int is_subreaper = 0;
+    host_syscall(__NR_prctl, PR_GET_CHILD_SUBREAPER, &is_subreaper);
+    return is_subreaper || current_process()->pid == 1;
 }
 
-/* Through a child that sends no signal and is gone at once, so the program never waits for it. */
+/* The program must never wait for the keeper. So it is an orphan, whose exec lets go of the
+ * program's memory. If the program would adopt it, it is instead a child with no exit signal, which
+ * a plain wait passes over; that one cannot exec, which would give it a signal. */
 static void start_keeper(int requests) {
+    bool stays_child = adopts_orphans();
     uint64_t mask = block_all_signals();
     long child = host_syscall(__NR_clone, 0);
     if (child == 0) {
-        if (host_syscall(__NR_clone, SIGCHLD) == 0) {
-            become_keeper(requests);
+        host_syscall(__NR_dup2, requests, 0);
+        host_syscall(__NR_fcntl, 0, F_SETFD, 0);
+        if (stays_child) {
+            device_run_keeper();
+        } else if (host_syscall(__NR_clone, SIGCHLD) == 0) {
+            exec_loader(KEEPER_NAME, KEEPER_VARIABLE "=1");
         }
         host_syscall(__NR_exit_group, 0);
     }
-    if (child > 0) {
+    if (child > 0 && !stays_child) {
         host_syscall(__NR_wait4, child, 0, __WALL);
     }
     restore_signal_mask(mask);

@@ -5,6 +5,7 @@
 #include <grp.h>
 #include <linux/sched.h>
 #include <poll.h>
+#include <sys/prctl.h>
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -230,6 +231,13 @@ CASE(fork_works_after_chroot_and_setuid) {
     uid_t user = getuid();
     IN_CHILD(CHECK_EQUAL(getuid(), user); descend(1));
     CHECK_FAILS(waitpid(-1, NULL, WNOHANG | __WALL), ECHILD);
+}
+
+CASE(a_reaper_that_drops_its_rights_has_only_its_own_children) {
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    setuid(NOBODY);
+    descend(1);
+    CHECK_FAILS(wait(NULL), ECHILD);
 }
 
 CASE(a_refused_fork_leaves_no_child) {
