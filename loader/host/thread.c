@@ -48,6 +48,7 @@ static struct host_thread *allocate_thread(uint64_t tcs) {
     memory->shared.staging = (uint64_t)(memory + 1);
     host_syscall(__NR_madvise, memory, sizeof *memory + STAGING_SIZE, MADV_NOHUGEPAGE);
     host_syscall(__NR_madvise, memory->shared.staging, STAGING_SIZE, MADV_WIPEONFORK);
+    host_syscall(__NR_madvise, memory->shared.staging, STAGING_SIZE, MADV_DONTDUMP);
     memory->thread.shared = &memory->shared;
     memory->thread.tcs = tcs;
     memory->thread.stack_top = memory->stack + sizeof memory->stack;
