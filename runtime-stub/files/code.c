@@ -78,6 +78,20 @@ long refuse_unmeasured_library(struct place *place, const struct path_subject *s
     return policy_allows_unmeasured_code(place->path) ? 0 : -EACCES;
 }
 
+/* The errno that execve would give before it looked into the file, or 0. */
+static long ask_host_to_execute(const struct place *place, int directory, const char *path,
+                                bool follow) {
+    unsigned mask = FORWARD_UNHOOKED | FORWARD_INTERNAL;
+    if (!path[0])
+        return forward_syscall_from_runtime(__NR_fcntl, (uint64_t[6]){directory, F_GETFD}, mask);
+    char byte;
+    uint64_t reading[6] = {directory, (uint64_t)path, (uint64_t)&byte, sizeof byte};
+    if (!follow &&
+        forward_syscall_from_runtime(__NR_readlinkat, reading, mask | 1U << 1 | 1U << 2) > 0)
+        return -ELOOP;
+    return ask_host_for(place, directory, path, MAY_EXECUTE);
+}
+
 long files_find_code(int directory, const char *path, bool follow,
                      const struct catalog_entry **found) {
     struct place place;
@@ -92,14 +106,17 @@ long files_find_code(int directory, const char *path, bool follow,
         return S_ISLNK(entry->mode) ? -ELOOP : -EACCES;
     if (entry && is_complete(entry) && !(entry->mode & 0111))
         return -EACCES;
-    result = !entry && path[0] ? ask_host_for(&place, directory, path, MAY_EXECUTE) : 0;
+    result = entry ? 0 : ask_host_to_execute(&place, directory, path, follow);
     if (result < 0)
         return result;
+    if (place.is_unknown && !path[0])
+        format(place.path, sizeof place.path, "(the file of descriptor %d)", directory);
     if (!entry && follow && follow_host_links(&place, directory, path)) {
         *found = code_at(&place);
         return 0;
     }
-    return policy_allows_exec_outside(place.is_unknown ? path : place.path) ? 0 : -EACCES;
+    return policy_allows_exec_outside(place.is_unknown && path[0] ? path : place.path) ? 0
+                                                                                       : -EACCES;
 }
 
 static long require_measured_code(const struct file *file, struct mapping_source *source) {

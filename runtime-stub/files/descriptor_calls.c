@@ -215,10 +215,6 @@ static bool serve(struct file *file, int fd, uint64_t number, const uint64_t arg
     case __NR_fcntl:
         *result = file_fcntl_call(file, fd, arguments);
         return true;
-    case __NR_fadvise64:
-    case __NR_readahead:
-        *result = 0;
-        return true;
     default:
         return false;
     }
