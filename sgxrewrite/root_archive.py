@@ -19,6 +19,8 @@ from sgxrewrite.root_layers import LayerError, apply_layer
 JSON_SIZE_LIMIT = 4 << 20
 INDEX_DEPTH_LIMIT = 8
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+# What reading JSON or a header of the wrong shape raises.
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
 
 Opener = Callable[[str], IO[bytes] | None]
 
@@ -35,7 +37,7 @@ def unpack_root(source: str, folder: str) -> None:
             raise SgxRewriteError(source, error.cause, error.remedy or remedy) from error
         except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError) as error:
             raise SgxRewriteError(source, "not a tar archive, or a damaged one", remedy) from error
-        except (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
+        except MALFORMED as error:
             raise SgxRewriteError(source, "its description is malformed", remedy) from error
 
 

@@ -10,7 +10,7 @@ from rewriter_support import assemble, executable_file, function, rewrite_of, sy
 from sgxrewrite.elf import Elf
 from sgxrewrite.rewrite_apply import apply_rewrite
 from sgxrewrite.rewrite_blob import decode_blob
-from support import run
+from support import assert_same_as_native, run
 
 FAR = ".fill 300, 1, 0x50"  # pushes, which are too short to overwrite
 RESTORER = ".byte 0x48, 0xc7, 0xc0, 15, 0, 0, 0; site: syscall; hlt"
@@ -161,13 +161,17 @@ def random_function(generator, name):
     return function(name, "\n".join([*lines, f".L{name}_{count}: ret"]))
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_rewritten_code_computes_what_the_original_does(seed):
+def random_program(seed):
     generator = random.Random(seed)
     names = [f"f{index}" for index in range(100)]
     calls = "".join(f"call {name}; call report;" for name in names * 4)
     bodies = "".join(random_function(generator, name) for name in names)
-    program = assemble(HARNESS + bodies + function("_start", f"{calls} jmp finish"))
+    return assemble(HARNESS + bodies + function("_start", f"{calls} jmp finish"))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_rewritten_code_computes_what_the_original_does(seed):
+    program = random_program(seed)
     data, result = program.read_bytes(), rewrite_of(program)
     check_blob(Elf(data, "program"), result)
     assert {site.tactic for site in result.sites} >= {"overwrite", "padding"}
@@ -178,6 +182,10 @@ def test_rewritten_code_computes_what_the_original_does(seed):
     outcome = run(executable_file("rewritten", rewritten)).succeeded()
     assert outcome.stdout == run(program).succeeded().stdout
     assert int.from_bytes(outcome.stderr, "little") > 1000, "the gate was used"
+
+
+def test_the_runtime_applies_every_kind_of_patch(backend):
+    assert_same_as_native(random_program(0), backend=backend).succeeded()
 
 
 def test_binutils_reads_an_exported_object():

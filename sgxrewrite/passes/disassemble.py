@@ -17,6 +17,8 @@ from sgxrewrite.passes.jump_tables import jump_table_targets
 
 LOCK_PREFIX = 0xF0
 UNKNOWN_SOURCE = -1
+# Decoded code takes about a hundred times its size in memory.
+REGION_LIMIT = 4 << 20
 
 
 class Disassembly:
@@ -63,7 +65,7 @@ class Disassembly:
 
     def _decode_around(self, address: int) -> None:
         region = self.code_map.region_at(address)
-        if region is None or region in self._decoded:
+        if region is None or region in self._decoded or region.end - region.start > REGION_LIMIT:
             return
         self._decoded.add(region)
         code = self.elf.read(region.start, region.end - region.start)
