@@ -239,7 +239,7 @@ def test_sqlite_survives_kills(vault, folder, kills, journal):
         assert check_database(image, database, reported) > done
 
 
-@pytest.mark.parametrize("limit", [100_000, 300_000, 1 << 20])
+@pytest.mark.parametrize("limit", [100_000, 600_000])
 def test_sqlite_survives_running_out_of_space(vault, folder, limit):
     def limit_file_size():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
@@ -252,3 +252,16 @@ def test_sqlite_survives_running_out_of_space(vault, folder, limit):
     assert b"disk" in outcome.stderr
     total = check_database(image, database, outcome.stdout)
     assert int(run_image(image, database, TRANSACTION).succeeded().stdout) == total + 1
+
+
+@pytest.mark.corpus
+def test_sqlite_survives_a_disk_that_is_full_from_any_write_on(vault, folder):
+    image, database = build_image(SQLITE, manifest=manifest_for(vault)), folder / "db"
+    run_image(image, database, SCHEMA).succeeded()
+    for first_failure in range(1, 300):
+        injection = f"--inject=pwrite64:error=ENOSPC:when={first_failure}+"
+        command = ("strace", "-o", os.devnull, injection, image, "-bail", database)
+        outcome = run(*command, stdin=TRANSACTION.encode() * 50, env={"SGXREWRITE_BACKEND": "sim"})
+        assert b"disk" in outcome.stderr
+        total = check_database(image, database, outcome.stdout)
+    assert total > 0

@@ -46,8 +46,3 @@ void derive_key(void *key, size_t key_size, const void *secret, size_t secret_si
 
 /* Takes the same time wherever they differ. `size` is a multiple of 16. */
 [[nodiscard]] bool secrets_equal(const void *left, const void *right, size_t size);
-
-/* The former names, until process/channel.c has moved on. */
-#define gcm_context cipher_context
-#define aes_gcm_encrypt aead_encrypt
-#define aes_gcm_decrypt aead_decrypt
