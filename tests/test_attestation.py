@@ -236,7 +236,18 @@ def test_intels_loader_gets_its_quote_from_intels_library(backend):
         script = "cd /dev/attestation; cat report quote; wait"
         env = {"SGXREWRITE_ENCLAVE_COMMON": str(builder), "SGXREWRITE_DCAP_QL": str(library)}
         env |= {"SGXREWRITE_STAND_IN_LOG": str(scratch_folder() / "log"), **variables}
-        return cli("run", "--loader", "intel", "--backend", backend, build_image(BUSYBOX), "sh", "-c", script, env=env)
+        return cli(
+            "run",
+            "--loader",
+            "intel",
+            "--backend",
+            backend,
+            build_image(BUSYBOX),
+            "sh",
+            "-c",
+            script,
+            env=env,
+        )
 
     output = read_quote().succeeded().stdout
     assert output[432:] == unsigned_quote(output[:432])

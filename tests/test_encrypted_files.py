@@ -127,7 +127,10 @@ def test_a_changed_file_gives_eio_and_can_be_written_anew(shell, folder, damage,
 
 def test_the_key_survives_a_rebuild_but_not_another_name_signer_or_older_version(shell):
     shell("echo kept > a", settings="application.version = 2").succeeded()
-    assert shell("cat a", settings="application.version = 3", build=("--include", SQLITE)).stdout == b"kept\n"
+    assert (
+        shell("cat a", settings="application.version = 3", build=("--include", SQLITE)).stdout
+        == b"kept\n"
+    )
     other_key = scratch_folder() / "key.pem"
     run("openssl", "genrsa", "-3", "-out", other_key, "3072").succeeded()
     for options in (

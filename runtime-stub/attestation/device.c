@@ -54,9 +54,8 @@ static const struct node *node_of_key(const char *name) {
 }
 
 static const struct node *node_of(const struct file *file) {
-    const char *key = key_name(file);
-    if (key)
-        return node_of_key(key);
+    if (starts_with(file->path, KEY_DIRECTORY))
+        return node_of_key(file->path + strlen(KEY_DIRECTORY));
     if (strcmp(file->path, ROOT) == 0)
         return &root;
     for (size_t i = 0; i < COUNT_OF(nodes); i++)

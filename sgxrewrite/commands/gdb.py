@@ -35,7 +35,9 @@ def extract_code(image: Path, folder: Path) -> None:
 @click.option("--batch", is_flag=True, help="Leave gdb after those commands.")
 @click.argument("image", type=PATH)
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
-def command(image: Path, arguments: tuple[str, ...], commands: tuple[str, ...], batch: bool) -> None:
+def command(
+    image: Path, arguments: tuple[str, ...], commands: tuple[str, ...], batch: bool
+) -> None:
     """Debug a --debug image in simulation, with its program's symbols."""
     extension = Path(sgxrewrite.__file__).with_name("gdb_extension.py")
     options = ["--batch" if batch else "--quiet", "-x", str(extension)]
