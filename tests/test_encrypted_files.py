@@ -56,7 +56,16 @@ def block_offset(block):
 
 @pytest.mark.parametrize(
     "scenario",
-    ["random_access", "names_and_modes", "locks", "concurrent_appends", "mappings", "database"],
+    [
+        "random_access",
+        "names_and_modes",
+        "locks",
+        "concurrent_appends",
+        "mappings",
+        "spawned_programs",
+        "as_another_user",
+        "database",
+    ],
 )
 def test_programs_see_ordinary_files(scenario, vault, folder, backend):
     script = PROGRAMS / "encrypted_operations.py"
@@ -67,6 +76,24 @@ def test_programs_see_ordinary_files(scenario, vault, folder, backend):
     assert all(
         path.read_bytes().startswith(b"SGXRWENC") for path in folder.rglob("*") if path.is_file()
     )
+
+
+def test_a_second_process_cannot_share_a_mapping(vault, folder):
+    script = """if True:
+        import mmap, os
+        fd = os.open("a", os.O_RDWR | os.O_CREAT)
+        os.ftruncate(fd, 10)
+        held = mmap.mmap(fd, 10)
+        os.wait() if os.fork() else mmap.mmap(fd, 10)"""
+    outcome = run_image(build_image(PYTHON, manifest=manifest_for(vault)), "-c", script, cwd=folder)
+    assert b"another process has mapped it" in outcome.stderr
+    assert b"Device or resource busy" in outcome.stderr
+
+
+def test_a_locked_sgx1_image_has_encrypted_files_too(shell, folder):
+    options = {"settings": 'profile = "locked"\narguments.allowed = true', "build": ("--sgx1",)}
+    assert shell(f"echo kept > {folder}/a; cat {folder}/a", **options).stdout == b"kept\n"
+    assert b"kept" not in (folder / "a").read_bytes()
 
 
 def test_the_host_sees_no_plaintext(shell, folder, backend):

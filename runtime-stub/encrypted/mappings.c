@@ -16,7 +16,6 @@ struct page_record {
 
 struct shared_mapping {
     struct shared_mapping *next;
-    const struct process *owner; /* a vfork child sees the list, and must leave it alone */
     uint64_t address, offset;
     size_t page_count, mapped_count;
     bool is_writable;
@@ -93,7 +92,6 @@ long encrypted_map_shared(int fd, uint64_t address, uint64_t size, uint64_t offs
         file_release(file);
         return result;
     }
-    mapping->owner = current_process();
     mapping->address = address;
     mapping->offset = offset;
     mapping->page_count = mapping->mapped_count = page_count;
@@ -183,7 +181,7 @@ static long update(struct shared_mapping *mapping, uint64_t start, uint64_t end,
                    enum write_back_reason reason) {
     start = larger(start, mapping->address);
     end = smaller(end, mapping->address + mapping->page_count * PAGE_SIZE);
-    if (start >= end || mapping->owner != current_process())
+    if (start >= end)
         return 0;
     size_t first = (start - mapping->address) / PAGE_SIZE;
     size_t last = (end - 1 - mapping->address) / PAGE_SIZE;

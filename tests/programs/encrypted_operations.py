@@ -9,6 +9,7 @@ import os
 import random
 import sqlite3
 import struct
+import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -137,6 +138,29 @@ def mappings():
     private.close()
     os.waitpid(in_child(leave_mapped), 0)
     print(Path("moved").read_bytes()[:6])
+
+
+def spawned_programs():
+    Path("input").write_bytes(b"x" * 9000)
+    with open("input", "r+b") as source, open("output", "wb") as sink:
+        shared = mmap.mmap(source.fileno(), 0)
+        shared[:6] = b"parent"
+        script = "import os; os.pwrite(0, b'child', 8000); os.write(1, os.pread(0, 7, 7999))"
+        subprocess.run([sys.executable, "-Sc", script], stdin=source, stdout=sink, check=True)
+        shared.close()
+    print(digest(Path("input").read_bytes()), Path("output").read_bytes())
+
+
+def as_another_user():
+    os.chmod(".", 0o777)
+    if os.getuid() == 0:
+        os.setuid(65534)
+    Path("read-only").write_bytes(b"content")
+    os.chmod("read-only", 0o444)
+    moved = Path("read-only").rename("moved")
+    print(moved.read_bytes(), oct(moved.stat().st_mode), attempt(moved.write_bytes, b""))
+    moved.chmod(0)
+    print(moved.exists(), attempt(moved.read_bytes), moved.unlink())
 
 
 def database():
