@@ -17,7 +17,7 @@ from sgxrewrite.keys import load_key
 
 MEGABYTE = 1_000_000
 SAMPLE_SECONDS = 0.05
-COPIED_PROGRAMS = ("bash", "busybox", "ls", "make", "tar")
+COPIED_PROGRAMS = ("bash", "ld.so", "ls", "make", "tar")
 
 
 def memory_of_family(pid: int) -> int:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 TYPED_PATH = click.Path(readable=False)
 BAR_WIDTH = 30
+NAME_WIDTH_LIMIT = 40
 SETUID_NOTE = "setuid or setgid: the image runs without those privileges"
 
 
@@ -60,7 +61,7 @@ def _print_table(report: BatchReport, output: Path) -> None:
         for each in report.programs
         if each.reason or each.setuid
     ]
-    width = max((len(name) for _, name, _ in rows), default=0)
+    width = min(max((len(name) for _, name, _ in rows), default=0), NAME_WIDTH_LIMIT)
     for status, name, note in sorted(rows, key=lambda row: row[0] == "failed"):
         click.echo(f"{status:8} {name:{width}}  {note}")
     built = report.count("built")
