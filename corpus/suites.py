@@ -70,7 +70,8 @@ def _confined(command: Sequence[str]) -> list[str]:
         drop += [f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
     else:
         namespaces += ["--map-current-user", "--keep-caps"]
-    return [*namespaces, "sh", "-c", 'ip link set lo up && exec "$@"', "sh", *drop, *command]
+    # The shell stays as session leader, or a case that opens a terminal would get its hang-up.
+    return [*namespaces, "sh", "-c", 'ip link set lo up && "$@"; exit', "sh", *drop, *command]
 
 
 class Bench:
