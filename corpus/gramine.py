@@ -9,13 +9,14 @@ from pathlib import Path
 # Gramine's own glibc comes first, as its documentation advises, and no file is hashed.
 MANIFEST = """
 libos.entrypoint = "{{ program }}"
-loader.log_level = "none"
+loader.log_level = "error"
 loader.insecure__use_cmdline_argv = true
 loader.insecure__use_host_env = true
 loader.env.LD_LIBRARY_PATH = "/lib:/usr/lib/x86_64-linux-gnu"
 sys.enable_sigterm_injection = true
 sys.insecure__allow_eventfd = true
 sys.stack.size = "8M"
+sgx.allowed_files = ["file:/"]
 fs.start_dir = "{{ work }}"
 fs.mounts = [
   { path = "/lib", uri = "file:{{ gramine.runtimedir() }}" },
