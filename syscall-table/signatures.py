@@ -15,6 +15,7 @@ from model import Argument, Signature, Span, TableError
 INTEGER_SIZES = {"u8": 1, "u16": 2, "u32": 4, "u64": 8}
 LARGEST_TRANSFER = 0x7FFFF000
 LARGEST_STRUCTURE = 512
+MOST_PATHS = 2
 SUCCESS = ("zero", "positive")
 PLAIN_TYPES = {
     **dict.fromkeys(("int", "flags", "mode"), Argument("int")),
@@ -118,6 +119,8 @@ class SignatureReader:
             types=tuple(term.word for term in self.terms.values()),
         )
         result.finish()
+        if signature.types.count("path") > MOST_PATHS:
+            raise TableError(f"a call can take at most {MOST_PATHS} paths")
         for index, argument in enumerate(arguments):
             is_bounded = result.word in ("count", "size", "needed") and signature.bound == index
             if argument.filled == "result" and not is_bounded:

@@ -2,9 +2,8 @@
 
 import functools
 
-from support import ROOT, run, scratch_folder
-
 from buildsupport import native
+from support import ROOT, run, scratch_folder
 
 FOLDER = "tests/hostile"
 TABLE = f"{native.GENERATED}/syscall_table.c"

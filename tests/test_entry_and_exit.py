@@ -6,6 +6,7 @@ import re
 import capstone
 import lief
 import pytest
+
 from hostile_host import FOLDER, lying_loader
 from support import ROOT, build_image, compile_program, run, run_image
 

@@ -3,10 +3,10 @@
 import re
 
 import pytest
-from hostile_host import build_harness, lying_loader, trials_program
-from support import build_image, run, run_image, scratch_folder
 
+from hostile_host import build_harness, lying_loader, trials_program
 from sgxrewrite.syscalls import load_table
+from support import build_image, run, run_image, scratch_folder
 
 # These act on a range that the program must have mapped; the host's answer is one errno or 0.
 NO_TRIAL = {"munmap", "mprotect", "mremap", "madvise", "msync", "shmdt"}

@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, error_line, invoke
 
 from sgxrewrite.syscalls import load_table
+from support import ROOT, error_line, invoke
 
 sys.path.append(str(ROOT / "syscall-table"))
 extract, kernel, model, page, reader, signatures = (

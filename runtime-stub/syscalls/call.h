@@ -116,7 +116,7 @@ long send_socket_address(const struct call *call, unsigned use, const void *addr
 
 /* control.c */
 long send_control(const struct call *call, struct message *message);
-long receive_control(const struct call *call, const struct message *message, size_t size);
+long receive_control(const struct call *call, const struct message *message, size_t total);
 
 /* answers.c */
 void require_possible(const struct call *call, bool possible, const char *what);

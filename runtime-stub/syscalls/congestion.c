@@ -1,7 +1,6 @@
 /* A program that offers 100 MB to a non-blocking pipe again and again would have all of it copied
  * out each time, for the kernel to take 64 KiB. So after a short send, less is offered. */
 #include <linux/fcntl.h>
-#include <linux/fs.h>
 
 #include "syscalls/call.h"
 
@@ -14,10 +13,19 @@ static bool *hint_for(const struct call *call) {
     return &was_congested[call->sent[0] % HINT_COUNT];
 }
 
+static bool is_stream_socket(uint64_t fd) {
+    enum { LEVEL_SOCKET = 1, OPTION_TYPE = 3, TYPE_STREAM = 1 };
+    uint64_t untrusted_words = staging_push((uint64_t[]){0, sizeof(int)}, 2 * sizeof(uint64_t));
+    uint64_t query[6] = {fd, LEVEL_SOCKET, OPTION_TYPE, untrusted_words, untrusted_words + 8};
+    return !ocall_internal_syscall(__NR_getsockopt, query) &&
+           read_untrusted((const void *)untrusted_words) == TYPE_STREAM;
+}
+
 static bool may_send_less(uint64_t fd) {
     long flags = ocall_internal_syscall(__NR_fcntl, (uint64_t[6]){fd, F_GETFL});
     return flags >= 0 && flags & O_NONBLOCK &&
-           ocall_internal_syscall(__NR_lseek, (uint64_t[6]){fd, 0, SEEK_CUR}) == -ESPIPE;
+           (is_stream_socket(fd) ||
+            ocall_internal_syscall(__NR_fcntl, (uint64_t[6]){fd, F_GETPIPE_SZ}) > 0);
 }
 
 size_t large_send_allowance(struct call *call, size_t size) {

@@ -115,7 +115,7 @@ static long wait_for_events(uint64_t number, const uint64_t arguments[6]) {
                           room ?: 1,    arguments[3],
                           arguments[4], arguments[5]};
     long result = forward_syscall_from_runtime(number, copies, 0x2);
-    if (result <= 0)
+    if (result <= 0 || !room)
         return result;
     size_t count = redeem_tokens(events, result);
     if (!count)

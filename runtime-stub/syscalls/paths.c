@@ -5,7 +5,7 @@
 #include "syscalls/call.h"
 #include "syscalls/subjects.h"
 
-#define MOST_PATHS 2
+#define MOST_PATHS 2 /* the generator holds signatures to this */
 
 static bool has_directory(const struct call *call, unsigned index) {
     return index > 0 && described(call, index - 1)->kind == ARGUMENT_DIRECTORY;
@@ -37,7 +37,7 @@ __attribute__((noinline)) bool stage_paths(struct call *call) {
     unsigned indices[MOST_PATHS];
     size_t count = 0;
     call->result = 0;
-    for (unsigned i = 0; i < call->signature->count && !call->result; i++) {
+    for (unsigned i = 0; i < call->signature->count && count < MOST_PATHS && !call->result; i++) {
         if (described(call, i)->kind != ARGUMENT_PATH)
             continue;
         if (points_to_runtime(call, i)) {
