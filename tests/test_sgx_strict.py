@@ -135,6 +135,7 @@ def test_time_stamp_counter_needs_sgx2(instruction):
         assert probe.build(instruction).enter().function == EEXIT
     with Probe("strict", SIM_PROCESSOR="sgx1") as probe:
         assert probe.build(instruction, secs=sgx.secs_page(miscselect=0)).fault() == UD
+        assert 0 < probe.ask(Operation.READ_TSC) < probe.ask(Operation.READ_TSC)  # the host's works
 
 
 @pytest.mark.parametrize(

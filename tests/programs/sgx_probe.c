@@ -22,6 +22,7 @@ enum operation {
     SIGNAL_RECORD,
     FORK,
     IN_THREAD,
+    READ_TSC,
 };
 
 #define ENTER_AND_LEAVE 1 /* in RDI: the test enclave exits at once */
@@ -135,6 +136,8 @@ static long perform(enum operation operation, const uint64_t *words) {
         return 0;
     case FORK:
         return hand_over_to_child();
+    case READ_TSC:
+        return (long)__builtin_ia32_rdtsc();
     case IN_THREAD:
         return start_thread((uint64_t *)words[0]);
     }
