@@ -126,20 +126,21 @@ static uint64_t some_position(void) {
 
 static long change_at_random(void) {
     static uint8_t bytes[WINDOW_BYTES];
-    size_t window = seeded_below(2) ? 0 : seeded_below(WINDOW_COUNT);
+    size_t window = seeded_below(4) ? 0 : seeded_below(WINDOW_COUNT);
     uint64_t position = some_position();
-    if (seeded_below(4) == 0) {
-        position = seeded_below(4) ? position : 0;
+    if (seeded_below(2) && before.size < WINDOW_BYTES) { /* near the end, on either side */
+        window = 0;
+        position = before.size - smaller(before.size, seeded_below(9000));
+        position = smaller(position + seeded_below(2) * seeded_below(30000), WINDOW_BYTES - 1);
+    }
+    if (seeded_below(3) == 0) {
+        position = seeded_below(8) ? position : 0;
         after.size = window_start[window] + position;
         uint8_t *end = after.windows[window] + position;
         memset(end, 0, (uint8_t *)(&after + 1) - end);
         return store_resize(some_store(), after.size);
     }
-    if (seeded_below(2) && before.size < WINDOW_BYTES) { /* near the end */
-        window = 0;
-        position = before.size - smaller(before.size, seeded_below(9000));
-    }
-    size_t size = smaller(1 + (some_position() >> seeded_below(12)), WINDOW_BYTES - position);
+    size_t size = smaller(1 + (some_position() >> seeded_below(seeded_below(2) ? 6 : 18)), WINDOW_BYTES - position);
     for (size_t i = 0; i < size; i += 8)
         memcpy(bytes + i, &(uint64_t){seeded_word()}, 8);
     memcpy(after.windows[window] + position, bytes, size);
@@ -233,7 +234,7 @@ int main(int, char **arguments) {
         steps_until_kill = NEVER;
         disk_is_full = false;
         check_and_adopt(result >= 0);
-        if (seeded_below(10) == 0)
+        if (seeded_below(30) == 0)
             tamper();
         CHECK(staging_used == 0);
     }

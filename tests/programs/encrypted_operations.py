@@ -147,6 +147,8 @@ def spawned_programs():
         shared[:6] = b"parent"
         script = "import os; os.pwrite(0, b'child', 8000); os.write(1, os.pread(0, 7, 7999))"
         subprocess.run([sys.executable, "-Sc", script], stdin=source, stdout=sink, check=True)
+        print(attempt(subprocess.run, ["./missing"]))
+        shared[5000:5005] = b"later"
         shared.close()
     print(digest(Path("input").read_bytes()), Path("output").read_bytes())
 
