@@ -148,7 +148,7 @@ def spawned_programs():
         script = "import os; os.pwrite(0, b'child', 8000); os.write(1, os.pread(0, 7, 7999))"
         subprocess.run([sys.executable, "-Sc", script], stdin=source, stdout=sink, check=True)
         print(attempt(subprocess.run, ["./missing"]))
-        shared[5000:5005] = b"later"
+        shared[100:105] = b"later"
         shared.close()
     print(digest(Path("input").read_bytes()), Path("output").read_bytes())
 
