@@ -220,7 +220,7 @@ struct untrusted_boot {
     uint64_t image, blob_table;
 
     /* The host may lie about these; they guard nothing. */
-    uint64_t pid, uid, euid, gid, egid;
+    uint64_t uid, euid, gid, egid;
     uint64_t ignored_signals, signal_mask;
     uint64_t open_streams; /* bit i: descriptor i, from 0 to 2, is open */
     uint64_t stack_limit;  /* clamp */

@@ -98,7 +98,6 @@ const struct untrusted_boot *boot_for_child(enum boot_kind kind) {
     boot.image = (uint64_t)image.bytes;
     bool is_thin = image.trailer.flags & IMAGE_THIN;
     boot.blob_table = is_thin ? 0 : (uint64_t)image_part(image.trailer.blob_table);
-    boot.pid = current_process()->pid;
     boot.uid = host_syscall(__NR_getuid);
     boot.euid = host_syscall(__NR_geteuid);
     boot.gid = host_syscall(__NR_getgid);

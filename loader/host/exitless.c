@@ -207,8 +207,9 @@ void exitless_before_ordinary_call(struct host_thread *thread) {
 
 void exitless_after_ordinary_call(struct host_thread *thread) {
     struct untrusted_thread *call = thread->shared;
-    if (thread->calls_before_exitless != 0 && --thread->calls_before_exitless == 0) {
-        call->uses_exitless = true;
+    if (thread->calls_before_exitless != 0) {
+        thread->calls_before_exitless--;
+        call->uses_exitless = thread->calls_before_exitless == 0;
     }
     if (call->number == __NR_close) {
         exitless_forget_descriptor(call->arguments[0]);

@@ -82,7 +82,7 @@ static void free_vfork_child(struct vfork_child *child) {
     arena_free(child);
 }
 
-static struct vfork_child *create_vfork_child(void) {
+static struct vfork_child *create_vfork_child(uint64_t flags) {
     struct vfork_child *child = arena_allocate(sizeof *child);
     if (!child)
         return NULL;
@@ -91,6 +91,7 @@ static struct vfork_child *create_vfork_child(void) {
     child->process.pid = 0;
     child->process.borrows_enclave = true;
     child->process.threads = NULL;
+    child->process.syscalls.entered_user_namespace |= (flags & CLONE_NEWUSER) != 0;
     child->process.files = files_copy();
     struct signal_actions *signals = child->process.signals = arena_allocate(sizeof *signals);
     if (!signals || !child->process.files) {
@@ -118,7 +119,7 @@ static void send_exec_plan(struct vfork_child *child, struct inheritance *inheri
 
 /* A vfork child runs in its parent's memory, so it needs only a thread slot of this enclave. */
 static long lend_enclave(const struct clone_request *request) {
-    struct vfork_child *child = create_vfork_child();
+    struct vfork_child *child = create_vfork_child(request->flags);
     if (!child)
         return -ENOMEM;
     struct inheritance inheritance = {};
@@ -184,7 +185,7 @@ void boot_child(const struct untrusted_boot *trusted_copy) {
     /* Signals wait in the host until the program's own mask is known. */
     current_thread()->signals.mask = ~0ULL;
     struct channel channel;
-    struct inheritance inheritance;
+    struct inheritance inheritance = {};
     long result = channel_open(&channel, CHANNEL_CHILD, trusted_copy->kind);
     if (result == 0)
         result = snapshot_receive(&channel, &inheritance);
@@ -197,7 +198,7 @@ void boot_child(const struct untrusted_boot *trusted_copy) {
     }
 
     struct process *process = inheritance.process;
-    process->pid = (int)trusted_copy->pid;
+    process->pid = 0; /* its one thread's id, once that is checked */
     process->borrows_enclave = false;
     if (inheritance.exec_plan)
         start_exec_child(&inheritance);
