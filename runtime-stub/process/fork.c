@@ -197,7 +197,7 @@ void boot_child(const struct untrusted_boot *trusted_copy) {
         __builtin_trap();
     }
 
-    struct process *process = inheritance.process;
+    struct process *process = current_process();
     process->pid = 0; /* its one thread's id, once that is checked */
     process->borrows_enclave = false;
     if (inheritance.exec_plan)
