@@ -3,9 +3,8 @@
 import functools
 from pathlib import Path
 
-from support import run, scratch_folder
-
 from buildsupport import native
+from support import run, scratch_folder
 
 CRYPTO = ("crypto/crypto.c", "crypto/primitives.zig")
 

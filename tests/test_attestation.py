@@ -8,10 +8,10 @@ import struct
 import threading
 
 import pytest
-from support import build_image, cli, compile_program, run_image, scratch_folder
 
 import sgxrewrite
 from sgxrewrite.quote import verify_quote
+from support import build_image, cli, compile_program, run_image, scratch_folder
 
 BUSYBOX = "/bin/busybox"
 INTEL_QE_SIGNER = "8c4f5775d796503e96137f77c68a829a0056ac8ded70140b081b094490c57bff"

@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 import pytest
+
 from harness import build_harness
 from support import assert_same_as_native, build_image, compile_program, run, run_image
 

@@ -5,10 +5,11 @@ import hashlib
 from pathlib import Path
 
 import pytest
-from harness import CRYPTO, build_harness
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyaegis import Aegis128L
+
+from harness import CRYPTO, build_harness
 
 from_hex = bytes.fromhex
 

@@ -16,6 +16,7 @@ import pytest
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from pyaegis import Aegis128L
+
 from support import PROGRAMS, ROOT, build_image, run, run_image, scratch_folder
 
 PYTHON, BUSYBOX, SQLITE = "/usr/bin/python3", "/bin/busybox", "/usr/bin/sqlite3"

@@ -1,6 +1,7 @@
 """The encrypted file format's code, outside an enclave, where every crash point can be reached."""
 
 import pytest
+
 from harness import CRYPTO, build_harness
 from support import run
 

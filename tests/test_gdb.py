@@ -3,6 +3,7 @@
 import re
 
 import pytest
+
 from support import build_image, cli, compile_program, error_line
 
 

@@ -9,11 +9,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
-from support import ROOT, run, scratch_folder
 
 from buildsupport.native import ZIG
 from sgxrewrite import SgxRewriteError
 from sgxrewrite.quote import verify_quote
+from support import ROOT, run, scratch_folder
 
 pytestmark = pytest.mark.corpus
 

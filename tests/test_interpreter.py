@@ -4,6 +4,7 @@ import os
 import random
 
 import pytest
+
 from harness import build_harness
 from support import ROOT, assert_same_as_native, compile_program, run, scratch_folder
 

@@ -140,7 +140,8 @@ static long change_at_random(void) {
         memset(end, 0, (uint8_t *)(&after + 1) - end);
         return store_resize(some_store(), after.size);
     }
-    size_t size = smaller(1 + (some_position() >> seeded_below(seeded_below(2) ? 6 : 18)), WINDOW_BYTES - position);
+    size_t size = smaller(1 + (some_position() >> seeded_below(seeded_below(2) ? 6 : 18)),
+                          WINDOW_BYTES - position);
     for (size_t i = 0; i < size; i += 8)
         memcpy(bytes + i, &(uint64_t){seeded_word()}, 8);
     memcpy(after.windows[window] + position, bytes, size);
