@@ -61,8 +61,9 @@ def _compare(stage: Stage, native: Observation, backend: str, options: Sequence[
     details = list(differences(native, other))
     if backend != "native" and not other.counters["processes"]:
         details.append("no enclave reported its counters")
-    if workload.most_traps is not None and other.counters["traps"] > workload.most_traps:
-        details.append(f"{other.counters['traps']} traps, above {workload.most_traps}")
+    most_traps = None if "--sgx1" in options else workload.most_traps  # SGX1 traps rdtsc too
+    if most_traps is not None and other.counters["traps"] > most_traps:
+        details.append(f"{other.counters['traps']} traps, above {most_traps}")
     verdict = "different" if details else "same"
     return Result(workload.name, program, backend, verdict, details, dict(other.counters))
 

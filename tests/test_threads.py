@@ -3,7 +3,7 @@
 import pytest
 
 from differential import cases_of, check_case, runtime_program
-from support import build_image, run_image
+from support import build_image, run, run_image, scratch_folder
 
 
 @cases_of("threads.c")
@@ -31,6 +31,27 @@ def test_gs_written_by_instruction(backend):
 @cases_of("futexes.c")
 def test_futexes(case, backend):
     check_case(runtime_program("futexes.c"), case, backend)
+
+
+def host_futex_calls(program, case, *strace_options):
+    log = scratch_folder() / "log"
+    strace = ("strace", "-f", "-o", log, "-e", "trace=futex", *strace_options)
+    run(*strace, program, case, env={"SGXREWRITE_BACKEND": "sim"}).succeeded()
+    return log.read_text()
+
+
+def test_no_private_lock_word_reaches_the_host():
+    program, case = runtime_program("futexes.c"), "waiting_on_a_word_at_a_known_address"
+    assert "futex(0x5ec0000" in host_futex_calls(program, case)
+    calls = host_futex_calls(build_image(program), case)
+    assert "FUTEX_WAIT" in calls
+    assert "futex(0x5ec0000" not in calls
+
+
+@pytest.mark.parametrize("case", ["timeouts_never_come_early", "bitsets_choose_the_waiter"])
+def test_false_wake_ups_are_harmless(case):
+    image = build_image(runtime_program("futexes.c"))
+    assert "INJECTED" in host_futex_calls(image, case, "-e", "inject=futex:retval=0")
 
 
 @cases_of("cancel.c")

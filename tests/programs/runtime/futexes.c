@@ -37,6 +37,12 @@ CASE(bad_arguments_are_refused) {
     CHECK_FAILS(futex(&first, 99, 0, NULL, NULL, 0), ENOSYS);
 }
 
+CASE(waiting_on_a_word_at_a_known_address) {
+    int *word = mmap((void *)0x5ec0000, PAGE, READ_WRITE, ANONYMOUS | MAP_FIXED, -1, 0);
+    CHECK_FAILS(futex(word, FUTEX_WAIT, 0, &(struct timespec){0, 20000000}, NULL, 0), ETIMEDOUT);
+    CHECK_EQUAL(futex(word, FUTEX_WAKE, 1, NULL, NULL, 0), 0);
+}
+
 CASE(wake_counts_those_it_wakes) {
     pthread_t threads[3];
     CHECK_EQUAL(futex(&first, FUTEX_WAKE, 1, NULL, NULL, 0), 0);
