@@ -24,7 +24,8 @@ BUILD = Path("build")
 GENERATED = BUILD / "generated"
 OUTPUT = Path("sgxrewrite/native")
 # Objects are named by their inputs, so every checkout can share them.
-OBJECTS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sgxrewrite-build"
+USER_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+OBJECTS = Path(os.environ.get("SGXREWRITE_OBJECTS") or USER_CACHE / "sgxrewrite-build")
 TABLE = Path("syscall-table")
 ZIG_HOME = Path(ziglang.__file__).parent
 ZIG = str(ZIG_HOME / "zig")

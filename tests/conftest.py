@@ -29,8 +29,10 @@ def pytest_configure(config):
         del os.environ[name]
     os.environ.pop("SOURCE_DATE_EPOCH", None)
     os.environ["TEST_SESSION_FOLDER"] = folder
-    # Go would otherwise compile its standard library anew in every session.
-    os.environ.setdefault("GOCACHE", str(native.OBJECTS.parent / "go-build"))
+    # Compilers keep their usual caches, or each session would start by filling new ones.
+    os.environ["SGXREWRITE_OBJECTS"] = str(native.OBJECTS)
+    os.environ.setdefault("GOCACHE", str(native.USER_CACHE / "go-build"))
+    os.environ.setdefault("ZIG_GLOBAL_CACHE_DIR", str(native.USER_CACHE / "zig"))
     for kind in ("CACHE", "CONFIG", "DATA", "STATE"):
         os.environ[f"XDG_{kind}_HOME"] = f"{folder}/{kind.lower()}"
 

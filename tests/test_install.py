@@ -15,7 +15,8 @@ def pip(folder, *arguments):
     """Each folder has its own environment and cache, so nothing compiled is shared."""
     if not (folder / "venv").exists():
         run(sys.executable, "-m", "venv", folder / "venv").succeeded()
-    env = {"XDG_CACHE_HOME": str(folder / "cache"), "PYTHONPATH": None}
+    unset = dict.fromkeys(("PYTHONPATH", "SGXREWRITE_OBJECTS", "ZIG_GLOBAL_CACHE_DIR"))
+    env = {"XDG_CACHE_HOME": str(folder / "cache"), **unset}
     run(folder / "venv/bin/pip", *arguments, env=env, cwd=folder, timeout=1200).succeeded()
 
 
