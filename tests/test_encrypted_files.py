@@ -227,7 +227,8 @@ def test_a_file_of_format_1_stays_readable():
     assert outcome.stdout == b"first\n".ljust(130 * PAGE, b"\0") + b"last\n"
 
 
-SCHEMA = "create table log(n integer primary key, data); create table total(n); insert into total values (0);"
+SCHEMA = """create table log(n integer primary key, data);
+create table total(n); insert into total values (0);"""
 TRANSACTION = """begin; insert into log(data) values (randomblob(abs(random()) % 30000));
 update log set data = randomblob(abs(random()) % 9000) where n % 97 = (select n % 97 from total);
 update total set n = n + 1; commit; select n from total;
