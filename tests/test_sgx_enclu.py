@@ -316,6 +316,15 @@ def test_new_tcs(probe):
     assert probe.enter(sgx.ENTER_AND_LEAVE, tcs=FREE).function == EEXIT
 
 
+def test_a_trimmed_tcs_cannot_be_entered(probe):
+    make_second_thread(probe, sgx.tcs_page())
+    probe.mprotect(FREE, PAGE, RW)
+    probe.result(1)
+    assert probe.enter(sgx.ENTER_AND_LEAVE, tcs=FREE).function == EEXIT
+    assert probe.ioctl(sgx.MODIFY_TYPES, FREE, PAGE, 4, 0, 0) == 0
+    assert failure(probe.enter(sgx.ENTER_AND_LEAVE, tcs=FREE)) == (EENTER, PF)
+
+
 @pytest.mark.parametrize("field", ["state", "flags", "aep", "cssa"])
 def test_new_tcs_must_be_idle(probe, field):
     contents = sgx.tcs_page(**{field: 2 if field == "cssa" else 1})

@@ -146,6 +146,14 @@ def test_exit_must_return_to_the_entry_function(mistake, message):
         probe.build(f"add qword ptr [{sgx.HOST_STATE + mistake}], {PAGE}").enter()
 
 
+def test_eresume_must_come_from_the_stack_depth_of_eenter(backend):
+    with Probe(backend) as probe:
+        probe.build("ud2").fault()
+        probe.poke(sgx.GPR + 152, probe.frame().urbp - 64)
+        with pytest.raises(Objection, match="another stack depth"):
+            probe.resume()
+
+
 SCRUB = "".join(f"xor {name}, {name};" for name in ("rcx", "rdx", "rsi", "rdi"))
 SCRUB += "".join(f"xor r{number}, r{number};" for number in range(8, 16))
 

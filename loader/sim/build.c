@@ -60,7 +60,7 @@ long create_enclave(int device, const struct sgx_enclave_create *request) {
         .attributes = secs->attributes,
     };
     enclave.generation++;
-    enclave.tcs_count = 0;
+    enclave.tcs_count = enclave.trimmed_tcs_count = 0;
     enclave.tcs_records = allocate_uninherited(TCS_LIMIT * sizeof *enclave.tcs_records);
     if (!enclave.tcs_records || !memory_create())
         return -ENOMEM;

@@ -53,6 +53,7 @@ static void make_tcs_pages(uint64_t start, uint64_t end) {
 static void forget_tcs_pages(uint64_t start, uint64_t end) {
     for (uint64_t page = start; page < end; page += PAGE_SIZE)
         find_tcs(page)->address = 0;
+    enclave.trimmed_tcs_count += (end - start) / PAGE_SIZE;
 }
 
 /* Changes pages from `start` that are all of one kind, and returns how many bytes that was. */

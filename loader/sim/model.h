@@ -90,7 +90,7 @@ struct enclave {
     uint64_t ssa_frame_size;
     struct sgx_report_body identity;
     struct tcs_record *tcs_records;
-    size_t tcs_count;
+    size_t tcs_count, trimmed_tcs_count;
     /* Changes whenever a page loses a right, so that entries know when to check again. */
     uint64_t generation;
     /* After EMODPE a processor may go on using a page's old rights until it leaves the enclave. */

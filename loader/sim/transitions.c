@@ -113,6 +113,9 @@ static bool eresume(struct model_thread *thread, struct sgx_gpr *registers, stru
         return false;
     if (!is_resumable(frame))
         return protection_fault(fault);
+    /* Hardware would resume, and the next exit would return through a stack frame that is gone. */
+    if (frame_registers(frame)->urbp != registers->rbp)
+        fail("the loader resumed the enclave at another stack depth than it entered at");
     *registers = *frame_registers(frame);
     registers->rflags = (registers->rflags & RESUMED_FLAGS) | FLAGS_ALWAYS_SET;
     restore_vector_state((const void *)frame);
