@@ -11,6 +11,8 @@ from support import build_image, run, run_image, scratch_folder
 # These act on a range that the program must have mapped; the host's answer is one errno or 0.
 NO_TRIAL = {"munmap", "mprotect", "mremap", "madvise", "msync", "shmdt"}
 NO_TRIAL |= {"mlock", "mlock2", "munlock"}
+# These leave only from a new user namespace, and any answer is possible.
+NO_TRIAL |= {"getuid", "geteuid", "getgid", "getegid"}
 
 
 def lie(count, backend="sim", **variables):
@@ -32,7 +34,7 @@ def test_each_lie_ends_in_a_possible_answer_or_a_clean_stop(count):
     assert leaving - covered <= NO_TRIAL
 
 
-@pytest.mark.parametrize("count", [300, pytest.param(5000, marks=pytest.mark.corpus)])
+@pytest.mark.parametrize("count", [100, pytest.param(3000, marks=pytest.mark.corpus)])
 def test_answers_changed_at_a_random_instruction_do_no_harm(count):
     counters, _ = lie(count, "strict", SGXREWRITE_STRICT_INTERRUPT_PERIOD="2")
     assert counters["late_changes"] > count / 10

@@ -81,7 +81,7 @@ static uint64_t forge_entries(uint8_t *entries, size_t room, struct dice *dice) 
     size_t at = 0;
     for (uint16_t length; at + (length = 24 + 8 * roll(dice, 34)) <= room; at += length) {
         memset(entries + at, 'n', length);
-        entries[at + length - 2] = one_in(dice, 100) ? '/' : '\0';
+        entries[at + length - 2] = one_in(dice, 50) ? "/n"[roll(dice, 2)] : '\0';
         uint16_t claimed = one_in(dice, 100) ? doubtful(dice, length) : length;
         memcpy(entries + at + 16, &claimed, sizeof claimed);
     }

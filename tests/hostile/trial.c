@@ -251,8 +251,8 @@ static void suit_handler(struct trial *trial) {
     const uint64_t mapping[6] = {0, PAGE_SIZE, PROT_READ, MAP_SHARED | MAP_ANONYMOUS, -1, 0};
     if (trial->number == __NR_mmap)
         memcpy(arguments, mapping, sizeof mapping);
-    if (trial->number == __NR_close_range)
-        arguments[0] += FIRST_DESCRIPTOR;
+    if (trial->number == __NR_close_range) /* not the standard streams */
+        memcpy(arguments, (uint64_t[]){FIRST_DESCRIPTOR, 2 * FIRST_DESCRIPTOR, 0}, 24);
     if (trial->number == __NR_shmat)
         arguments[1] = arguments[2] = 0;
     if (trial->number == __NR_prlimit64)
