@@ -16,6 +16,9 @@ struct model_settings model;
 /* Asked for once, since CPUID is slow in a virtual machine. */
 static uint32_t extended_features[4];
 
+/* All threads share it, since none is made by a C library. */
+static uint64_t host_fs;
+
 static uint64_t number_setting(const char *name, uint64_t value) {
     const char *text = environment_value(name);
     if (text && *text && !parse_number(text, &value))
@@ -85,7 +88,7 @@ static void model_cpuid(uint32_t leaf, uint32_t subleaf, uint32_t registers[4]) 
 static void thread_start(struct platform_thread *platform) {
     struct model_thread *thread = (struct model_thread *)platform;
     memset(&thread->inside, 0, offsetof(struct model_thread, deferred) - THREAD_INSIDE);
-    thread->host_fs = read_segment_bases().fs;
+    thread->host_fs = host_fs;
     /* System calls stay allowed above the largest enclave, where all the host's code lies. */
     long result = host_syscall(__NR_prctl, PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_ON,
                                SGX2_ENCLAVE_SIZE, UINT64_MAX - SGX2_ENCLAVE_SIZE, NULL);
@@ -137,6 +140,7 @@ const struct backend_operations *model_start(bool strict) {
     };
     bool sgx2 = models_sgx2();
     uint64_t xfrm = read_xcr0() & ALLOWED_XFRM;
+    host_fs = read_segment_bases().fs;
     processor_cpuid(7, 0, extended_features);
     model = (struct model_settings){
         .strict = strict,

@@ -157,10 +157,17 @@ static long enter_from_handler(uint64_t rdi, uint64_t rsi, uint64_t rdx, unsigne
     return result;
 }
 
+/* As is_all_zero, without a branch for each word: this runs at every entry. */
+static bool has_reserved_bits(const struct sgx_enclave_run *run) {
+    uint64_t bits = 0;
+    for (size_t i = 0; i < sizeof run->reserved / sizeof bits; i++)
+        bits |= ((const uint64_t *)run->reserved)[i];
+    return bits;
+}
+
 long model_enter_enclave(uint64_t rdi, uint64_t rsi, uint64_t rdx, unsigned leaf,
                          struct sgx_enclave_run *run) {
-    if ((leaf != ENCLU_EENTER && leaf != ENCLU_ERESUME) ||
-        !is_all_zero(run->reserved, sizeof run->reserved))
+    if ((leaf != ENCLU_EENTER && leaf != ENCLU_ERESUME) || has_reserved_bits(run))
         return -EINVAL;
     if (run->user_handler)
         fail("the simulator has no user_handler");

@@ -118,8 +118,9 @@ label model_enclu
     mov -VDSO_FRAME_SIZE(%rbp), %rbx
     wrgsbase %rbx
     mov THREAD_HOST_FS(%rbx), %rcx
+    jrcxz 2f                    /* the static loader has no use for FS */
     wrfsbase %rcx
-    mov THREAD_TCS(%rbx), %rcx
+2:  mov THREAD_TCS(%rbx), %rcx
     movl $0, TCS_RECORD_BUSY(%rcx)
 label model_vdso_exit
     mov RUN(%rbp), %rbx
