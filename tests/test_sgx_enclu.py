@@ -334,13 +334,13 @@ def test_new_tcs_must_be_idle(probe, field):
 
 
 def test_eacceptcopy_fills_runs_of_pages(probe):
-    first, count = FREE + 8 * PAGE, 150
+    first, count = FREE + 8 * PAGE, 8300  # more than one staging area holds
     fill = f"""mov qword ptr [{SECINFO}], {REG | RX}; mov ebx, {SECINFO}; mov edx, {DATA}
         mov ecx, {first}
         again: mov [rdx], rcx; mov eax, {EACCEPTCOPY}; {sgx.ENCLU}
         add ecx, {PAGE}; cmp ecx, {first + count * PAGE}; jne again"""
     probe.build(steps(fill, f"mov [{first}], al")).result(0)
-    for page in (first + index * PAGE for index in (count - 1, 0, 63, 64)):
+    for page in (first + index * PAGE for index in (count - 1, 0, 8191, 8192)):
         assert probe.peek(page)[:8] == struct.pack("<Q", page)
     assert probe.fault(1) == PF
 

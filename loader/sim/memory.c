@@ -1,7 +1,7 @@
 /* The real memory behind the enclave's pages: private, anonymous, and protected lazily. */
 #include "sim/pages.h"
 
-#define STAGING_AREA_SIZE 0x40000000
+#define STAGING_AREA_SIZE 0x2000000
 #define POPULATED_AHEAD 0x10000
 #define JUNK_WINDOW 0x40000
 #define RIGHTS_BITS (~(uint32_t)(SECINFO_PR | PAGE_LIMIT | PAGE_MOVED))
