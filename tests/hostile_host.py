@@ -9,6 +9,8 @@ FOLDER = "tests/hostile"
 TABLE = f"{native.GENERATED}/syscall_table.c"
 SHARED = (f"{FOLDER}/trial.c", f"{FOLDER}/lies.c", TABLE)
 WRAPPED = ("serve_ocall", "platform_enter", "call_vdso")
+# ERESUME must come at the stack depth of its EENTER, whichever way a behaviour returns.
+LIAR_FLAGS = ("-Iruntime-stub", "-fno-optimize-sibling-calls")
 MARSHALLER = (
     *("addresses", "answers", "buffers", "congestion", "control", "copies", "marshal"),
     *("messages", "paths", "records", "vectors", "waiting"),
@@ -33,7 +35,7 @@ def lying_loader():
         *(f"-Wl,--wrap={name}" for name in WRAPPED),
         *native.compile_objects(native.LOADER),
         *objects_of(SHARED, native.RUNTIME.flags),
-        *objects_of([f"{FOLDER}/loader/*.[cS]"], (*native.LOADER.flags, "-Iruntime-stub")),
+        *objects_of([f"{FOLDER}/loader/*.[cS]"], (*native.LOADER.flags, *LIAR_FLAGS)),
         *("-o", loader),
     )
     return loader
