@@ -38,7 +38,7 @@ def test_every_call_with_a_pointer_works(backend):
     "group",
     [
         *("bad_pointers", "partly_mapped", "short_answers", "large", "congested", "rights"),
-        *("cookies", "interrupted", "limits"),
+        *("cookies", "interrupted", "limits", "asynchronous", "locks"),
     ],
 )
 def test_edges_are_as_on_linux(group, backend):

@@ -1,11 +1,14 @@
 /* The corners of copying: `edges NAME` runs one group. */
 #include "calls.h"
 
+#include <linux/aio_abi.h>
 #include <linux/filter.h>
 #include <netinet/in.h>
 #include <poll.h>
+#include <pthread.h>
 #include <signal.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -182,6 +185,44 @@ static void limits(void) {
     CALL(setrlimit, RLIMIT_AS, &(struct rlimit){1 << 30, 2L << 30});
 }
 
+static void *await_event(void *context) {
+    struct io_event event;
+    return (void *)(syscall(__NR_io_getevents, context, 1, 1, &event, NULL) == 1 ? event.data : 0);
+}
+
+static void asynchronous(void) {
+    aio_context_t context = 0;
+    struct io_event events[4];
+    struct iovec pieces[] = {{text, 2}, {text + 2, 9}};
+    int fd = open("data", O_RDWR | O_CREAT, 0600), counter = eventfd(0, 0);
+    struct iocb put = {1, .aio_lio_opcode = IOCB_CMD_PWRITE, 0, fd, (long)"abcdef", 6, 2};
+    struct iocb get = {2, .aio_lio_opcode = IOCB_CMD_PREADV, 0, fd, (long)pieces, 2, 3};
+    struct iocb bad = {3, .aio_fildes = 999};
+    put.aio_flags = IOCB_FLAG_RESFD, put.aio_resfd = counter;
+    CALL(io_setup, 4, &context);
+    CALL(io_submit, context, 3, (struct iocb *[]){&put, &get, &bad});
+    CALL(io_submit, context, 1, (struct iocb *[]){&bad});
+    CALL(io_getevents, context, 2, 4, events, NULL), SHOW(events[1].res), SHOW_TEXT(text);
+    SHOW(events[0].obj == (long)&put), SHOW(read(counter, text, 8)), SHOW(text[0]);
+    CALL(io_getevents, context, 1, 4, events, &(struct timespec){0, 1000000});
+    for (int round = 0; round < 200; round++) { /* more than the ring holds */
+        pthread_t waiter;
+        void *data;
+        get.aio_data = round;
+        pthread_create(&waiter, NULL, await_event, (void *)context);
+        syscall(__NR_io_submit, context, 1, (struct iocb *[]){&get});
+        pthread_join(waiter, &data);
+        SHOW((long)data);
+    }
+    CALL(io_destroy, context);
+    CALL(io_getevents, context, 0, 0, events, NULL);
+}
+
+static void locks(void) {
+    struct flock lock = {F_WRLCK, SEEK_SET, 1, 2, 3};
+    CALL(fcntl, open("data", O_RDWR | O_CREAT, 0600), F_GETLK, &lock), SHOW(lock.l_pid);
+}
+
 static void refused(void) {
     CALL(io_uring_setup, 1, text);
     CALL(ioctl, STDIN_FILENO, 0x1234, text);
@@ -207,6 +248,8 @@ int main(int count, char **arguments) {
     GROUP(cookies);
     GROUP(interrupted);
     GROUP(limits);
+    GROUP(asynchronous);
+    GROUP(locks);
     GROUP(refused);
     GROUP(writes);
 }
