@@ -15,8 +15,8 @@ TEXT_LAYOUT = "{:12} {:>9} {:>8} {:>13} {:>14} {:>9} {:>9}"
 TEXT_HEADING = TEXT_LAYOUT.format("", *HEADING)
 
 COLOURS = {"image": "#1f6feb", "gramine": "#c9a227"}
-TICKS = (0.1, 0.3, 1, 3, 10, 30, 100)
-LABEL_WIDTH, PLOT_WIDTH, ROW_HEIGHT, TOP = 290, 480, 24, 50
+TICKS = (0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
+LABEL_WIDTH, PLOT_WIDTH, ROW_HEIGHT, TOP = 310, 480, 24, 50
 
 
 def _number(value: float | None) -> str:
