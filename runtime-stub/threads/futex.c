@@ -218,7 +218,8 @@ SYSCALL_HANDLER(futex) {
     if (is_host_word(address))
         return run_on_host(arguments, traits, has_time ? time : NULL);
     /* Linux finds a futex that may be shared through its page, so there must be one. */
-    if (!(arguments[1] & FUTEX_PRIVATE_FLAG) && !program_accessible_size(address, 4, PROT_READ))
+    if (!(arguments[1] & FUTEX_PRIVATE_FLAG) && !(program_accessible_size(address, 4, PROT_READ) &&
+                                                  program_accessible_size(second, 4, PROT_READ)))
         return -EFAULT;
     struct request request = {
         .address = address,
