@@ -188,11 +188,12 @@ SYSCALL_HANDLER(io_getevents) {
     if (read_deadline(arguments[4], &deadline))
         return -EFAULT;
     struct ring ring;
-    struct wait_queue *queue;
+    struct wait_queue *queue = least >= 0 && least <= most ? lock_ring(context, &ring) : NULL;
     long woken = 0;
-    while ((queue = least >= 0 && least <= most ? lock_ring(context, &ring) : NULL) && !woken &&
-           ring.count < least)
+    while (queue && !woken && ring.count < least) {
         woken = queue_wait(context, ALL_BITS, deadline);
+        queue = lock_ring(context, &ring);
+    }
     if (!queue)
         return -EINVAL;
     long taken = take_events(context, &ring, arguments[3], most);
