@@ -172,7 +172,7 @@ struct untrusted_counters {
 /* An exitless call, on one cache line. The caller posts it by making `turn` odd, and the host
  * answers by making it even. OCALL_NOT_STARTED hands the call back, for an ordinary exit. */
 struct exitless_slot {
-    alignas(64) uint64_t turn; /* only ever compared with the enclave's own count */
+    alignas(64) uint64_t turn; /* guards nothing */
     union {
         uint64_t number;
         int64_t result; /* checked by the rule of the call */
@@ -180,7 +180,8 @@ struct exitless_slot {
     uint64_t arguments[6];
 };
 
-#define EXITLESS_SLOT_COUNT 8
+/* One for each of the first thread slots, so that posting needs no atomic operation. */
+#define EXITLESS_SLOT_COUNT 128
 
 struct exitless_queue {
     uint64_t offered_syscalls[8]; /* one bit for each number that is worth posting */

@@ -12,6 +12,7 @@
 #define WORKER_STACK_SIZE 0x4000
 /* A worker sleeps after this many looks at an empty queue: some tens of microseconds. */
 #define IDLE_LOOKS 2000
+#define SLOTS_PER_LOOK 16 /* a longer queue counts as several looks */
 /* One call in this many, of those that a worker could have run, wakes one. */
 #define CALLS_PER_WAKE 16
 /* After a call that no worker took, a thread makes this many ordinary ones. */
@@ -117,7 +118,9 @@ static void serve_until_idle(struct worker *worker) {
     struct exitless_queue *queue = &untrusted_process.exitless;
     __atomic_add_fetch(&queue->workers_awake, 1, __ATOMIC_RELAXED);
     for (unsigned idle = 0; idle < IDLE_LOOKS; idle++) {
-        for (size_t i = 0; i < EXITLESS_SLOT_COUNT; i++) {
+        size_t slot_count = MIN(threads_slots_in_use(), EXITLESS_SLOT_COUNT);
+        idle += slot_count / SLOTS_PER_LOOK;
+        for (size_t i = 0; i < slot_count; i++) {
             idle = serve_slot(worker, i) ? 0 : idle;
         }
         if (__atomic_load_n(&worker->state, __ATOMIC_RELAXED) == RETIRING) {

@@ -289,3 +289,7 @@ bool threads_include_vfork_child(int tid) {
     }
     return false;
 }
+
+size_t threads_slots_in_use(void) {
+    return __atomic_load_n(&slots_in_use, __ATOMIC_RELAXED);
+}

@@ -95,3 +95,6 @@ long thread_hand_over_to_leader(struct host_thread *thread);
 struct exit_counts threads_count_exits(const struct host_process *process);
 
 bool threads_include_vfork_child(int tid);
+
+/* No slot from this one on has had a thread yet. */
+size_t threads_slots_in_use(void);

@@ -8,12 +8,6 @@
 /* About as long as two exits would take. After that the thread does better to leave. */
 #define SPINS 300
 
-/* Kept inside, and each on a cache line of its own. */
-static struct {
-    alignas(64) bool is_taken;
-    uint64_t turn;
-} claims[EXITLESS_SLOT_COUNT];
-
 static bool is_worth_posting(const struct exitless_queue *untrusted_queue, uint64_t number) {
     uint64_t word = number / 64 % COUNT_OF(untrusted_queue->offered_syscalls);
     return read_untrusted(&current_thread()->untrusted->uses_exitless) &&
@@ -32,26 +26,21 @@ static bool await_answer(const struct exitless_slot *untrusted_slot, uint64_t tu
 
 bool exitless_syscall(long number, const uint64_t arguments[6], long *result) {
     struct exitless_queue *untrusted_queue = &enclave.untrusted_process->exitless;
-    uint64_t index = (uint64_t)current_thread() / THREAD_SLOT_SIZE % EXITLESS_SLOT_COUNT;
-    if (!is_worth_posting(untrusted_queue, (uint64_t)number) ||
-        __atomic_exchange_n(&claims[index].is_taken, true, __ATOMIC_ACQUIRE))
+    uint64_t index = ((uint64_t)current_thread() - THREAD_SLOTS_BASE) / THREAD_SLOT_SIZE;
+    if (index >= EXITLESS_SLOT_COUNT || !is_worth_posting(untrusted_queue, (uint64_t)number))
         return false;
 
     struct exitless_slot *untrusted_slot = &untrusted_queue->slots[index];
-    uint64_t turn = claims[index].turn + 1;
-    claims[index].turn = turn + 1;
+    uint64_t turn = read_untrusted(&untrusted_slot->turn) + 1;
     write_untrusted(&untrusted_slot->number, (uint64_t)number);
     for (int i = 0; i < 6; i++)
         write_untrusted(&untrusted_slot->arguments[i], arguments[i]);
     write_untrusted(&untrusted_slot->turn, turn);
 
-    bool was_made = true;
-    if (await_answer(untrusted_slot, turn)) {
-        *result = (long)read_untrusted(&untrusted_slot->result);
-        was_made = *result != OCALL_NOT_STARTED;
-    } else {
+    if (!await_answer(untrusted_slot, turn)) {
         *result = ocall(OCALL_EXITLESS_FINISH, index, 0, 0);
+        return true;
     }
-    __atomic_store_n(&claims[index].is_taken, false, __ATOMIC_RELEASE);
-    return was_made;
+    *result = (long)read_untrusted(&untrusted_slot->result);
+    return *result != OCALL_NOT_STARTED;
 }
