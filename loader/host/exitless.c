@@ -79,8 +79,6 @@ static bool serve_slot(struct worker *worker, size_t index) {
     if (!try_to_claim(index, turn)) {
         return false;
     }
-    /* The staged bytes come over from the caller's cache while the kernel is being entered. */
-    __builtin_prefetch((const void *)slot->arguments[1]);
     long result = exitless_run_call(slot->number, slot->arguments);
     slot->result = result;
     __atomic_store_n(&slot->turn, turn + 1, __ATOMIC_SEQ_CST);
