@@ -61,3 +61,16 @@ def test_running_out_names_the_setting(case, manifest, setting):
     image = build_image(runtime_program("exhaustion.c"), "--sgx1", manifest=manifest)
     [line] = run_image(image, case, env=SGX1).succeeded().stderr.splitlines()
     assert setting in line
+
+
+@pytest.mark.parametrize("status", [0, 1])
+def test_a_reservation_that_does_not_fit_is_named_only_if_the_program_fails(status):
+    program = compile_text("""
+        #include <sys/mman.h>
+        int main(int count, char **words) {
+            mmap(0, 1L << 32, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+            return words[1][0] - '0';
+        }""")
+    outcome = run_image(build_image(program, "--sgx1"), str(status), env=SGX1)
+    assert outcome.status == status
+    assert outcome.stderr.count(b"heap under [sgx1]") == status

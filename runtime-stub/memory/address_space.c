@@ -66,6 +66,13 @@ bool range_is_mapped(uint64_t start, uint64_t end) {
     return true;
 }
 
+bool memory_is_mapped(uint64_t start, uint64_t end) {
+    lock_memory();
+    bool is_mapped = range_is_mapped(start, end);
+    unlock_memory();
+    return is_mapped;
+}
+
 bool is_program_range(uint64_t start, uint64_t end) {
     return start >= LOWEST_PAGE && start < end && end <= program_range_end() &&
            (end <= RUNTIME_BASE || start >= RUNTIME_END);
@@ -82,6 +89,11 @@ static void report_lack(const char *setting) {
     address_space()->lack_was_reported = true;
 }
 
+void memory_report_small_heap(void) {
+    if (address_space()->heap_was_too_small)
+        report_lack("heap under [sgx1]");
+}
+
 uint64_t find_free_range(uint64_t size, uint64_t alignment, int flags) {
     const struct address_space *space = address_space();
     uint64_t low = is_sgx1() ? LOWEST_PAGE : RUNTIME_END, high = space->mapping_ceiling;
@@ -90,9 +102,10 @@ uint64_t find_free_range(uint64_t size, uint64_t alignment, int flags) {
         high = smaller(high, LOW_MAPPINGS_END);
     }
     uint64_t found = tree_find_gap(space->mappings, low, high, size + alignment - PAGE_SIZE);
-    /* Allocators try a vast reservation first, and do without it. */
-    if (!found && is_sgx1() && !(flags & MAP_NORESERVE))
-        report_lack("heap under [sgx1]");
+    address_space()->heap_was_too_small |= !found && is_sgx1();
+    /* Allocators try a vast reservation first, and most do without it. */
+    if (!found && !(flags & MAP_NORESERVE))
+        memory_report_small_heap();
     return align_up(found, alignment);
 }
 
@@ -147,8 +160,8 @@ long memory_map_stack(uint64_t used_size, uint64_t limit, int rights) {
 static bool continues(const struct mapping *low, const struct mapping *high) {
     return low && high && low->end == high->start && low->kind == high->kind &&
            low->rights == high->rights && low->fork_advice == high->fork_advice &&
-           low->is_shared == high->is_shared && low->entry == high->entry &&
-           low->object == high->object && low->kind != MAPPING_HOST &&
+           low->is_shared == high->is_shared && low->forbidden_rights == high->forbidden_rights &&
+           low->entry == high->entry && low->object == high->object && low->kind != MAPPING_HOST &&
            (low->name == high->name ||
             (low->name && high->name && !strcmp(low->name, high->name))) &&
            (holds_zeros(low) || (low->offset + (low->end - low->start) == high->offset &&
@@ -171,6 +184,7 @@ static struct mapping *copy_mapping(const struct mapping *mapping) {
 
 void add_mapping(const struct mapping *mapping) {
     struct mapping *added = copy_mapping(mapping);
+    address_space()->shared_changes += added->kind == MAPPING_HOST;
     added->was_writable |= (added->rights & PROT_WRITE) != 0;
     struct mapping *below = mapping_at(added->start - 1), *above = mapping_at(added->end);
     if (continues(below, added))

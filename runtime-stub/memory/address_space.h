@@ -12,9 +12,11 @@ struct address_space {
     uint64_t mapping_ceiling; /* new mappings go as close below as they can */
     uint64_t heap_start, heap_end;
     uint64_t stack_top, stack_limit;
-    bool is_inherited; /* through fork */
+    uint32_t copies_under_way; /* of files, into mappings that other threads can see already */
+    uint64_t shared_changes;   /* counts new mappings and rights of shared memory */
+    bool is_inherited;         /* through fork */
     bool gs_is_claimed;
-    bool lack_was_reported;
+    bool heap_was_too_small, lack_was_reported;
 };
 
 static inline struct address_space *address_space(void) {
@@ -42,7 +44,8 @@ static inline bool holds_zeros(const struct mapping *mapping) {
 struct mapping *next_mapping(uint64_t address);
 struct mapping *mapping_at(uint64_t address);
 bool range_is_mapped(uint64_t start, uint64_t end);
-bool range_is_free(uint64_t start, uint64_t end); /* and the program's to have */
+bool memory_is_mapped(uint64_t start, uint64_t end); /* the same, without the lock */
+bool range_is_free(uint64_t start, uint64_t end);    /* and the program's to have */
 bool is_program_range(uint64_t start, uint64_t end);
 uint64_t find_free_range(uint64_t size, uint64_t alignment, int flags); /* or 0 */
 /* Whether the limits allow that much more in all, and that much more that is writable. */
@@ -78,6 +81,7 @@ void read_measured_pages(const struct mapping *mapping, uint64_t start, uint64_t
 /* shared.c */
 long map_shared(const uint64_t arguments[6], uint64_t size); /* without the lock */
 long remap_shared(const struct mapping *mapping, const uint64_t arguments[6]);
+void forget_range(uint64_t start, uint64_t end); /* changes only the map */
 long call_on_shared(long number, uint64_t start, uint64_t end, uint64_t argument);
 bool refuse_shared_code(void); /* reports, and returns false */
 

@@ -20,10 +20,7 @@ static long check_range(uint64_t start, uint64_t size, uint64_t *end) {
     *end = start + align_up(size, PAGE_SIZE);
     if (start % PAGE_SIZE || (size && *end <= start))
         return -EINVAL;
-    lock_memory();
-    bool is_mapped = range_is_mapped(start, *end);
-    unlock_memory();
-    return is_mapped ? 0 : -ENOMEM;
+    return memory_is_mapped(start, *end) ? 0 : -ENOMEM;
 }
 
 static long advise_part(const struct mapping *mapping, uint64_t start, uint64_t end, int advice) {
@@ -43,9 +40,9 @@ static long advise_part(const struct mapping *mapping, uint64_t start, uint64_t 
     }
     struct mapping part;
     if (BIT(advice) & FORK_ADVICE && take_mapping(start, end, &part)) {
-        part.fork_advice = advice == MADV_DONTFORK     ? FORK_OMIT
-                           : advice == MADV_WIPEONFORK ? FORK_WIPE
-                                                       : FORK_COPY;
+        uint8_t bit = advice == MADV_DONTFORK || advice == MADV_DOFORK ? FORK_OMIT : FORK_WIPE;
+        bool is_set = advice == MADV_DONTFORK || advice == MADV_WIPEONFORK;
+        part.fork_advice = is_set ? part.fork_advice | bit : part.fork_advice & ~bit;
         add_mapping(&part);
     }
     return 0;

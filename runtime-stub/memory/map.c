@@ -40,6 +40,18 @@ static long choose_address(const struct mapping *wanted, int flags) {
     return start ? (long)start : -ENOMEM;
 }
 
+/* What the mapping replaces does not count twice. */
+static bool fits_the_limits(const struct mapping *wanted) {
+    uint64_t growth = wanted->end - wanted->start, writable_growth = growth;
+    for (const struct mapping *old = next_mapping(wanted->start); old && old->start < wanted->end;
+         old = next_mapping(old->end)) {
+        uint64_t overlap = smaller(old->end, wanted->end) - larger(old->start, wanted->start);
+        growth -= overlap;
+        writable_growth -= old->rights & PROT_WRITE ? overlap : 0;
+    }
+    return memory_may_grow(growth, wanted->rights & PROT_WRITE ? writable_growth : 0);
+}
+
 /* The dynamic linker maps a whole library, then all but its first segment again. So the first
  * mapping is left alone, and what remains of it is loaded with the second. */
 static void populate_new_mapping(const struct mapping *mapping, int flags) {
@@ -55,13 +67,14 @@ static void populate_new_mapping(const struct mapping *mapping, int flags) {
 /* `mapping` has the address that the program asked for, and gets the one chosen. */
 static long place(struct mapping *mapping, int flags) {
     uint64_t size = mapping->end - mapping->start;
+    if (flags & MAP_FIXED)
+        encrypted_write_back(mapping->start, size, WRITE_BACK_UNMAP);
     lock_memory();
     long address = choose_address(mapping, flags);
     if (address > 0) {
         mapping->start = (uint64_t)address;
         mapping->end = mapping->start + size;
-        uint64_t growth = range_is_mapped(mapping->start, mapping->end) ? 0 : size;
-        if (!memory_may_grow(growth, mapping->rights & PROT_WRITE ? size : 0))
+        if (!fits_the_limits(mapping))
             address = -ENOMEM;
     }
     if (address > 0) {
@@ -142,13 +155,24 @@ char *name_of_mapped_file(int fd) {
 }
 
 static long map_copy(struct mapping *mapping, int flags, int fd) {
+    /* A descriptor that cannot be read must leave what the mapping would replace. */
+    long error = flags & MAP_FIXED ? descriptor_read_at(fd, &(char){0}, 1, 0) : 0;
+    if (error < 0)
+        return mapping_errno(fd, error);
+    char *name = name_of_mapped_file(fd);
+    if (name && !strcmp(name, "/dev/zero")) {
+        arena_free(name);
+        return place(mapping, flags);
+    }
     mapping->kind = MAPPING_COPIED;
-    mapping->name = name_of_mapped_file(fd);
+    mapping->name = name;
+    __atomic_add_fetch(&address_space()->copies_under_way, 1, __ATOMIC_SEQ_CST);
     long address = place(mapping, flags);
+    error = address < 0 ? 0 : copy_file_in(fd, mapping);
+    __atomic_sub_fetch(&address_space()->copies_under_way, 1, __ATOMIC_SEQ_CST);
     if (address < 0)
         return address;
     uint64_t size = mapping->end - mapping->start;
-    long error = copy_file_in(fd, mapping);
     if (!error && mapping->is_shared)
         error = encrypted_map_shared(fd, mapping->start, size, mapping->offset);
     if (error)
@@ -165,6 +189,7 @@ static long map_file(struct mapping *mapping, const uint64_t arguments[6]) {
     if (!source.readable ||
         (mapping->is_shared && mapping->rights & PROT_WRITE && !source.writable))
         return -EACCES;
+    mapping->forbidden_rights = mapping->is_shared && !source.writable ? PROT_WRITE : 0;
     mapping->offset = arguments[5];
     if (mapping->offset + (mapping->end - mapping->start) < mapping->offset)
         return -EOVERFLOW;
@@ -206,8 +231,6 @@ SYSCALL_HANDLER(mmap) {
     bool is_promised = type == MAP_PRIVATE && rights & PROT_WRITE && !(flags & MAP_NORESERVE);
     if (is_promised && size >= DOUBTFUL_SIZE && !host_would_grant(size))
         return -ENOMEM;
-    if (flags & MAP_FIXED)
-        encrypted_write_back(address, size, WRITE_BACK_UNMAP);
 
     struct mapping mapping = {.start = address,
                               .end = address + size,
@@ -215,6 +238,10 @@ SYSCALL_HANDLER(mmap) {
                               .is_shared = type != MAP_PRIVATE};
     if (!(flags & MAP_ANONYMOUS))
         return map_file(&mapping, arguments);
+    /* A way to give up shared memory and keep its addresses. */
+    bool is_placeholder = flags & MAP_FIXED && !rights && address >= manifest()->enclave_size;
+    if (is_placeholder && !mapping.is_shared && memory_is_mapped(address, address + size))
+        return map_shared(arguments, size);
     return mapping.is_shared ? map_shared(arguments, size) : place(&mapping, flags);
 }
 

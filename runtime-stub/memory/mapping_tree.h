@@ -11,14 +11,15 @@ struct mapping_summary {
     uint64_t size, writable_size;
 };
 
-enum fork_advice { FORK_COPY, FORK_WIPE, FORK_OMIT };
+#define FORK_WIPE 0x1
+#define FORK_OMIT 0x2
 
 /* Take a mapping out of the tree while its range or its rights change. */
 struct mapping {
     uint64_t start, end, offset;
-    int rights;
+    int rights, forbidden_rights;
     enum mapping_kind kind;
-    enum fork_advice fork_advice;
+    uint8_t fork_advice;
     bool was_writable;
     bool is_shared;  /* as the program asked; only MAPPING_HOST lies outside */
     bool is_segment; /* of System V */

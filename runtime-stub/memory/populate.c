@@ -99,12 +99,22 @@ static enum fault_outcome judge_access(const struct mapping *mapping, uint64_t a
     return address < backed_end(mapping) || page_state(address) ? FAULT_RESOLVED : FAULT_NO_BACKING;
 }
 
+/* If it has, the fault may be from before the change, and the access is worth another try. */
+static bool shared_memory_has_changed(void) {
+    uint64_t seen = current_thread()->shared_changes_seen;
+    current_thread()->shared_changes_seen = address_space()->shared_changes;
+    return seen != address_space()->shared_changes;
+}
+
 enum fault_outcome memory_handle_fault(uint64_t address, int access) {
     lock_memory();
     const struct mapping *mapping = mapping_for_access(address);
     enum fault_outcome outcome = judge_access(mapping, address, access);
     if (outcome == FAULT_RESOLVED && mapping->kind == MAPPING_HOST)
-        outcome = FAULT_NO_BACKING;
+        outcome = shared_memory_has_changed() ? FAULT_RESOLVED : FAULT_NO_BACKING;
+    else if (outcome == FAULT_NO_BACKING && mapping->kind == MAPPING_COPIED &&
+             address_space()->copies_under_way)
+        outcome = FAULT_RESOLVED;
     else if (outcome == FAULT_RESOLVED && !page_state(address))
         populate_around(mapping, address);
     unlock_memory();

@@ -20,9 +20,7 @@ static bool may_become_code(const struct mapping *mapping, int rights) {
 static long check_rights(const struct mapping *mapping, int rights) {
     if (rights & PROT_EXEC && !may_become_code(mapping, rights))
         return -EACCES;
-    if (rights & PROT_WRITE && mapping->is_shared && mapping->kind == MAPPING_MEASURED)
-        return -EACCES;
-    return 0;
+    return rights & mapping->forbidden_rights ? -EACCES : 0;
 }
 
 /* Unchanged pages of a file are loaded again, with or without patches, as their new rights ask. */

@@ -1,5 +1,6 @@
 /* mremap. An enclave's pages cannot move, so moving one copies it. */
 #include "base/arena.h"
+#include "encrypted/mappings.h"
 #include "memory/address_space.h"
 #include "syscalls/syscalls.h"
 
@@ -50,10 +51,11 @@ static long remap(const uint64_t arguments[6], uint64_t old_size, uint64_t size)
         unmap_range(start + size, start + old_size, NULL);
         return (long)start;
     }
-    if (start + smaller(old_size, size) > mapping->end)
-        return -EFAULT;
-    if (mapping->kind == MAPPING_HOST)
+    /* Only the host knows whether neighbouring parts of shared memory are one mapping. */
+    if (mapping->kind == MAPPING_HOST && range_is_mapped(start, start + old_size))
         return remap_shared(mapping, arguments);
+    if (mapping->kind == MAPPING_HOST || start + smaller(old_size, size) > mapping->end)
+        return -EFAULT;
     if (!old_size || (mapping->kind == MAPPING_COPIED && mapping->is_shared))
         return -EINVAL;
     /* The rest of a copied file is out of reach: its descriptor may be closed by now. */
@@ -91,6 +93,10 @@ SYSCALL_HANDLER(mremap) {
         flags & ~(uint64_t)(MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP) ||
         (flags && !(flags & MREMAP_MAYMOVE)) || (flags & MREMAP_DONTUNMAP && size != old_size))
         return -EINVAL;
+    if (size < old_size)
+        encrypted_write_back(arguments[0] + size, old_size - size, WRITE_BACK_UNMAP);
+    if (flags & MREMAP_FIXED)
+        encrypted_write_back(arguments[4], size, WRITE_BACK_UNMAP);
     lock_memory();
     long result = remap(arguments, old_size, size);
     unlock_memory();

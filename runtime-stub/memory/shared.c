@@ -25,7 +25,7 @@ bool refuse_shared_code(void) {
     return false;
 }
 
-static void forget_range(uint64_t start, uint64_t end) {
+void forget_range(uint64_t start, uint64_t end) {
     for (struct mapping taken; take_mapping(start, end, &taken);)
         arena_free(taken.name);
 }
@@ -71,6 +71,8 @@ long map_shared(const uint64_t arguments[6], uint64_t size) {
     if (result)
         return result;
     struct mapping mapping = {.rights = (int)rights, .offset = has_file ? arguments[5] : 0};
+    /* Private memory outside would be unprotected in silence, so it can never be used. */
+    mapping.forbidden_rights = (flags & MAP_TYPE) == MAP_PRIVATE ? PAGE_RIGHTS : 0;
     uint64_t fd = (uint64_t)(has_file ? (int)arguments[4] : -1);
     mapping.name = has_file ? name_of_mapped_file((int)fd) : NULL;
 

@@ -5,7 +5,7 @@
 #define RUN_IS_ANONYMOUS 0x100
 
 static bool find_run(const struct mapping *mapping, uint64_t from, struct page_run *run) {
-    for (uint64_t stop; mapping->fork_advice == FORK_COPY && from < mapping->end; from = stop) {
+    for (uint64_t stop; !mapping->fork_advice && from < mapping->end; from = stop) {
         stop = page_run_end(from, mapping->end, UINT8_MAX);
         if (page_state(from) & PAGE_DIRTY) {
             uint64_t state = page_state(from) | (holds_zeros(mapping) ? RUN_IS_ANONYMOUS : 0);
@@ -39,13 +39,17 @@ bool memory_run_is_anonymous(const struct page_run *run) {
 
 void memory_adopt(void) {
     address_space()->is_inherited = true;
+    address_space()->copies_under_way = 0;
     if (address_space()->gs_is_claimed)
         gate_give_up_gs();
     lock_memory();
     uint64_t address = 0;
     for (const struct mapping *mapping; (mapping = next_mapping(address));) {
         address = mapping->end;
-        if (mapping->fork_advice == FORK_OMIT)
+        /* The host has left such shared memory out already, and may have reused its addresses. */
+        if (mapping->fork_advice & FORK_OMIT && mapping->kind == MAPPING_HOST)
+            forget_range(mapping->start, mapping->end);
+        else if (mapping->fork_advice & FORK_OMIT)
             unmap_range(mapping->start, mapping->end, NULL);
         else if (is_sgx1())
             populate(mapping, mapping->start, mapping->end);

@@ -47,18 +47,30 @@ bool take_held_signal(struct thread *thread, uint64_t wanted, siginfo_t *info) {
 }
 
 void note_signal_from_inside(int signal) {
-    __atomic_add_fetch(&current_process()->signals->sent_from_inside[signal - 1], 1,
-                       __ATOMIC_RELAXED);
+    const struct process *process = current_process();
+    uint32_t *awaited = &process->signals->sent_from_inside[signal - 1];
+    /* The kernel drops an ignored signal, and keeps a standard one once for the process and once
+     * for each thread. A mark left over would let the host send one of its own. */
+    bool is_dropped = process->signals->actions[signal - 1].handler == HANDLER_IGNORE &&
+                      !(current_thread()->signals.mask & signal_bit(signal));
+    if (!is_dropped && (signal >= SIGRTMIN || *awaited <= process->threads->count))
+        __atomic_add_fetch(awaited, 1, __ATOMIC_RELAXED);
 }
 
-bool admit_host_signal(int signal) {
+bool claim_signal_from_inside(int signal) {
     uint32_t *awaited = &current_process()->signals->sent_from_inside[signal - 1];
     uint32_t count = __atomic_load_n(awaited, __ATOMIC_RELAXED);
     while (count)
         if (__atomic_compare_exchange_n(awaited, &count, count - 1, false, __ATOMIC_RELAXED,
                                         __ATOMIC_RELAXED))
             return true;
-    return policy_allows_host_signal(signal);
+    return false;
+}
+
+bool admit_host_signal(siginfo_t *info) {
+    return (claim_signal_from_inside(info->si_signo) ||
+            policy_allows_host_signal(info->si_signo)) &&
+           restore_timer_value(info);
 }
 
 static bool take_host_signal(struct thread *thread, siginfo_t *info) {
@@ -76,7 +88,7 @@ static bool take_host_signal(struct thread *thread, siginfo_t *info) {
         /* These codes say "fault", and faults come from the SSA alone. */
         if (signal_bit(info->si_signo) & ALWAYS_RELAYED_SIGNALS && info->si_code > 0)
             info->si_code = SI_USER;
-        if (admit_host_signal(info->si_signo))
+        if (admit_host_signal(info))
             return true;
     }
     return false;
@@ -99,6 +111,7 @@ static void give_back(const struct thread *thread, const siginfo_t *info) {
 }
 
 void die_by_signal(int signal) {
+    memory_report_small_heap();
     process_release_shared_state();
     ocall(OCALL_DIE, (uint64_t)signal, 0, 0);
     abort_enclave("the host went on after a fatal signal");

@@ -31,7 +31,6 @@ static void leave_program(struct sgx_gpr *frame, struct thread *thread, struct f
     memcpy(&thread->context, frame, sizeof thread->context);
     thread->context.rflags &= FLAGS_ARITHMETIC | FLAGS_CONTROL;
     thread->context.rflags |= FLAGS_INITIAL;
-    thread->fs_base = frame->fsbase;
     thread->gs_base = frame->gsbase == (uint64_t)thread ? 0 : frame->gsbase;
     thread->fault = fault;
     go_to_second_stage(frame, thread);

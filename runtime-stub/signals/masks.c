@@ -38,7 +38,8 @@ static long read_mask(uint64_t *mask, uint64_t address, uint64_t size) {
 }
 
 SYSCALL_HANDLER(rt_sigprocmask) {
-    uint64_t old = current_thread()->signals.mask, given;
+    struct signal_state *state = &current_thread()->signals;
+    uint64_t old = state->mask, given;
     int how = (int)arguments[0];
     if (arguments[3] != sizeof old)
         return -EINVAL;
@@ -50,6 +51,11 @@ SYSCALL_HANDLER(rt_sigprocmask) {
         signals_set_mask(how == SIG_BLOCK     ? old | given
                          : how == SIG_UNBLOCK ? old & ~given
                                               : given);
+        /* A signal relayed just before is handled first: given back, it would lose its turn. */
+        if (state->mask & ~old && host_signal_is_waiting(current_thread())) {
+            state->mask = old;
+            return OCALL_NOT_STARTED;
+        }
     }
     return arguments[2] ? copy_to_program(arguments[2], &old, sizeof old) : 0;
 }
@@ -94,7 +100,7 @@ SYSCALL_HANDLER(rt_sigtimedwait) {
     if (signal < 1 || signal > SIGNAL_COUNT || !(wanted & signal_bit((int)signal)) ||
         info.si_signo != signal)
         abort_enclave("the host answered sigtimedwait with a signal that was not awaited");
-    if (!admit_host_signal((int)signal))
+    if (!admit_host_signal(&info))
         return -EINTR;
     return arguments[1] && copy_to_program(arguments[1], &info, sizeof info) ? -EFAULT : signal;
 }

@@ -28,7 +28,10 @@ static long send(uint64_t number, const uint64_t arguments[6], enum target targe
     if (target == THIS_THREAD && deliver_to_self(signal, number == __NR_kill ? SI_USER : SI_TKILL))
         return 0;
     note_signal_from_inside(signal);
-    return forward_syscall(number, arguments);
+    long result = forward_syscall(number, arguments);
+    if (result < 0)
+        claim_signal_from_inside(signal);
+    return result;
 }
 
 static enum target process_target(uint64_t pid) {

@@ -13,11 +13,14 @@ struct signal_action {
     uint64_t handler, flags, restorer, mask;
 };
 
-/* Plain data: copy it for a vfork child. Signal n is at index n - 1. */
+struct timer_value;
+
+/* Signal n is at index n - 1. */
 struct signal_actions {
     struct lock lock;
     struct signal_action actions[SIGNAL_COUNT];
     uint64_t handled;
+    struct timer_value *timer_values;
     uint32_t sent_from_inside[SIGNAL_COUNT]; /* on their way through the host */
 };
 

@@ -2,6 +2,7 @@
 
 #include <asm/prctl.h>
 
+#include "abi/sgx.h"
 #include "cpu/cpu.h"
 #include "memory/memory.h"
 #include "memory/program_memory.h"
@@ -79,6 +80,10 @@ bool run_syscall(struct context *context) {
     return !thread->needs_attention && !host_signal_is_waiting(thread);
 }
 
+static bool is_canonical(uint64_t address) {
+    return (int64_t)(address << 16) >> 16 == (int64_t)address;
+}
+
 void return_to_program(void) {
     struct thread *thread = current_thread();
     if (thread->needs_attention || host_signal_is_waiting(thread)) {
@@ -91,6 +96,9 @@ void return_to_program(void) {
         if (host_signal_is_waiting(thread))
             thread->needs_attention = true;
     }
+    /* The jump to such an address would fault in the runtime. */
+    while (!is_canonical(thread->context.rip))
+        raise_fault(SIGSEGV, SI_KERNEL, 0, VECTOR_GP);
     if (thread->gs_base)
         resume_program_by_trap();
     resume_program();

@@ -4,7 +4,9 @@
 #include "base/arena.h"
 #include "boundary/ocall.h"
 #include "encrypted/mappings.h"
+#include "memory/memory.h"
 #include "memory/program_memory.h"
+#include "process/enclave.h"
 #include "process/process.h"
 #include "signals/signals.h"
 #include "syscalls/syscalls.h"
@@ -127,8 +129,8 @@ static void give_up_slot(struct thread *thread) {
 }
 
 bool thread_reclaim(struct thread *thread) {
-    if (!withdraw_start(thread) &&
-        (!__atomic_exchange_n(&thread->ocall_rsp, 0, __ATOMIC_SEQ_CST) || thread->locks_held))
+    if (!withdraw_start(thread) && (!__atomic_exchange_n(&thread->ocall_rsp, 0, __ATOMIC_SEQ_CST) ||
+                                    thread->locks_held || thread->is_queued))
         return false;
     give_up_slot(thread);
     return true;
@@ -212,7 +214,12 @@ void thread_end(int status) {
 
 void process_release_shared_state(void) {
     struct thread *thread = current_thread();
+    struct mapping_info shared;
     thread_release_robust_futexes(thread);
+    /* Other threads may hold robust locks that another process waits for. */
+    if (thread->process->threads->count > 1 &&
+        memory_next_mapping(manifest()->enclave_size, &shared))
+        threads_end_others();
     if (thread->process->borrows_enclave)
         thread_release_futexes(thread);
     else
@@ -224,6 +231,8 @@ SYSCALL_HANDLER(exit) {
 }
 
 SYSCALL_HANDLER(exit_group) {
+    if (arguments[0] & 0xff)
+        memory_report_small_heap();
     process_release_shared_state();
     ocall(OCALL_EXIT, arguments[0] & 0xff, 0, 0);
     abort_enclave("the host went on after the program had ended");

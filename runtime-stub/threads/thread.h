@@ -31,11 +31,12 @@ struct thread {
     struct process *process;
     struct thread *next, *previous;
     int tid;
-    uint64_t fs_base; /* as of the last trap; the processor's is the true one */
+    uint64_t fs_base; /* to start with; afterwards the processor holds it */
     uint64_t gs_base; /* the program's; 0 unless it has claimed GS */
     uint64_t clear_tid_address, set_tid_address, robust_list;
     struct signal_state signals;
     struct fault fault;
+    uint64_t shared_changes_seen; /* at its latest fault in shared memory */
 
     struct untrusted_thread *untrusted;
     uint64_t untrusted_staging, staging_used;
@@ -45,6 +46,7 @@ struct thread {
     uint32_t locks_held;
     bool left_without_locks; /* at its latest OCALL */
     bool is_resting;
+    bool is_queued; /* a wait queue points into its stack */
 };
 
 static_assert(offsetof(struct thread, context.rip) == THREAD_RIP);
@@ -79,6 +81,5 @@ static inline uint64_t read_fs_base(void) {
 }
 
 static inline void set_fs_base(uint64_t base) {
-    current_thread()->fs_base = base;
     __asm__ volatile("wrfsbase %0" : : "r"(base));
 }

@@ -40,7 +40,6 @@
 
 #define FLAG_TRAP 0x100
 #define FLAG_DIRECTION 0x400
-#define FLAG_ALIGNMENT_CHECK 0x40000
 #define FLAGS_ARITHMETIC 0x8d5
 /* DF, NT, AC and ID: what POPF changes beside the arithmetic flags. The runtime runs without. */
 #define FLAGS_CONTROL 0x244400

@@ -123,7 +123,9 @@ long queue_wait(uint64_t address, uint32_t bits, struct deadline deadline) {
                             .untrusted_word = &current_thread()->untrusted->sleep_word};
     enter(&waiter, address);
     queue_unlock(queue_of(address));
+    current_thread()->is_queued = true;
     long result = await_wake_up(&waiter, deadline);
+    current_thread()->is_queued = false;
     /* A requeue may move the waiter while it goes for the lock. */
     for (bool has_left = false; !has_left;) {
         if (is_woken(&waiter))
