@@ -63,7 +63,7 @@ def main() -> bool:
     print(f"{'':34}{'code':>8}{'all':>8}")
     for folder, each in counts.items():
         print_row(folder, each)
-    print_row(f"written by hand (limit {LIMIT:,})", total)
+    print_row(f"not generated (limit {LIMIT:,})", total)
     print_row("generated tables", generated)
     print(f"{'crypto library, lines compiled in':34}{crypto_library_lines():8,}")
     return total["code"] < LIMIT

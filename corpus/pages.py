@@ -17,7 +17,7 @@ def markdown_table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> 
 
 
 def replace_generated(page: str, paragraphs: Iterable[str]) -> None:
-    """The text around the markers is written by hand, and stays."""
+    """The text around the markers is not generated, and stays."""
     path = DOCS / page
     body = "\n" + "\n\n".join(paragraphs) + "\n\n"
     text, count = GENERATED.subn(lambda _: body, path.read_text())

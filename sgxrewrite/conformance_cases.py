@@ -147,7 +147,7 @@ def sealing() -> object:
 
 
 def quote() -> object:
-    """a quote from the platform's service"""
+    """a quote: the platform's on hardware, else a simulated one"""
     return read_attestation("quote")[112:144].hex()
 
 
