@@ -34,6 +34,14 @@ def test_each_lie_ends_in_a_possible_answer_or_a_clean_stop(count):
     assert leaving - covered <= NO_TRIAL
 
 
+@pytest.mark.parametrize("count", [1000, pytest.param(20_000, marks=pytest.mark.corpus)])
+def test_lies_through_the_exitless_queue_meet_the_same_checks(count):
+    counters, _ = lie(count, LIAR="exitless_lies")
+    print(counters)
+    assert counters["posted"] > count / 2
+    assert counters["stops"] > count / 20
+
+
 @pytest.mark.parametrize("count", [100, pytest.param(3000, marks=pytest.mark.corpus)])
 def test_answers_changed_at_a_random_instruction_do_no_harm(count):
     counters, _ = lie(count, "strict", SGXREWRITE_STRICT_INTERRUPT_PERIOD="2")

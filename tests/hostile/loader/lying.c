@@ -3,6 +3,7 @@
  * A stop ends the process. So the loader forks at the first meeting, and again after each stop: in
  * the model that copies the enclave, which is far cheaper than building one. */
 #include <linux/mman.h>
+#include <linux/sched.h>
 
 #include "../lies.h"
 #include "../trial.h"
@@ -13,7 +14,7 @@
 #define MOST_LIES_FOR_ONE_CALL 1000
 
 static struct progress {
-    uint64_t seed, lies, late_changes, stops;
+    uint64_t seed, lies, late_changes, stops, posted, by_worker;
     bool was_lied_about[SYSCALL_COUNT];
 } *progress;
 
@@ -28,6 +29,7 @@ static bool is_finished(void) {
 static void print_progress(void) {
     message("lies %lu late_changes %lu stops %lu", progress->lies, progress->late_changes,
             progress->stops);
+    message("posted %lu by_worker %lu", progress->posted, progress->by_worker);
     for (size_t number = 0; number < SYSCALL_COUNT; number++)
         if (progress->was_lied_about[number])
             message("covered %s", syscall_names[number]);
@@ -77,8 +79,7 @@ static long begin_trial(struct host_thread *thread) {
     return (long)progress->seed;
 }
 
-static long lie(struct host_thread *thread) {
-    struct request request = request_of(thread);
+static long lie(struct request request) {
     const char *leak = lies_in_trial ? NULL : find_leak(&request);
     if (leak)
         liar_won(leak);
@@ -103,7 +104,7 @@ static void serve_with_lies(struct host_thread *thread) {
     if (is_meeting(thread))
         thread->shared->result = begin_trial(thread);
     else if (trial && (code == OCALL_SYSCALL || code == OCALL_INTERNAL_SYSCALL))
-        thread->shared->result = lie(thread);
+        thread->shared->result = lie(request_of(thread));
     else if (trial && code == OCALL_ABORT)
         note_stop();
     else if (trial && code == OCALL_EXIT)
@@ -124,7 +125,55 @@ static long enter_and_change_answer(struct entry entry) {
     return enter_honestly(entry);
 }
 
+static struct exitless_slot *const slot = &untrusted_process.exitless.slots[0];
+static struct lock slot_lock;
+
+static void answer_posted_call(struct host_thread *thread, bool is_worker) {
+    lock_acquire(&slot_lock);
+    uint64_t turn = __atomic_load_n(&slot->turn, __ATOMIC_ACQUIRE);
+    if (turn % 2) {
+        progress->posted++;
+        progress->by_worker += is_worker;
+        /* A posted call does not say how much it has staged. */
+        slot->result = lie((struct request){slot->number, slot->arguments,
+                                            (uint8_t *)thread->shared->staging, TRIAL_MEMORY_SIZE});
+        __atomic_store_n(&slot->turn, turn + 1, __ATOMIC_RELEASE);
+    }
+    lock_release(&slot_lock);
+}
+
+static void work(void *thread) {
+    for (;;) {
+        if (__atomic_load_n(&slot->turn, __ATOMIC_RELAXED) % 2)
+            answer_posted_call(thread, true);
+        __builtin_ia32_pause();
+    }
+}
+
+/* Offers every call but the meeting, which is more than an honest loader does. */
+static void start_lying_worker(struct host_thread *thread) {
+    static alignas(16) uint8_t stack[0x10000];
+    struct exitless_queue *queue = &untrusted_process.exitless;
+    memset(queue->offered_syscalls, 0xff, sizeof queue->offered_syscalls);
+    queue->offered_syscalls[0] &= ~(1ULL << __NR_lseek);
+    queue->workers_awake = thread->shared->uses_exitless = 1;
+    clone_onto_stack(CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD,
+                     stack + sizeof stack, NULL, NULL, thread, work);
+}
+
+static void serve_with_exitless_lies(struct host_thread *thread) {
+    if (thread->shared->code == OCALL_EXITLESS_FINISH) {
+        answer_posted_call(thread, false);
+        thread->shared->result = slot->result;
+        return;
+    }
+    serve_with_lies(thread);
+    if (trial && !untrusted_process.exitless.workers_awake)
+        start_lying_worker(thread);
+}
+
 const struct behaviour lying_behaviours[] = {
     {"lies", serve_with_lies, enter_and_change_answer},
+    {"exitless_lies", serve_with_exitless_lies, NULL},
     {},
 };
