@@ -10,6 +10,7 @@ import shutil
 import signal
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from pyaegis import Aegis128L
 
-from support import PROGRAMS, ROOT, build_image, run, run_image, scratch_folder
+from support import PROGRAMS, ROOT, build_image, compile_program, run, run_image, scratch_folder
 
 PYTHON, BUSYBOX, SQLITE = "/usr/bin/python3", "/bin/busybox", "/usr/bin/sqlite3"
 PAGE = 4096
@@ -77,6 +78,59 @@ def test_programs_see_ordinary_files(scenario, vault, folder, backend):
     assert all(
         path.read_bytes().startswith(b"SGXRWENC") for path in folder.rglob("*") if path.is_file()
     )
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        "rotation",
+        "blocked_threads",
+        "closing",
+        "truncated_mapping",
+        "two_mappings",
+        "lost_mapping",
+        "recreated_file",
+        "mapping_guard",
+        "stale_name",
+        "splice_from_pipe",
+    ],
+)
+def test_no_data_is_lost_silently(scenario, vault, folder):
+    image = build_image(compile_program("encrypted_hazards.c"), manifest=manifest_for(vault))
+    assert run_image(image, scenario, scratch_folder(), cwd=folder).succeeded().stdout == b""
+    assert not any(b"SECRET" in path.read_bytes() for path in folder.iterdir())
+
+
+def test_the_hosts_links_are_hidden_and_ancestors_stay_in_place():
+    top = scratch_folder()
+    (top / "app/vault").mkdir(parents=True)
+    image = build_image(BUSYBOX, manifest=manifest_for(top / "app/vault"))
+    script = "echo kept > app/vault/a; mv app other; cat other/vault/a"
+    assert run_image(image, "sh", "-c", script, cwd=top).stdout == b"kept\n"  # mv has copied
+
+    (top / "app").symlink_to("other")
+    (top / "plain").touch()
+    (top / "other/vault/link").symlink_to(top / "plain")
+    (top / "other/vault/dangling").symlink_to(top / "missing")
+    script = """for name in app app/vault/link app/vault/dangling; do
+        readlink $name; test -L $name && echo link; done; realpath app/vault/link"""
+    outcome = run_image(image, "sh", "-c", script, cwd=top)
+    assert outcome.stdout.decode() == f"{top}/app/vault/link\n"
+
+
+def test_an_open_file_does_not_go_back_to_an_older_versions_key(shell, vault, folder):
+    shell("echo old > a", settings="application.version = 1").succeeded()
+    shutil.copy(folder / "a", older := scratch_folder() / "older")
+    os.mkfifo(pipe := older.with_name("pipe"))
+    image = build_image(BUSYBOX, manifest=manifest_for(vault, settings="application.version = 2"))
+    script = f"exec 3> a; echo > {pipe}; read line < {pipe}; echo new >&3"
+    with ThreadPoolExecutor() as pool:
+        writer = pool.submit(run_image, image, "sh", "-c", script, cwd=folder)
+        run("cat", pipe).succeeded()
+        shutil.copy(older, folder / "a")
+        run("tee", pipe, stdin=b"\n").succeeded()
+    assert b"Input/output error" in writer.result().stderr
+    assert (folder / "a").read_bytes() == older.read_bytes()
 
 
 def test_a_second_process_cannot_share_a_mapping(vault, folder):

@@ -74,9 +74,13 @@ long store_refresh(struct store *store) {
         header->preamble.version != ENCRYPTED_VERSION ||
         header->preamble.pending_count > BATCH_BLOCKS || (size_t)count < stored_size(header))
         return -EIO;
-    if (!store->has_key ||
-        memcmp(&store->key_source, &header->preamble.key_source, sizeof store->key_source) != 0)
+    if (!store->has_key)
         return adopt(store);
+    /* Another process may have begun the file anew, but never with an older version's key. */
+    if (memcmp(&store->key_source, &header->preamble.key_source, sizeof store->key_source) != 0)
+        return !store->keeps_key && key_source_is_current(&header->preamble.key_source)
+                   ? adopt(store)
+                   : -EIO;
     return decrypt_header(header, store->key) ? 0 : -EIO;
 }
 

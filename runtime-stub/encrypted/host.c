@@ -1,5 +1,6 @@
 #include "encrypted/host.h"
 
+#include "encrypted/open_file.h"
 #include "files/descriptors.h"
 
 long host_open(const char *path, int flags, unsigned mode) {
@@ -8,7 +9,12 @@ long host_open(const char *path, int flags, unsigned mode) {
 }
 
 void host_close(int fd) {
+    /* It drops the record lock of any thread that is changing the file. */
+    struct stat status = {};
+    host_fstat(fd, &status);
+    lock_acquire(thread_lock(identity_in(&status)));
     sys_close((const uint64_t[6]){fd});
+    lock_release(thread_lock(identity_in(&status)));
 }
 
 long host_fstat(int fd, struct stat *status) {

@@ -9,6 +9,7 @@
                                  FORWARD_UNHOOKED | FORWARD_INTERNAL | (pointers))
 
 long host_open(const char *path, int flags, unsigned mode);
+/* For a descriptor that the program has not been given. Hold no thread lock. */
 void host_close(int fd);
 long host_fstat(int fd, struct stat *status);
 long host_stat(const char *path, bool follow, struct stat *status);

@@ -4,6 +4,7 @@
 #include "base/arena.h"
 #include "encrypted/host.h"
 #include "encrypted/shared_mapping.h"
+#include "files/replacing.h"
 #include "memory/program_memory.h"
 #include "process/process.h"
 
@@ -22,11 +23,11 @@ struct shared_mapping {
     /* The program may close its descriptor, so the file is found again by its path. */
     struct file *origin;
     struct open_file file;
-    char host_path[PATH_MAX];
+    char host_path[PATH_MAX]; /* empty once this process has removed the file */
     struct page_record pages[];
 };
 
-/* Taken after a file's own lock, and before its thread lock. */
+/* Taken after a file's own lock, and before the descriptors are pinned. */
 static struct lock lock;
 
 static struct shared_mapping **first_mapping(void) {
@@ -97,11 +98,15 @@ long encrypted_map_shared(int fd, uint64_t address, uint64_t size, uint64_t offs
     mapping->page_count = mapping->mapped_count = page_count;
     mapping->is_writable = is_writable;
     mapping->origin = file;
-    format(mapping->host_path, sizeof mapping->host_path, "%s", file_host_path(file));
+    struct stat status;
+    if (host_fstat(fd, &status) < 0 || status.st_nlink)
+        format(mapping->host_path, sizeof mapping->host_path, "%s", file_host_path(file));
 
     lock_acquire(&file->lock);
     mapping->file = *(struct open_file *)file->state;
     lock_release(&file->lock);
+    mapping->file.owner = NULL; /* it uses any descriptor of the file */
+    mapping->file.store.keeps_key = true;
     lock_acquire(&lock);
     record_pages(mapping);
     mapping->next = *first_mapping();
@@ -110,11 +115,49 @@ long encrypted_map_shared(int fd, uint64_t address, uint64_t size, uint64_t offs
     return 0;
 }
 
+/* The bytes lie within one page, which must not seem changed by the program unless it was. Those
+ * that equal `old`, if that is given, are left as the mapping has them. */
+static void show_write(struct shared_mapping *mapping, uint64_t position, const uint8_t *bytes,
+                       const uint8_t *old, size_t size) {
+    uint8_t content[PAGE_SIZE];
+    size_t index = position / PAGE_SIZE;
+    if (!mapping->pages[index].is_mapped)
+        return;
+    bool was_changed = take_if_changed(mapping, index, content);
+    for (size_t start = 0, end; start < size; start = end + 1) {
+        for (end = old ? start : size; end < size && bytes[end] != old[end];)
+            end++;
+        if (end > start)
+            overwrite_program_memory(mapping->address + position + start, bytes + start,
+                                     end - start);
+    }
+    take_if_changed(mapping, index, content);
+    if (was_changed)
+        memset(mapping->pages[index].hash, 0, sizeof mapping->pages[index].hash);
+}
+
+/* Before a page is written back, or the next mapping of it to be written would undo the change. */
+static void show_to_others(struct shared_mapping *mapping, int fd, size_t index,
+                           const uint8_t *content) {
+    uint64_t offset = mapping->offset + index * PAGE_SIZE;
+    for (struct shared_mapping *other = *first_mapping(); other; other = other->next) {
+        if (other == mapping || !is_same_file(other->file.identity, mapping->file.identity) ||
+            offset - other->offset >= other->page_count * PAGE_SIZE)
+            continue;
+        uint8_t old[PAGE_SIZE];
+        long size = open_file_read(&mapping->file, fd, old, PAGE_SIZE, offset);
+        if (size > 0)
+            show_write(other, offset - other->offset, content, old, size);
+    }
+}
+
 /* A mapping never makes its file longer. */
 static long write_run(struct shared_mapping *mapping, int fd, const uint8_t *run, size_t first,
                       size_t count) {
     struct store *store = &mapping->file.store;
     uint64_t offset = mapping->offset + first * PAGE_SIZE;
+    for (size_t i = 0; i < count; i++)
+        show_to_others(mapping, fd, first + i, run + i * PAGE_SIZE);
     long result = begin_change(&mapping->file, fd);
     uint64_t end = smaller(offset + count * PAGE_SIZE, store->header.body.size);
     for (size_t done = 0; result >= 0 && offset + done < end; done += result)
@@ -149,15 +192,35 @@ static long write_changed(struct shared_mapping *mapping, int fd, size_t first, 
     return result;
 }
 
+/* The file is no longer under its name. That is no loss if it is removed, or nothing has changed.
+ */
+static long check_for_loss(struct shared_mapping *mapping, size_t first, size_t end) {
+    uint8_t content[PAGE_SIZE];
+    for (size_t i = first; i < end && mapping->host_path[0]; i++) {
+        struct page_record before = mapping->pages[i];
+        bool changed = take_if_changed(mapping, i, content);
+        mapping->pages[i] = before;
+        if (changed) {
+            report("%s was moved or removed while mapped, so its changes cannot be written; keep a "
+                   "descriptor of it open",
+                   mapping->host_path);
+            return -EIO;
+        }
+    }
+    return 0;
+}
+
 static long write_back(struct shared_mapping *mapping, size_t first, size_t end, bool sync) {
     struct stat status;
     int borrowed = find_descriptor(mapping->file.identity, true);
     long fd = borrowed >= 0 ? borrowed : host_open(mapping->host_path, O_RDWR | O_CLOEXEC, 0);
     if (fd < 0)
-        return fd == -ENOENT ? 0 : fd; /* a removed file needs no update, nor does a replaced one */
+        return fd == -ENOENT ? check_for_loss(mapping, first, end) : fd;
     long result = host_fstat((int)fd, &status);
     if (result == 0 && is_same_file(identity_in(&status), mapping->file.identity))
         result = write_changed(mapping, (int)fd, first, end);
+    else if (result == 0)
+        result = check_for_loss(mapping, first, end);
     if (result == 0 && sync)
         result = host_call(__NR_fdatasync, 0, fd);
     if (borrowed < 0)
@@ -170,9 +233,11 @@ static void destroy(struct shared_mapping *mapping) {
     bool is_still_mapped = false;
     for (const struct shared_mapping *other = *first_mapping(); other; other = other->next)
         is_still_mapped |= is_same_file(other->file.identity, mapping->file.identity);
+    descriptors_pin();
     int fd = is_still_mapped ? -1 : find_descriptor(mapping->file.identity, true);
     if (fd >= 0)
         host_lock_byte(fd, F_SETLK, F_UNLCK, MAPPING_LOCK_BYTE);
+    descriptors_unpin();
     file_release(mapping->origin);
     arena_free(mapping);
 }
@@ -186,12 +251,15 @@ static long update(struct shared_mapping *mapping, uint64_t start, uint64_t end,
     size_t first = (start - mapping->address) / PAGE_SIZE;
     size_t last = (end - 1 - mapping->address) / PAGE_SIZE;
     long result = 0;
-    if (mapping->is_writable)
+    if (mapping->is_writable) {
+        descriptors_pin();
         result = write_back(mapping, first, last + 1, reason == WRITE_BACK_SYNC);
+        descriptors_unpin();
+    }
     if (reason != WRITE_BACK_UNMAP)
         return result;
     if (result < 0)
-        report("%s: changes made through a mapping were lost (errno %ld)", mapping->host_path,
+        report("%s: changes made through a mapping were lost (errno %ld)", mapping->origin->path,
                -result);
     for (size_t i = first; i <= last; i++) {
         mapping->mapped_count -= mapping->pages[i].is_mapped;
@@ -219,30 +287,42 @@ long encrypted_write_back(uint64_t address, uint64_t size, enum write_back_reaso
     return result;
 }
 
+/* Once a removed file is closed, the host gives its inode number to a new one. */
+static void forget_if_gone(struct shared_mapping *mapping) {
+    if (!mapping->host_path[0] && find_descriptor(mapping->file.identity, false) < 0)
+        mapping->file.identity = (struct identity){UINT64_MAX, (uint64_t)mapping};
+}
+
 void mappings_follow_rename(struct identity identity, const char *host_path) {
     lock_acquire(&lock);
     for (struct shared_mapping *mapping = *first_mapping(); mapping; mapping = mapping->next)
-        if (is_same_file(mapping->file.identity, identity))
+        if (is_same_file(mapping->file.identity, identity)) {
             format(mapping->host_path, sizeof mapping->host_path, "%s", host_path);
+            forget_if_gone(mapping);
+        }
     lock_release(&lock);
 }
 
-/* The bytes lie within one page, which must not seem changed by the program unless it was. */
-static void show_write(struct shared_mapping *mapping, uint64_t position, const void *bytes,
-                       size_t size) {
-    uint8_t content[PAGE_SIZE];
-    size_t index = position / PAGE_SIZE;
-    struct page_record before = mapping->pages[index];
-    bool was_changed = take_if_changed(mapping, index, content);
-    if (before.is_mapped)
-        overwrite_program_memory(mapping->address + position, bytes, size);
-    take_if_changed(mapping, index, content);
-    if (was_changed)
-        memset(mapping->pages[index].hash, 0, sizeof before.hash);
+void mappings_follow_close(struct identity identity) {
+    if (!*first_mapping() || current_process()->borrows_enclave)
+        return;
+    lock_acquire(&lock);
+    bool is_claimed = false;
+    for (struct shared_mapping *mapping = *first_mapping(); mapping; mapping = mapping->next) {
+        forget_if_gone(mapping);
+        is_claimed |= mapping->is_writable && is_same_file(mapping->file.identity, identity);
+    }
+    descriptors_pin();
+    int fd = is_claimed ? find_descriptor(identity, true) : -1;
+    if (fd >= 0)
+        host_lock_byte(fd, F_SETLK, F_WRLCK, MAPPING_LOCK_BYTE);
+    descriptors_unpin();
+    lock_release(&lock);
 }
 
 void mappings_follow_write(struct identity identity, const void *bytes, size_t size,
                            uint64_t offset) {
+    static const uint8_t zeros[PAGE_SIZE];
     if (!*first_mapping())
         return;
     lock_acquire(&lock);
@@ -252,8 +332,8 @@ void mappings_follow_write(struct identity identity, const void *bytes, size_t s
         uint64_t end = smaller(offset + size, mapping->offset + mapping->page_count * PAGE_SIZE);
         for (uint64_t at = larger(offset, mapping->offset), next; at < end; at = next) {
             next = smaller(end, align_down(at, PAGE_SIZE) + PAGE_SIZE);
-            show_write(mapping, at - mapping->offset, (const uint8_t *)bytes + (at - offset),
-                       next - at);
+            show_write(mapping, at - mapping->offset,
+                       bytes ? (const uint8_t *)bytes + (at - offset) : zeros, NULL, next - at);
         }
     }
     lock_release(&lock);

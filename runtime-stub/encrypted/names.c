@@ -5,24 +5,35 @@
 #include "encrypted/host.h"
 #include "encrypted/open_file.h"
 #include "encrypted/shared_mapping.h"
+#include "files/replacing.h"
 
-static long read_size(struct file *file, int fd, struct stat *status) {
+static long read_size(const struct file *named, int fd, struct stat *status) {
+    /* `named` may be open, with O_PATH, and must then keep its state. */
+    struct file *file = file_create(named->path, &encrypted_operations);
+    if (!file)
+        return -ENOMEM;
+    file->rule = named->rule;
     long result = open_file_attach(file, fd);
     if (result == 0)
-        result = read_consistently(file->state, fd, NULL, 0, 0);
+        result = open_file_read(file->state, fd, NULL, 0, 0);
     if (result == 0)
         status->st_size = (long)((struct open_file *)file->state)->store.header.body.size;
-    open_file_detach(file);
+    file_release(file);
     return result;
 }
 
 long encrypted_stat_path(struct file *file, struct stat *status) {
-    long result = host_stat(file_host_path(file), !(file->flags & O_NOFOLLOW), status);
-    if (result < 0 || !S_ISREG(status->st_mode))
+    /* The host's links are never shown. One that leads nowhere is an empty file, to be removed. */
+    long result = host_stat(file_host_path(file), true, status);
+    if (result < 0 && file->flags & O_NOFOLLOW)
+        result = host_stat(file_host_path(file), false, status);
+    if (result < 0 || !S_ISREG(status->st_mode)) {
+        if (result == 0 && S_ISLNK(status->st_mode))
+            *status = (struct stat){.st_mode = S_IFREG, .st_ino = status->st_ino, .st_nlink = 1};
         return result;
+    }
 
-    struct lock *lock = thread_lock(identity_in(status));
-    lock_acquire(lock);
+    descriptors_pin();
     long fd = find_descriptor(identity_in(status), false);
     if (fd < 0 || read_size(file, (int)fd, status) < 0) {
         result = fd = host_open(file_host_path(file), O_RDONLY | O_CLOEXEC, 0);
@@ -31,10 +42,32 @@ long encrypted_stat_path(struct file *file, struct stat *status) {
             host_close((int)fd);
         }
     }
-    lock_release(lock);
+    descriptors_unpin();
     /* Who may not read a file may still list and remove it. */
     if (result == -EACCES)
         status->st_size = result = 0;
+    return result;
+}
+
+long encrypted_read_link(const struct file *file, int fd) {
+    struct stat status;
+    long result = fd < 0 ? host_stat(file_host_path(file), false, &status) : 0;
+    return result < 0 ? result : -EINVAL;
+}
+
+bool encrypted_name_is_stale(const struct file *file) {
+    struct stat status;
+    return file->state && (host_stat(file_host_path(file), true, &status) < 0 ||
+                           !is_same_file(identity_in(&status), identity_of(file)));
+}
+
+long encrypted_unlink(const struct file *file) {
+    struct stat status;
+    bool may_be_mapped = current_process()->encrypted_mappings &&
+                         host_stat(file_host_path(file), false, &status) == 0;
+    long result = host_call(__NR_unlink, 1 << 0, (uint64_t)file_host_path(file));
+    if (result == 0 && may_be_mapped)
+        mappings_follow_rename(identity_in(&status), "");
     return result;
 }
 
@@ -94,6 +127,9 @@ long encrypted_rename(struct file *from, struct file *to, unsigned flags) {
     if (from->rule != to->rule || !S_ISREG(status.st_mode))
         return -EXDEV;
 
+    struct stat replaced;
+    bool replaces = host_stat(file_host_path(to), false, &replaced) == 0;
+    descriptors_pin();
     int borrowed = find_descriptor(identity_in(&status), true);
     long fd = borrowed >= 0 ? borrowed : open_to_rename(file_host_path(from), status.st_mode);
     result = fd < 0 ? fd : open_file_attach(from, (int)fd);
@@ -104,6 +140,9 @@ long encrypted_rename(struct file *from, struct file *to, unsigned flags) {
     open_file_detach(from);
     if (fd >= 0 && borrowed < 0)
         host_close((int)fd);
+    descriptors_unpin();
+    if (result == 0 && replaces)
+        mappings_follow_rename(identity_in(&replaced), "");
     if (result == 0)
         mappings_follow_rename(identity_in(&status), file_host_path(to));
     return result;

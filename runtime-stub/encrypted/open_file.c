@@ -1,5 +1,6 @@
 #include "encrypted/open_file.h"
 
+#include "abi/boundary.h"
 #include "base/arena.h"
 #include "encrypted/host.h"
 
@@ -40,7 +41,7 @@ int find_descriptor(struct identity identity, bool writable) {
             continue;
         bool suits = file->operations == &encrypted_operations && !(file->flags & O_PATH) &&
                      (!writable || (file->flags & O_ACCMODE) != O_RDONLY) &&
-                     is_same_file(((struct open_file *)file->state)->identity, identity);
+                     is_same_file(identity_of(file), identity);
         file_release(file);
         if (suits)
             return fd;
@@ -48,9 +49,16 @@ int find_descriptor(struct identity identity, bool writable) {
     return -1;
 }
 
+/* With the thread lock, under which the descriptor then stays what it is. */
+static bool use_descriptor(struct open_file *file, int fd) {
+    file->store.fd = !file->owner || descriptor_refers_to(fd, file->owner) ? fd : -1;
+    return file->store.fd >= 0;
+}
+
 long begin_change(struct open_file *file, int fd) {
     lock_acquire(thread_lock(file->identity));
-    file->store.fd = fd;
+    if (!use_descriptor(file, fd))
+        return OCALL_NOT_STARTED;
     long result = host_lock_byte(fd, F_SETLKW, F_WRLCK, CHANGE_LOCK_BYTE);
     return result < 0 ? result : store_refresh(&file->store);
 }
@@ -66,8 +74,9 @@ static long refresh_and_read(struct store *store, void *buffer, size_t size, uin
 }
 
 long read_consistently(struct open_file *file, int fd, void *buffer, size_t size, uint64_t offset) {
+    if (!use_descriptor(file, fd))
+        return OCALL_NOT_STARTED;
     /* Whatever decrypts belongs to the header that was read, so only a failure needs the lock. */
-    file->store.fd = fd;
     long result = refresh_and_read(&file->store, buffer, size, offset);
     if (result == -EIO && host_lock_byte(fd, F_SETLKW, F_RDLCK, CHANGE_LOCK_BYTE) == 0) {
         result = refresh_and_read(&file->store, buffer, size, offset);

@@ -16,6 +16,7 @@ struct identity {
 struct open_file {
     struct identity identity;
     bool is_directory;
+    const struct file *owner; /* once it is in the descriptor table, where dup2 can replace it */
     struct store store;
 };
 
@@ -27,6 +28,10 @@ static inline struct identity identity_in(const struct stat *status) {
     return (struct identity){status->st_dev, status->st_ino};
 }
 
+static inline struct identity identity_of(const struct file *file) {
+    return ((const struct open_file *)file->state)->identity;
+}
+
 static inline bool is_same_file(struct identity one, struct identity other) {
     return one.device == other.device && one.inode == other.inode;
 }
@@ -35,10 +40,12 @@ static inline bool is_same_file(struct identity one, struct identity other) {
 struct lock *thread_lock(struct identity identity);
 
 /* One of the program's descriptors for that file, or -1. Opening and closing another would drop
- * the program's record locks. */
+ * the program's record locks. Keep the descriptors pinned while using it. */
 int find_descriptor(struct identity identity, bool writable);
 
-/* Takes both locks and reads the header. Call end_change whatever it returns. */
+/* Takes both locks and reads the header. Call end_change whatever it returns. This and the reads
+ * give OCALL_NOT_STARTED, which restarts the program's call, if `fd` has been closed or replaced.
+ */
 long begin_change(struct open_file *file, int fd);
 void end_change(struct open_file *file);
 

@@ -6,9 +6,21 @@
 #include "encrypted/keys.h"
 #include "encrypted/names.h"
 #include "encrypted/shared_mapping.h"
+#include "files/replacing.h"
 
 static bool is_writable(const struct file *file) {
     return (file->flags & O_ACCMODE) != O_RDONLY;
+}
+
+/* Sets the size, and ends the change that gave `result`. */
+static long end_with_resize(struct open_file *opened, long result, uint64_t size) {
+    uint64_t old_size = opened->store.header.body.size;
+    if (result == 0)
+        result = store_resize(&opened->store, size);
+    end_change(opened);
+    if (result == 0 && size < old_size)
+        mappings_follow_write(opened->identity, NULL, old_size - size, size);
+    return result;
 }
 
 /* For O_TRUNC. It mends a damaged file, and gives an old one a key of today's versions. */
@@ -17,10 +29,7 @@ static long start_afresh(struct open_file *opened, int fd) {
     long result = begin_change(opened, fd);
     if (result == -EIO || (result == 0 && !key_source_is_current(&store->key_source)))
         result = store_create(store);
-    if (result == 0)
-        result = store_resize(store, 0);
-    end_change(opened);
-    return result;
+    return end_with_resize(opened, result, 0);
 }
 
 static long check_content(struct file *file, int fd) {
@@ -55,10 +64,12 @@ static long encrypted_open(struct file *file, unsigned mode) {
     long result = open_file_attach(file, (int)fd);
     if (result == 0 && !(file->flags & O_PATH) && !((struct open_file *)file->state)->is_directory)
         result = check_content(file, (int)fd);
-    if (result == 0)
-        return fd;
-    host_close((int)fd);
-    return result;
+    if (result < 0) {
+        host_close((int)fd);
+        return result;
+    }
+    ((struct open_file *)file->state)->owner = file;
+    return fd;
 }
 
 static long encrypted_stat(struct file *file, int fd, struct stat *status) {
@@ -66,10 +77,10 @@ static long encrypted_stat(struct file *file, int fd, struct stat *status) {
         return encrypted_stat_path(file, status);
     struct open_file *opened = file->state;
     long result = host_fstat(fd, status);
+    status->st_mode = (opened->is_directory ? S_IFDIR : S_IFREG) | (status->st_mode & ~S_IFMT);
     if (result < 0 || opened->is_directory)
         return result;
     result = open_file_read(opened, fd, NULL, 0, 0);
-    status->st_mode = S_IFREG | (status->st_mode & ~S_IFMT);
     status->st_size = (long)opened->store.header.body.size;
     return result;
 }
@@ -95,11 +106,7 @@ static long encrypted_write(struct file *file, int fd, const void *buffer, size_
 
 static long encrypted_truncate(struct file *file, int fd, uint64_t size) {
     struct open_file *opened = file->state;
-    long result = begin_change(opened, fd);
-    if (result == 0)
-        result = store_resize(&opened->store, size);
-    end_change(opened);
-    return result;
+    return end_with_resize(opened, begin_change(opened, fd), size);
 }
 
 static long encrypted_allocate(struct file *file, int fd, int mode, uint64_t offset,
@@ -129,11 +136,9 @@ static long encrypted_sync(struct file *, int fd, bool data_only) {
 static long encrypted_lock(struct file *file, int fd, int, struct flock *range) {
     struct open_file *opened = file->state;
     /* This also waits for a thread that has the file open to stat it: its close drops all locks. */
-    long result = 0;
-    lock_acquire(thread_lock(opened->identity));
-    if (range->l_whence == SEEK_END)
-        result = read_consistently(opened, fd, NULL, 0, 0);
-    lock_release(thread_lock(opened->identity));
+    descriptors_pin();
+    long result = range->l_whence == SEEK_END ? open_file_read(opened, fd, NULL, 0, 0) : 0;
+    descriptors_unpin();
     if (result < 0)
         return result;
     if (range->l_whence == SEEK_CUR || range->l_whence == SEEK_END) {

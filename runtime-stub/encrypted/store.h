@@ -11,6 +11,7 @@ struct store {
 
     /* The file that was found under that path. It may have been renamed since. */
     bool has_key;
+    bool keeps_key; /* for a mapping, which may meet a new file under its name and inode number */
     struct key_source key_source;
     uint8_t key[AES_KEY_SIZE];
 

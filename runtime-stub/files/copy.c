@@ -2,6 +2,7 @@
 #include <linux/fs.h>
 
 #include "files/calls.h"
+#include "files/replacing.h"
 #include "memory/program_memory.h"
 
 struct copy_end {
@@ -18,7 +19,7 @@ static long seek_on_host(int fd, uint64_t offset, int whence) {
 }
 
 static long open_end(struct copy_end *end) {
-    end->file = descriptor_is_served_inside(end->fd) ? descriptor_file(end->fd) : NULL;
+    end->file = descriptor_file_inside(end->fd);
     if (end->offset_address) {
         if (end->file)
             end_implied_append(end->file);
@@ -52,8 +53,9 @@ static long use_end(struct copy_end *end, uint8_t *buffer, size_t size) {
                               : file_write(end->file, end->fd, buffer, size, &end->offset);
     uint64_t writing = end->offset_address ? __NR_pwrite64 : __NR_write;
     uint64_t arguments[6] = {end->fd, (uint64_t)buffer, size, end->offset};
-    return forward_syscall_from_runtime(end->is_source ? __NR_pread64 : writing, arguments,
-                                        FORWARD_UNHOOKED | 1U << 1);
+    if (!end->is_source)
+        return write_to_host(end->fd, writing, arguments, 1U << 1);
+    return forward_syscall_from_runtime(__NR_pread64, arguments, FORWARD_UNHOOKED | 1U << 1);
 }
 
 /* One bufferful, which callers must expect of these calls. */

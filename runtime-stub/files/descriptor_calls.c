@@ -4,6 +4,7 @@
 #include "files/calls.h"
 #include "files/hooks.h"
 #include "files/place.h"
+#include "files/replacing.h"
 #include "memory/program_memory.h"
 
 #define DIRECTORY_RECORD_HEADER 18 /* inode, next position and length, in both formats */
@@ -220,14 +221,38 @@ static bool serve(struct file *file, int fd, uint64_t number, const uint64_t arg
     }
 }
 
+/* Sends the calls that would damage an encrypted file, should dup2 put one in `fd`'s place. */
+static bool guard_host_write(uint64_t number, const uint64_t arguments[6], int fd, long *result) {
+    switch (number) {
+    case __NR_sendfile:
+    case __NR_splice:
+    case __NR_copy_file_range:
+        if (fd != (int)arguments[number == __NR_sendfile ? 0 : 2] ||
+            descriptor_is_served_inside((int)arguments[number == __NR_sendfile ? 1 : 0]))
+            return false;
+        [[fallthrough]];
+    case __NR_write:
+    case __NR_writev:
+    case __NR_pwrite64:
+    case __NR_pwritev:
+    case __NR_pwritev2:
+    case __NR_ftruncate:
+    case __NR_fallocate:
+        *result = write_to_host(fd, number, arguments, 0);
+        return true;
+    default:
+        return false;
+    }
+}
+
 bool files_intercept_descriptor(uint64_t number, const uint64_t arguments[6], int fd,
                                 enum descriptor_use use, long *result) {
     if (!descriptor_is_served_inside(fd))
-        return false;
-    struct file *file = descriptor_file(fd);
-    *result = -EBADF;
-    bool answered = !file || !file->operations || serve(file, fd, number, arguments, result) ||
-                    refuse_other_call(file, use, result);
+        return current_files()->may_be_encrypted && guard_host_write(number, arguments, fd, result);
+    struct file *file = descriptor_file_inside(fd);
+    *result = OCALL_NOT_STARTED; /* if it has just been closed or replaced */
+    bool answered =
+        !file || serve(file, fd, number, arguments, result) || refuse_other_call(file, use, result);
     file_release(file);
     return answered;
 }

@@ -3,7 +3,9 @@
 #include <linux/close_range.h>
 
 #include "base/arena.h"
+#include "encrypted/shared_mapping.h"
 #include "files/hooks.h"
+#include "files/replacing.h"
 #include "policy/policy.h"
 
 struct file *file_create(const char *path, const struct file_operations *operations) {
@@ -17,7 +19,7 @@ struct file *file_create(const char *path, const struct file_operations *operati
     return file;
 }
 
-static struct file *file_retain(struct file *file) {
+struct file *file_retain(struct file *file) {
     if (file)
         __atomic_add_fetch(&file->references, 1, __ATOMIC_RELAXED);
     return file;
@@ -95,6 +97,18 @@ struct file *descriptor_file(int fd) {
     struct file *file = file_retain(file_in(read_slot(files, fd)));
     lock_release(&files->lock);
     return file;
+}
+
+struct file *descriptor_file_inside(int fd) {
+    struct file *file = descriptor_is_served_inside(fd) ? descriptor_file(fd) : NULL;
+    if (file && file->operations)
+        return file;
+    file_release(file);
+    return NULL;
+}
+
+bool descriptor_refers_to(int fd, const struct file *file) {
+    return file_in(read_slot(current_files(), fd)) == file;
 }
 
 int descriptor_next(int fd, enum descriptor_class class) {
@@ -181,9 +195,40 @@ static long forget(int fd) {
     return result;
 }
 
+static bool is_encrypted(int fd) {
+    struct file *file = descriptor_file_inside(fd);
+    bool found = file && file->operations == &encrypted_operations;
+    file_release(file);
+    return found;
+}
+
+/* Waits until no thread is changing the encrypted file that `fd` may refer to, since closing it
+ * drops the process's record locks. Returns a reference to that file, or NULL. */
+static struct file *begin_closing(int fd) {
+    descriptors_pin();
+    struct file *file = is_encrypted(fd) ? descriptor_file(fd) : NULL;
+    if (file)
+        lock_acquire(thread_lock(identity_of(file)));
+    return file;
+}
+
+static void end_closing(struct file *file) {
+    if (file)
+        lock_release(thread_lock(identity_of(file)));
+    descriptors_unpin();
+    if (file)
+        mappings_follow_close(identity_of(file));
+    file_release(file);
+}
+
 SYSCALL_HANDLER(close) {
-    long flushed = forget((int)arguments[0]);
+    int fd = (int)arguments[0];
+    bool guarded = is_encrypted(fd);
+    struct file *file = guarded ? begin_closing(fd) : NULL;
+    long flushed = forget(fd);
     long closed = close_on_host(__NR_close, arguments);
+    if (guarded)
+        end_closing(file);
     return flushed ? flushed : closed;
 }
 
@@ -194,18 +239,45 @@ SYSCALL_HANDLER(close_range) {
     for (unsigned fd = first; fd <= last && fd < current_files()->slots_used; fd++) {
         if (flags & CLOSE_RANGE_CLOEXEC)
             descriptor_set_close_on_exec((int)fd, true);
+        else if (is_encrypted((int)fd))
+            sys_close((uint64_t[6]){fd});
         else
             forget((int)fd);
     }
-    return close_on_host(__NR_close_range, arguments);
+    if (!current_files()->may_be_encrypted)
+        return close_on_host(__NR_close_range, arguments);
+    descriptors_pin(); /* the runtime may have a descriptor of its own in the range */
+    long result = close_on_host(__NR_close_range, arguments);
+    descriptors_unpin();
+    return result;
 }
 
-static long duplicate(uint64_t number, const uint64_t arguments[6], bool close_on_exec) {
-    struct file *file = descriptor_file((int)arguments[0]);
+/* Takes over the reference to the source's file. */
+static long copy_descriptor(struct file *file, uint64_t number, const uint64_t arguments[6],
+                            bool close_on_exec) {
     long fd = forward_unhooked(number, arguments);
     if (fd >= 0)
         return descriptor_install((int)fd, file, close_on_exec);
     file_release(file);
+    return fd;
+}
+
+/* `target` is -1 if the host chooses it. */
+static long duplicate(uint64_t number, const uint64_t arguments[6], int target,
+                      bool close_on_exec) {
+    int source = (int)arguments[0];
+    if (!current_files()->may_be_encrypted)
+        return copy_descriptor(descriptor_file(source), number, arguments, close_on_exec);
+    bool suspends = target >= 0 && is_encrypted(source);
+    if (suspends)
+        host_writes_suspend(target);
+    struct file *replaced = begin_closing(target);
+    long fd = OCALL_NOT_STARTED; /* if the source has become an encrypted one meanwhile */
+    if (suspends || target < 0 || !is_encrypted(source))
+        fd = copy_descriptor(descriptor_file(source), number, arguments, close_on_exec);
+    end_closing(replaced);
+    if (suspends)
+        host_writes_resume();
     return fd;
 }
 
@@ -216,11 +288,11 @@ static long duplicate_onto(uint64_t number, const uint64_t arguments[6], bool cl
     struct file *replaced = descriptor_file(target);
     flush(replaced, target);
     file_release(replaced);
-    return duplicate(number, arguments, close_on_exec);
+    return duplicate(number, arguments, target, close_on_exec);
 }
 
 SYSCALL_HANDLER(dup) {
-    return duplicate(__NR_dup, arguments, false);
+    return duplicate(__NR_dup, arguments, -1, false);
 }
 
 SYSCALL_HANDLER(dup2) {
@@ -234,7 +306,7 @@ SYSCALL_HANDLER(dup3) {
 SYSCALL_HANDLER(fcntl) {
     int command = (int)arguments[1];
     if (command == F_DUPFD || command == F_DUPFD_CLOEXEC)
-        return duplicate(__NR_fcntl, arguments, command == F_DUPFD_CLOEXEC);
+        return duplicate(__NR_fcntl, arguments, -1, command == F_DUPFD_CLOEXEC);
     return forward_syscall(__NR_fcntl, arguments);
 }
 
@@ -261,6 +333,7 @@ struct files *files_copy(void) {
     bool complete = true;
     lock_acquire(&files->lock);
     copy->catalog_chunks = files->catalog_chunks;
+    copy->may_be_encrypted = files->may_be_encrypted;
     copy->working_directory = file_retain(files->working_directory);
     copy->root = file_retain(files->root);
     for (unsigned fd = 0; fd < files->slots_used && complete; fd++) {

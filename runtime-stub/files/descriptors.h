@@ -25,6 +25,7 @@ struct files {
     uint8_t *spare_buffer; /* for large reads and writes; taken and put back atomically */
     /* The tables of vfork children, which hang from their parent's under its lock. */
     struct files *parent, *first_copy, *next_copy;
+    bool may_be_encrypted; /* the manifest names an encrypted path */
     uint32_t slots_used;
     uintptr_t first_block[SLOTS_PER_BLOCK];
     uintptr_t **blocks;
@@ -37,7 +38,11 @@ static inline struct files *current_files(void) {
 /* With one reference, or NULL when memory has run out. */
 struct file *file_create(const char *path, const struct file_operations *operations);
 
+struct file *file_retain(struct file *file);
+
 bool descriptor_is_served_inside(int fd);
+/* A new reference, or NULL for a descriptor of the host's. */
+struct file *descriptor_file_inside(int fd);
 
 /* Takes over the reference. Without room, it closes `fd` and returns an errno; otherwise `fd`. */
 long descriptor_install(int fd, struct file *file, bool close_on_exec);

@@ -64,6 +64,7 @@ struct files *files_create(const char *working_directory) {
     if (!files || !(files->catalog_chunks = catalog_create()))
         abort_enclave("no memory is left for the descriptor table");
     current_process()->files = files;
+    files->may_be_encrypted = policy_encrypts_below("/");
 
     bool is_fixed = policy()->working_directory;
     const char *path = is_fixed ? policy_data(policy()->working_directory) : working_directory;

@@ -79,6 +79,7 @@ const char *file_host_path(const struct file *file);
 
 /* A new reference, or NULL if nothing is kept for that descriptor. */
 struct file *descriptor_file(int fd);
+bool descriptor_refers_to(int fd, const struct file *file);
 /* The first descriptor of a class above `fd`, or -1. Not for DESCRIPTOR_HOST. */
 int descriptor_next(int fd, enum descriptor_class class);
 void file_release(struct file *file);

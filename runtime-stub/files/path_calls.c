@@ -1,9 +1,11 @@
 /* Calls on a path, other than opening it. */
+#include "encrypted/names.h"
 #include "files/calls.h"
 #include "files/catalog.h"
 #include "files/hooks.h"
 #include "files/place.h"
 #include "memory/program_memory.h"
+#include "policy/policy.h"
 
 enum question { ASK_STATUS = 1, ASK_ACCESS, ASK_LINK, ASK_ENTER, ASK_ATTRIBUTES };
 
@@ -57,8 +59,10 @@ static bool answer_proc_link(struct path_call *call, const struct place *place) 
     char target[PATH_CAPACITY];
     const char *path = place->path + place->root_length;
     /* /dev/stdin and its like lead to /proc/self/fd on any host. */
-    return !starts_with(path, "/dev/std") && proc_link(path, target) == LINK_INSIDE &&
-           answer(call, give_link(call, target));
+    enum link_kind kind = starts_with(path, "/dev/std") ? NOT_A_LINK : proc_link(path, target);
+    if (kind == LINK_STALE)
+        return answer(call, -ENOENT);
+    return kind == LINK_INSIDE && answer(call, give_link(call, target));
 }
 
 static long refuse_change(const struct path_call *call, struct file *file, int fd) {
@@ -77,6 +81,9 @@ static long truncate_path(struct file *file, int64_t size) {
     long fd = file->operations->open(file, 0);
     if (fd < 0)
         return fd;
+    fd = descriptor_install((int)fd, file_retain(file), true);
+    if (fd < 0)
+        return fd;
     long result = file_truncate(file, (int)fd, size);
     sys_close((uint64_t[6]){fd});
     return result;
@@ -86,6 +93,12 @@ static long truncate_path(struct file *file, int64_t size) {
 static bool serve_encrypted(struct path_call *call, struct file *file, int fd) {
     if (call->inquiry.question == ASK_STATUS)
         return answer(call, file_stat_call(file, fd, call->number, call->arguments));
+    if (call->inquiry.question == ASK_LINK)
+        return answer(call, encrypted_read_link(file, fd));
+    bool unlinks =
+        call->number == __NR_unlink || (call->number == __NR_unlinkat && !(int)call->arguments[2]);
+    if (unlinks && !(file->flags & O_DIRECTORY))
+        return answer(call, encrypted_unlink(file));
     if (call->number == __NR_truncate)
         return answer(call, truncate_path(file, (int64_t)call->arguments[1]));
     enum path_intent intent = call->subject->intent;
@@ -115,8 +128,13 @@ static bool serve_file(struct path_call *call, struct file *file, int fd) {
 
 static bool serve_descriptor(struct path_call *call) {
     int fd = call->subject->directory;
-    struct file *file = descriptor_is_served_inside(fd) ? descriptor_file(fd) : NULL;
-    bool answered = file && file->operations && serve_file(call, file, fd);
+    bool asks_link = call->inquiry.question == ASK_LINK;
+    struct file *file = asks_link ? descriptor_file(fd) : descriptor_file_inside(fd);
+    bool answered = false;
+    if (file && file->operations)
+        answered = serve_file(call, file, fd);
+    else if (file && policy_encrypts_below(file->path))
+        answered = answer(call, -EINVAL);
     file_release(file);
     return answered;
 }
@@ -133,6 +151,30 @@ static bool serve_place(struct path_call *call, const struct place *place) {
 static long forward(struct path_call *call, const struct place *place) {
     return place_forward(place, call->subject, call->number, call->arguments,
                          call->inquiry.path_index);
+}
+
+static bool leads_to_encrypted(const struct place *place) {
+    return current_files()->may_be_encrypted && !place->is_unknown &&
+           policy_encrypts_below(place->path);
+}
+
+/* A program that resolved a link of the host's here would leave the encrypted directory. */
+static bool hide_host_link(struct path_call *call, struct place *place) {
+    if (place->entry && S_ISLNK(place->entry->mode)) {
+        place->operations = &measured_operations;
+        return false;
+    }
+    if (call->inquiry.question == ASK_LINK)
+        return answer(call, -EINVAL);
+    long result = forward(call, place);
+    uint64_t address =
+        call->number == __NR_statx
+            ? call->arguments[4] + offsetof(struct statx, stx_mode)
+            : call->arguments[call->inquiry.path_index + 1] + offsetof(struct stat, st_mode);
+    uint16_t mode;
+    if (result == 0 && copy_from_program(&mode, address, sizeof mode) == 0 && S_ISLNK(mode))
+        result = copy_to_program(address, &(uint16_t){S_IFDIR | 0755}, sizeof mode);
+    return !place_fall_back(place, result) && answer(call, result);
 }
 
 static long enter(struct path_call *call, struct place *place) {
@@ -178,6 +220,10 @@ static bool intercept_one(struct path_call *call) {
         return answer(call, result);
     if (call->inquiry.question == ASK_ENTER)
         return answer(call, enter(call, &place));
+    bool shows_links = call->inquiry.question == ASK_STATUS || call->inquiry.question == ASK_LINK;
+    if (shows_links && !place.operations && leads_to_encrypted(&place) &&
+        hide_host_link(call, &place))
+        return true;
     if (!place.operations && place.entry && call->inquiry.question) {
         result = forward(call, &place);
         if (!place_fall_back(&place, result))
@@ -214,6 +260,9 @@ static bool intercept_two(struct path_call *call, struct path_subject subjects[2
         long result = find(&places[i], &subjects[i]);
         if (result < 0)
             return answer(call, result);
+        /* The files below would leave their rule, or come under it unencrypted. */
+        if (subjects[0].intent == PATH_REMOVE && leads_to_encrypted(&places[i]))
+            return answer(call, -EXDEV);
         place_prepare_for_host(&places[i], &subjects[i]);
     }
     if (!places[0].operations && !places[1].operations)

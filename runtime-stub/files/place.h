@@ -55,7 +55,8 @@ bool place_fall_back(struct place *place, long host_result);
 /* A file that is not open yet, or NULL when memory has run out. */
 struct file *place_file(const struct place *place, int flags);
 
-enum link_kind { NOT_A_LINK, LINK_OF_HOST, LINK_INSIDE, LINK_TO_UNKNOWN };
+/* A stale link is to an encrypted file that has lost the name by which it was opened. */
+enum link_kind { NOT_A_LINK, LINK_OF_HOST, LINK_INSIDE, LINK_TO_UNKNOWN, LINK_STALE };
 
 /* The links of /proc/self and /dev/fd. A target is absolute, whatever the root. */
 enum link_kind proc_link(const char *path, char target[PATH_CAPACITY]);

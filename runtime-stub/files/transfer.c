@@ -156,7 +156,7 @@ long file_transfer_call(struct file *file, int fd, uint64_t number, const uint64
 }
 
 long descriptor_read_at(int fd, void *buffer, size_t size, uint64_t offset) {
-    struct file *file = descriptor_is_served_inside(fd) ? descriptor_file(fd) : NULL;
+    struct file *file = descriptor_file_inside(fd);
     size_t done = 0;
     long count = 0;
     for (; done < size; done += count) {

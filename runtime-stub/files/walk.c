@@ -92,18 +92,19 @@ static long follow_image_link(struct place *place, struct remainder *rest, const
     return put_before(rest, target);
 }
 
-static void follow_proc_link(struct place *place, const struct remainder *rest) {
+static long follow_proc_link(struct place *place, const struct remainder *rest) {
     char target[PATH_CAPACITY];
     enum link_kind kind = proc_link(place->path + place->root_length, target);
-    if (kind == NOT_A_LINK)
-        return;
+    if (kind == NOT_A_LINK || kind == LINK_STALE)
+        return kind == LINK_STALE ? -ENOENT : 0;
     place->is_descriptor = !*rest->next && (kind == LINK_OF_HOST || kind == LINK_TO_UNKNOWN);
     place->is_unknown = kind == LINK_TO_UNKNOWN;
     if (place->is_unknown)
-        return;
+        return 0;
     place->is_redirected |= kind != LINK_OF_HOST;
     place->sees_all_files |= kind != LINK_OF_HOST;
     start_at(place, target);
+    return 0;
 }
 
 static long step(struct place *place, struct remainder *rest, const char *root, bool follow) {
@@ -127,8 +128,8 @@ static long step(struct place *place, struct remainder *rest, const char *root, 
     if (place->is_unknown || (!follow && !*rest->next))
         return 0;
     if (place->nearest_length != place->length)
-        follow_proc_link(place, rest);
-    else if (S_ISLNK(place->nearest->mode))
+        return follow_proc_link(place, rest);
+    if (S_ISLNK(place->nearest->mode))
         return follow_image_link(place, rest, root);
     return 0;
 }

@@ -76,6 +76,10 @@ void key_source_create(struct key_source *source) {
     random_fill(source, sizeof *source);
 }
 
+bool key_source_is_current(const struct key_source *) {
+    return true;
+}
+
 long file_key(uint8_t key[AES_KEY_SIZE], const struct path_rule *,
               const struct key_source *source) {
     memcpy(key, source->file_id, AES_KEY_SIZE);

@@ -1,0 +1,93 @@
+#include "files/replacing.h"
+
+#include "boundary/ocall.h"
+
+/* Lies on its thread's stack. A vfork child makes none: it has one thread and its own table. */
+struct claim {
+    struct claim *next;
+    const struct thread *thread;
+    int fd;
+};
+
+/* Outside the arena, since the other threads do not live on in a fork child. */
+static struct lock pin, claims_lock;
+static struct claim *writes;
+static uint32_t suspensions;
+
+void descriptors_pin(void) {
+    lock_acquire(&pin);
+}
+
+void descriptors_unpin(void) {
+    lock_release(&pin);
+}
+
+static bool needs_claims(void) {
+    return current_files()->may_be_encrypted && !current_process()->borrows_enclave;
+}
+
+static bool is_suspended(void) {
+    return __atomic_load_n(&suspensions, __ATOMIC_SEQ_CST);
+}
+
+static bool add_claim(struct claim *claim) {
+    lock_acquire(&claims_lock);
+    bool added = !is_suspended() && !descriptor_is_served_inside(claim->fd);
+    if (added) {
+        claim->next = writes;
+        writes = claim;
+    }
+    lock_release(&claims_lock);
+    return added;
+}
+
+static void remove_claim(const struct claim *claim) {
+    lock_acquire(&claims_lock);
+    struct claim **link = &writes;
+    while (*link != claim)
+        link = &(*link)->next;
+    *link = claim->next;
+    lock_release(&claims_lock);
+}
+
+long write_to_host(int fd, uint64_t number, const uint64_t arguments[6], unsigned pointers) {
+    struct claim claim = {.thread = current_thread(), .fd = fd};
+    if (needs_claims() && !add_claim(&claim)) {
+        for (uint32_t ticket = sleep_ticket(); is_suspended(); ticket = sleep_ticket())
+            sleep_until_woken(ticket);
+        return OCALL_NOT_STARTED;
+    }
+    long result = forward_syscall_from_runtime(number, arguments, FORWARD_UNHOOKED | pointers);
+    if (needs_claims())
+        remove_claim(&claim);
+    return result;
+}
+
+/* The id of a thread that is writing to `fd`, or 0. */
+static int find_writer(int fd) {
+    lock_acquire(&claims_lock);
+    const struct claim *claim = writes;
+    while (claim && claim->fd != fd)
+        claim = claim->next;
+    int tid = claim ? claim->thread->tid : 0;
+    lock_release(&claims_lock);
+    return tid;
+}
+
+void host_writes_suspend(int fd) {
+    static const uint64_t millisecond[2] = {0, 1000000};
+    if (!needs_claims())
+        return;
+    __atomic_add_fetch(&suspensions, 1, __ATOMIC_SEQ_CST);
+    for (int tid, previous = 0; (tid = find_writer(fd)); previous = tid) {
+        if (tid == previous) /* it may be blocked, on a full pipe for one */
+            ocall(OCALL_THREAD_INTERRUPT, (uint64_t)tid, 0, 0);
+        forward_syscall_from_runtime(__NR_nanosleep, (uint64_t[6]){(uint64_t)millisecond},
+                                     FORWARD_INTERNAL | 1U << 0);
+    }
+}
+
+void host_writes_resume(void) {
+    if (needs_claims() && __atomic_sub_fetch(&suspensions, 1, __ATOMIC_SEQ_CST) == 0)
+        wake_sleepers();
+}

@@ -1,0 +1,17 @@
+/* Keeps a descriptor's number from changing its meaning under a call. This matters only in an image
+ * with encrypted files, where the wrong file would be damaged, or be given plaintext. */
+#pragma once
+#include "files/descriptors.h"
+
+/* While they are pinned, no dup happens and no encrypted descriptor of the program is closed.
+ * Taken after a file's lock and the mappings', and before a thread lock. */
+void descriptors_pin(void);
+void descriptors_unpin(void);
+
+/* Sends a call that changes the content of the host's descriptor `fd`. Gives OCALL_NOT_STARTED if
+ * that is being replaced. `pointers` is as for forward_syscall_from_runtime. */
+long write_to_host(int fd, uint64_t number, const uint64_t arguments[6], unsigned pointers);
+
+/* Returns once no such call is under way on `fd`; none starts until they resume. Hold no lock. */
+void host_writes_suspend(int fd);
+void host_writes_resume(void);
