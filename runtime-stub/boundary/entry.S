@@ -33,8 +33,7 @@ export enclave_entry
     lfence
     mov %rax, %rsp
     call adopt_host_frame
-    vector_state xrstor64, THREAD_VECTOR_STATE(%r11)
-    movb $0, THREAD_VECTOR_STATE_SAVED(%r11)
+    call vector_state_give_back
     pop %rax
     wrfsbase %rax
     pop %r15
@@ -123,7 +122,8 @@ export leave_and_free_slot
 
 /* Takes all that the exit needs into registers, since the slot may be reused before it is over. */
 prepare_to_leave:
-    vector_state xrstor64, initial_vector_state(%rip)
+    lea initial_vector_state(%rip), %rsi
+    call vector_state_load
     mov %gs:THREAD_HOST_RSP, %r8
     mov %gs:THREAD_HOST_RBP, %r9
     mov %gs:THREAD_HOST_RIP, %r10
@@ -152,23 +152,6 @@ export enclu
     enclu_site
     pop %rbx
     ret
-
-export vector_state_borrow
-    cmpb $0, %gs:THREAD_VECTOR_STATE_SAVED
-    jne 1f
-    vector_state xsave64, %gs:THREAD_VECTOR_STATE
-    movb $1, %gs:THREAD_VECTOR_STATE_SAVED
-1:  ret
-
-/* With XSTATE_BV zero, XRSTOR resets every component and takes only MXCSR from here. It may still
- * read the whole area. */
-    .section .rodata
-    .balign 64
-export initial_vector_state
-    .short 0x37f
-    .skip 22
-    .long 0x1f80
-    .skip VECTOR_STATE_LIMIT - 28
 
     .bss
     .balign 4

@@ -17,6 +17,8 @@
 
 #define START_STRINGS_LIMIT 0x1000000
 #define SMALLEST_STACK_LIMIT 0x20000
+#define CPUID_XSAVE_LEAF 0xd
+#define HAS_XGETBV1 0x4
 
 struct enclave enclave;
 
@@ -34,6 +36,14 @@ static void learn_identity(const struct untrusted_boot *boot) {
     enclave.untrusted_process = (struct untrusted_process *)boot->process;
     enclave.untrusted_image = boot->image;
     enclave.untrusted_blob_table = boot->blob_table;
+}
+
+/* A host that claims XGETBV(1) falsely only makes the runtime fault. */
+static void choose_vector_loads(void) {
+    extern bool processor_tells_state_in_use;
+    struct context leaf = {.registers = {[RAX] = CPUID_XSAVE_LEAF, [RCX] = 1}};
+    emulate_cpuid(&leaf);
+    processor_tells_state_in_use = enclave.xfrm & XFRM_AVX && leaf.registers[RAX] & HAS_XGETBV1;
 }
 
 static struct start_strings receive_strings(const struct untrusted_boot *boot) {
@@ -115,6 +125,7 @@ _Noreturn void boot_main(uint64_t untrusted_thread, uint64_t untrusted_boot) {
     thread->signals.mask = thread->signals.host_mask = boot.signal_mask;
     learn_identity(&boot);
     cpu_start(&boot);
+    choose_vector_loads();
     pages_start();
     if (boot.kind == BOOT_PROGRAM)
         boot_program(&boot);

@@ -10,6 +10,7 @@
 #include "syscalls/syscalls.h"
 
 #define NANOSECONDS 1000000000ULL
+#define BACKOFF_PAUSES 16
 
 struct request {
     uint64_t address, second_address;
@@ -37,6 +38,9 @@ static long wait(const struct request *request) {
     if (!error)
         return queue_wait(request->address, request->third_value, request->deadline);
     queue_unlock(queue);
+    /* Locks count on this failure taking a while: back at once, they would fight for the word. */
+    for (int pause = 0; pause < BACKOFF_PAUSES; pause++)
+        __builtin_ia32_pause();
     return error;
 }
 

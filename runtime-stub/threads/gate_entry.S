@@ -80,13 +80,10 @@ export second_stage_entry
  * any point and start the way back again. */
 export resume_program
     mov %gs:THREAD_SELF, %rsp
+    call vector_state_give_back
     cmpb $0, %gs:THREAD_NEEDS_ATTENTION
     jne second_stage_entry
-    cmpb $0, %gs:THREAD_VECTOR_STATE_SAVED
-    je 1f
-    vector_state xrstor64, %gs:THREAD_VECTOR_STATE
-    movb $0, %gs:THREAD_VECTOR_STATE_SAVED
-1:  mov %gs:THREAD_RFLAGS, %rcx
+    mov %gs:THREAD_RFLAGS, %rcx
     test $FLAGS_CONTROL, %ecx
     jz 2f
     push %rcx
@@ -104,8 +101,5 @@ export resume_program_end
 
 /* For a thread that has claimed GS: the first stage copies its context into the SSA. */
 export resume_program_by_trap
-    cmpb $0, %gs:THREAD_VECTOR_STATE_SAVED
-    je trapping_return
-    vector_state xrstor64, %gs:THREAD_VECTOR_STATE
-    movb $0, %gs:THREAD_VECTOR_STATE_SAVED
+    call vector_state_give_back
     jmp trapping_return

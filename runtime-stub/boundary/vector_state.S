@@ -1,0 +1,89 @@
+/* Saving and loading the x87, SSE and AVX state, as XSAVE images. */
+#include "boundary/assembly.h"
+
+#define XSAVE_MXCSR 24
+#define XSAVE_X87_REGISTERS 32
+#define XSAVE_XMM 160
+#define XSAVE_COMPONENTS 512
+#define XSAVE_YMM_HIGH 576
+#define INITIAL_CONTROL_WORD 0x37f
+
+#define COMPONENT_X87 0x1
+#define COMPONENT_SSE 0x2
+#define BEYOND_AVX (COMPONENT_X87 | XFRM_AVX512)
+#define EACH_REGISTER 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+
+    .text
+
+export vector_state_borrow
+    cmpb $0, %gs:THREAD_VECTOR_STATE_SAVED
+    jne 1f
+    vector_state xsave64, %gs:THREAD_VECTOR_STATE
+    movb $1, %gs:THREAD_VECTOR_STATE_SAVED
+1:  ret
+
+/* Undoes vector_state_borrow, if that is due. */
+export vector_state_give_back
+    cmpb $0, %gs:THREAD_VECTOR_STATE_SAVED
+    je 1f
+    mov %gs:THREAD_SELF, %rsi
+    add $THREAD_VECTOR_STATE, %rsi
+    call vector_state_load
+    movb $0, %gs:THREAD_VECTOR_STATE_SAVED
+1:  ret
+
+/* Has the effect of XRSTOR from RSI, and changes RAX, RCX and RDX. XRSTOR is slow, so where neither
+ * the image nor the processor holds x87 or AVX-512 state, plain loads do it. */
+export vector_state_load
+    testb $COMPONENT_X87, XSAVE_COMPONENTS(%rsi)
+    jz 2f
+    /* A signal frame lists the x87 state even if it is the initial one. */
+    mov (%rsi), %rax
+    xor $INITIAL_CONTROL_WORD, %rax
+    or 8(%rsi), %rax
+    or 16(%rsi), %rax
+    .irp word, EACH_REGISTER
+    or XSAVE_X87_REGISTERS + 8 * \word(%rsi), %rax
+    .endr
+    jnz load_everything
+    andb $~COMPONENT_X87, XSAVE_COMPONENTS(%rsi)
+
+2:  cmpb $0, processor_tells_state_in_use(%rip)
+    je load_everything
+    mov $1, %ecx
+    xgetbv
+    or XSAVE_COMPONENTS(%rsi), %al
+    test $BEYOND_AVX, %al
+    jnz load_everything
+    lfence
+    vzeroall
+    ldmxcsr XSAVE_MXCSR(%rsi)
+    testb $COMPONENT_SSE, XSAVE_COMPONENTS(%rsi)
+    jz 3f
+    .irp index, EACH_REGISTER
+    movaps XSAVE_XMM + 16 * \index(%rsi), %xmm\index
+    .endr
+3:  testb $XFRM_AVX, XSAVE_COMPONENTS(%rsi)
+    jz 4f
+    .irp index, EACH_REGISTER
+    vinsertf128 $1, XSAVE_YMM_HIGH + 16 * \index(%rsi), %ymm\index, %ymm\index
+    .endr
+4:  ret
+
+load_everything:
+    vector_state xrstor64, (%rsi)
+    ret
+
+/* With XSTATE_BV zero, XRSTOR resets every component and takes only MXCSR from here. It may still
+ * read the whole area. */
+    .section .rodata
+    .balign 64
+export initial_vector_state
+    .short INITIAL_CONTROL_WORD
+    .skip XSAVE_MXCSR - 2
+    .long 0x1f80
+    .skip VECTOR_STATE_LIMIT - XSAVE_MXCSR - 4
+
+    .bss
+export processor_tells_state_in_use
+    .skip 1
