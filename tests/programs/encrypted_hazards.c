@@ -117,7 +117,7 @@ static void closing(void) {
     log_to(create("a"));
     int is_child = fork() == 0;
     pthread_t thread = start(close_copies);
-    for (long i = 0; i < 1500; i++)
+    for (long i = 0; i < 20000; i++)
         CHECK(pwrite(LOG, block, PAGE, (i % 20 * 2 + is_child) * PAGE) == PAGE);
     stop = 1;
     pthread_join(thread, NULL);
