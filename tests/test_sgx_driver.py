@@ -129,6 +129,23 @@ def test_eadd_clears_the_processors_fields_before_measuring(probe):
     assert probe.init(sgx.sign(sgx.segments_for())) == 0
 
 
+def test_strict_refuses_a_source_on_a_noexec_mount(tmp_path):
+    unshare, mount, open_file, mmap = 272, 165, 2, 9
+    new_user_and_mounts, bind, remount_noexec, private = 0x10020000, 0x1000, 0x102E, 2
+    (tmp_path / "page").write_bytes(bytes(PAGE))
+    with Probe("strict") as probe:
+        path = probe.store(bytes(tmp_path / "page") + b"\0")
+        assert probe.syscall(unshare, new_user_and_mounts) == 0
+        probe.create()
+        results = []
+        for offset, flags in ((FREE, bind), (FREE + PAGE, remount_noexec)):
+            assert probe.syscall(mount, path, path, 0, flags, 0) == 0
+            file = probe.syscall(open_file, path, 0)
+            source = probe.syscall(mmap, 0, PAGE, R, private, file, 0)
+            results.append(probe.add_once(source, offset, PAGE, REG | R))
+    assert results == [0, -EACCES]
+
+
 def test_strict_cuts_add_pages_short():
     outcomes = set()
     with Probe("strict") as probe:

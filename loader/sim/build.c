@@ -122,6 +122,17 @@ static bool is_valid_secinfo(const struct sgx_secinfo *secinfo) {
            is_all_zero(secinfo->reserved, sizeof secinfo->reserved);
 }
 
+/* Only asking for the right tells whether a mapping may have it. It is given up again at once. */
+static bool is_from_noexec_mount(uint64_t page) {
+    if (host_syscall(__NR_madvise, page, PAGE_SIZE, MADV_POPULATE_READ) < 0)
+        return false;
+    bool is_writable = host_syscall(__NR_madvise, page, PAGE_SIZE, MADV_POPULATE_WRITE) == 0;
+    int rights = is_writable ? READ_WRITE : PROT_READ;
+    long result = host_syscall(__NR_mprotect, page, PAGE_SIZE, rights | PROT_EXEC);
+    host_syscall(__NR_mprotect, page, PAGE_SIZE, rights);
+    return result == -EACCES;
+}
+
 long add_pages(struct sgx_enclave_add_pages *request) {
     const struct sgx_secinfo *secinfo = (const struct sgx_secinfo *)request->secinfo;
     const char *source = (const char *)request->src;
@@ -131,6 +142,8 @@ long add_pages(struct sgx_enclave_add_pages *request) {
         return -EINVAL;
     if (start < LOWEST_PAGE)
         fail("the simulator cannot hold an enclave page below 0x%x", LOWEST_PAGE);
+    if (model.strict && is_from_noexec_mount(request->src))
+        return -EACCES;
 
     /* The driver stops early whenever a signal is pending. */
     uint64_t length = request->length;
