@@ -9,6 +9,8 @@
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define MAX_ERRNO 4095
+#define LARGEST_ID 0x400000  /* of a process or thread */
+#define SECOND 1000000000ULL /* in nanoseconds */
 #define USER_ADDRESS_END 0x7ffffffff000ULL
 
 static inline uint64_t smaller(uint64_t left, uint64_t right) {

@@ -1,7 +1,6 @@
 /* Saving and loading the x87, SSE and AVX state, as XSAVE images. */
 #include "boundary/assembly.h"
 
-#define XSAVE_MXCSR 24
 #define XSAVE_X87_REGISTERS 32
 #define XSAVE_XMM 160
 #define XSAVE_COMPONENTS 512

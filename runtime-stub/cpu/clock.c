@@ -11,7 +11,6 @@
 #include "memory/program_memory.h"
 #include "syscalls/syscalls.h"
 
-#define SECOND 1000000000ULL
 #define MICROSECOND 1000ULL
 #define LONGEST_HORIZON (SECOND / 20)
 #define RATE_FRACTION_BITS 32

@@ -4,6 +4,8 @@
 #include "base/base.h"
 #include "threads/context.h"
 
+#define XSAVE_LEAF 0xd /* of CPUID */
+
 /* First thing at boot, once `enclave.xfrm` is set. Also chooses the cryptography's code. */
 void cpu_start(const struct untrusted_boot *trusted_copy);
 

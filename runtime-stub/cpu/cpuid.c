@@ -10,7 +10,6 @@
 
 #define BIT(position) (1U << (position))
 #define CACHE_SIZE 256
-#define XSAVE_LEAF 0xd
 #define XSAVE_BASE_SIZE 576
 #define LEAF_7_AVX2 BIT(5)
 #define LEAF_7_SHA BIT(29)

@@ -17,7 +17,6 @@
 
 #define START_STRINGS_LIMIT 0x1000000
 #define SMALLEST_STACK_LIMIT 0x20000
-#define CPUID_XSAVE_LEAF 0xd
 #define HAS_XGETBV1 0x4
 
 struct enclave enclave;
@@ -41,7 +40,7 @@ static void learn_identity(const struct untrusted_boot *boot) {
 /* A host that claims XGETBV(1) falsely only makes the runtime fault. */
 static void choose_vector_loads(void) {
     extern bool processor_tells_state_in_use;
-    struct context leaf = {.registers = {[RAX] = CPUID_XSAVE_LEAF, [RCX] = 1}};
+    struct context leaf = {.registers = {[RAX] = XSAVE_LEAF, [RCX] = 1}};
     emulate_cpuid(&leaf);
     processor_tells_state_in_use = enclave.xfrm & XFRM_AVX && leaf.registers[RAX] & HAS_XGETBV1;
 }

@@ -15,7 +15,6 @@
 #include "syscalls/syscalls.h"
 #include "threads/gate.h"
 
-#define PID_LIMIT 0x400000
 #define FAILED_CHILD_STATUS 125
 
 /* Two enclaves cannot keep one table of descriptors, directories or handlers between them. */
@@ -28,7 +27,7 @@ static long ask_for_process(enum ocall_code code, const struct clone_request *re
     uint64_t descriptor;
     long pid = ocall_exchange(code, flags, tcs, NULL, 0, &descriptor, sizeof descriptor);
     bool has_pidfd = pid > 0 && (flags & CLONE_PIDFD);
-    if (pid == 0 || pid > PID_LIMIT || pid <= OCALL_NOT_STARTED ||
+    if (pid == 0 || pid > LARGEST_ID || pid <= OCALL_NOT_STARTED ||
         (has_pidfd && descriptor > INT32_MAX))
         abort_enclave("the host gave an impossible answer to fork");
     *pidfd = has_pidfd ? (int)descriptor : -1;

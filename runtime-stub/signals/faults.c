@@ -11,7 +11,6 @@
 
 #define XSAVE_CONTROL_WORD 0
 #define XSAVE_STATUS_WORD 2
-#define XSAVE_MXCSR 24
 
 /* Only a debug image says where it died: the addresses are secrets. */
 static void report_crash(int signal, uint64_t address) {

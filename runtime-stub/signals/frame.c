@@ -15,7 +15,6 @@
 #define USER_CODE_SEGMENT 0x33
 #define USER_STACK_SEGMENT 0x2b
 #define AVX_STATE_END 832
-#define XFRM_ALWAYS_SAVED 0x3
 
 struct signal_frame {
     uint64_t restorer;
@@ -87,7 +86,7 @@ static bool push_vector_state(struct thread *thread, uint64_t address) {
                                                         .xfeatures = enclave.xfrm,
                                                         .xstate_size = size};
     /* So that a handler's edits to the old FXSAVE part count, as on Linux. */
-    state->xstate_hdr.xfeatures |= XFRM_ALWAYS_SAVED;
+    state->xstate_hdr.xfeatures |= XFRM_LEGACY;
     return !copy_to_program(address, state, size) &&
            !copy_to_program(address + size, &end_mark, sizeof end_mark);
 }

@@ -9,8 +9,7 @@ void require_possible(const struct call *call, bool possible, const char *what) 
     if (!possible)
         abort_enclave("the host answered system call %lu with an impossible %s", call->number,
                       what);
-    __asm__ volatile("lfence" ::
-                         : "memory"); /* nothing runs ahead on an answer that fails its check */
+    speculation_barrier();
 }
 
 void accept_descriptor(const struct call *call, long fd) {

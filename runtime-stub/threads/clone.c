@@ -1,12 +1,12 @@
 /* clone and clone3: reading the request, and telling a thread from a process. */
 #include "memory/program_memory.h"
 #include "process/spawn.h"
+#include "signals/signals.h"
 #include "syscalls/syscalls.h"
 #include "threads/lifecycle.h"
 
 #include <linux/sched.h>
 
-#define SIGNAL_LIMIT 64
 /* Descriptors and the working directory are tracked for the whole process, so threads share them.
  */
 #define THREAD_FLAGS (CLONE_VM | CLONE_SIGHAND | CLONE_THREAD | CLONE_FS | CLONE_FILES)
@@ -56,7 +56,7 @@ SYSCALL_HANDLER(clone3) {
     for (size_t i = sizeof *fields; i < size; i++)
         if (given.bytes[i])
             return -E2BIG;
-    if (fields->exit_signal > SIGNAL_LIMIT || !fields->stack != !fields->stack_size ||
+    if (fields->exit_signal > SIGNAL_COUNT || !fields->stack != !fields->stack_size ||
         fields->flags & (CLONE_DETACHED | (CSIGNAL & ~CLONE_NEWTIME) | CLONE_INTO_CGROUP) ||
         (fields->flags & (CLONE_THREAD | CLONE_PARENT) && fields->exit_signal) || fields->set_tid ||
         fields->set_tid_size)

@@ -9,7 +9,6 @@
 #include "memory/program_memory.h"
 #include "syscalls/syscalls.h"
 
-#define NANOSECONDS 1000000000ULL
 #define BACKOFF_PAUSES 16
 
 struct request {
@@ -193,11 +192,11 @@ static long run_on_host(const uint64_t arguments[6], unsigned traits, const int6
 
 static uint64_t deadline_from(const int64_t time[2], bool is_relative) {
     uint64_t now = 0;
-    if (time[0] >= INT64_MAX / (int64_t)NANOSECONDS / 2)
+    if (time[0] >= INT64_MAX / (int64_t)SECOND / 2)
         return NO_DEADLINE - 1;
     if (is_relative)
         clock_now(CLOCK_MONOTONIC, &now);
-    return now + (uint64_t)time[0] * NANOSECONDS + (uint64_t)time[1];
+    return now + (uint64_t)time[0] * SECOND + (uint64_t)time[1];
 }
 
 SYSCALL_HANDLER(futex) {
@@ -213,7 +212,7 @@ SYSCALL_HANDLER(futex) {
     bool has_time = traits & (RELATIVE_TIMEOUT | ABSOLUTE_TIMEOUT) && arguments[3];
     if (has_time && copy_from_program(time, arguments[3], sizeof time))
         return -EFAULT;
-    if (has_time && (time[0] < 0 || (uint64_t)time[1] >= NANOSECONDS))
+    if (has_time && (time[0] < 0 || (uint64_t)time[1] >= SECOND))
         return -EINVAL;
 
     uint64_t address = arguments[0], second = traits & SECOND_WORD ? arguments[4] : address;

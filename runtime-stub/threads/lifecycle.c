@@ -15,8 +15,6 @@
 
 #include <linux/sched.h>
 
-#define LARGEST_ID 0x400000
-
 void thread_image_capture(struct thread_image *image, const struct clone_request *request) {
     struct thread *thread = current_thread();
     uint64_t flags = request->flags;

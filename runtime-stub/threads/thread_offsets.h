@@ -31,6 +31,7 @@
 /* The runtime's stack ends where the thread block starts, and the vector state follows it. */
 #define THREAD_VECTOR_STATE (SLOT_VECTOR_STATE - SLOT_THREAD_BLOCK)
 #define VECTOR_STATE_LIMIT 2688
+#define XSAVE_MXCSR 24
 #define XSAVE_HEADER_END 576
 
 #define SLOT_FREE 0

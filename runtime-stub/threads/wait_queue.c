@@ -9,7 +9,6 @@
 #include "cpu/cpu.h"
 
 #define QUEUE_BITS 7
-#define NANOSECONDS 1000000000ULL
 /* A wake-up that comes this soon costs neither side an exit. */
 #define SPINS 60
 
@@ -90,7 +89,7 @@ static bool has_passed(struct deadline deadline) {
 
 static long sleep_on_host(const struct waiter *waiter, uint32_t ticket, struct deadline deadline) {
     size_t mark = staging_mark();
-    uint64_t time[2] = {deadline.nanoseconds / NANOSECONDS, deadline.nanoseconds % NANOSECONDS};
+    uint64_t time[2] = {deadline.nanoseconds / SECOND, deadline.nanoseconds % SECOND};
     uint64_t untrusted_time =
         deadline.nanoseconds == NO_DEADLINE ? 0 : staging_push(time, sizeof time);
     uint64_t operation =
