@@ -76,8 +76,8 @@ enum ocall_code {
     /* (stored size, or 0): the staging area holds a blob's root. Returns the host address of the
        stored blob. */
     OCALL_MAP_BLOB,
-    /* (close-on-exec): returns the lowest free descriptor, read-only on an empty regular file, to
-     * stand for a file that the enclave serves. */
+    /* (close-on-exec, whether it may lie past the soft limit): returns the lowest free descriptor,
+     * read-only on an empty regular file, to stand for a file that the enclave serves. */
     OCALL_PLACEHOLDER,
 
     /* (clone flags): a new host process builds the same enclave, enters it with BOOT_FORK_CHILD,

@@ -22,7 +22,7 @@ PLAIN_TYPES = {
     **dict.fromkeys(("long", "address"), Argument("long")),
     "reserved": Argument("reserved"),
     "directory": Argument("directory"),
-    "fd": Argument("descriptor", use="use_handle"),
+    "fd": Argument("descriptor", use="use_other"),
     "length_word": Argument("length_word"),
     "descriptor_set": Argument("descriptor_set", sends=True, returns=True, when=SUCCESS),
     "signal_mask_pair": Argument("signal_mask_pair"),

@@ -10,6 +10,7 @@
 #include "enclave/clock.h"
 #include "enclave/settings.h"
 #include "host/exitless.h"
+#include "host/hidden_descriptors.h"
 #include "host/signals.h"
 #include "host/stats.h"
 #include "host/store.h"
@@ -129,9 +130,14 @@ OCALL(map_blob) {
     return store_map_blob(staging_of(thread), arguments[0]);
 }
 
+static long create_placeholder(void *flags) {
+    return host_syscall(__NR_memfd_create, "enclave-file", *(const unsigned *)flags);
+}
+
 OCALL(placeholder) {
     unsigned flags = MFD_ALLOW_SEALING | (arguments[0] ? MFD_CLOEXEC : 0);
-    long fd = host_syscall(__NR_memfd_create, "enclave-file", flags);
+    long fd = arguments[1] ? with_spare_descriptors(create_placeholder, &flags)
+                           : create_placeholder(&flags);
     if (fd >= 0) {
         host_syscall(__NR_fcntl, fd, F_ADD_SEALS, F_SEAL_GROW | F_SEAL_WRITE | F_SEAL_SEAL);
     }

@@ -21,13 +21,6 @@ static long set_status_flags(struct file *file, int flags) {
     return 0;
 }
 
-static long set_close_on_exec(int fd, bool close_on_exec) {
-    long result = forward_unhooked(__NR_fcntl, (uint64_t[6]){fd, F_SETFD, close_on_exec});
-    if (result == 0)
-        descriptor_set_close_on_exec(fd, close_on_exec);
-    return result;
-}
-
 static long lock_range(struct file *file, int fd, int command, uint64_t address) {
     struct flock asked, sent;
     if (copy_from_program(&asked, address, sizeof asked) < 0)
@@ -58,9 +51,7 @@ long file_fcntl_call(struct file *file, int fd, const uint64_t arguments[6]) {
     case F_SETFL:
         return set_status_flags(file, (int)arguments[2]);
     case F_GETFD:
-        return descriptor_is_close_on_exec(fd) ? FD_CLOEXEC : 0;
-    case F_SETFD:
-        return set_close_on_exec(fd, arguments[2] & FD_CLOEXEC);
+        return descriptor_bits(fd) & CELL_CLOSE_ON_EXEC ? FD_CLOEXEC : 0;
     case F_GETLK:
     case F_SETLK:
     case F_SETLKW:
@@ -68,7 +59,13 @@ long file_fcntl_call(struct file *file, int fd, const uint64_t arguments[6]) {
     case F_OFD_SETLK:
     case F_OFD_SETLKW:
         return lock_range(file, fd, command, arguments[2]);
-    default:
+    case F_GETPIPE_SZ:
+    case F_SETPIPE_SZ:
+        return -EBADF;
+    case F_ADD_SEALS:
+    case F_GET_SEALS:
+        return -EINVAL;
+    default: /* owners, signals, leases and hints, which carry no content */
         return forward_unhooked(__NR_fcntl, arguments);
     }
 }
@@ -77,8 +74,6 @@ long file_ioctl_call(struct file *file, int fd, const uint64_t arguments[6]) {
     unsigned request = arguments[1];
     if (fd != (int)arguments[0])
         return -EXDEV; /* the source of a clone */
-    if (request == FIOCLEX || request == FIONCLEX)
-        return set_close_on_exec(fd, request == FIOCLEX);
     if (file->operations->ioctl)
         return file->operations->ioctl(file, arguments);
     struct stat status;

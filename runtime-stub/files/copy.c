@@ -14,6 +14,8 @@ struct copy_end {
 };
 
 static long open_end(struct copy_end *end) {
+    if (descriptor_is_closed(end->fd))
+        return -EBADF;
     end->file = descriptor_file_inside(end->fd);
     if (end->offset_address) {
         if (end->file)

@@ -158,13 +158,16 @@ static long list(struct file *file, int fd, bool old_format, uint64_t address, u
     return done ? done : size;
 }
 
-/* Any other call goes to the host's descriptor, unless it would change or move content without the
- * type, or change the attributes of a file that is not stored. */
+/* For a call that `serve` does not know. The host keeps a stored file's mode and owner. */
 static bool refuse_other_call(const struct file *file, enum descriptor_use use, long *result) {
-    *result = use == USE_MODIFY ? -EROFS : -EINVAL;
-    if (use == USE_MODIFY)
-        return !file_is_stored(file);
-    return use == USE_WRITE || use == USE_TRANSFER;
+    static const uint8_t errnos[USE_COUNT] = {
+        [USE_SOCKET] = ENOTSOCK,
+        [USE_OBJECT] = EBADF,
+        [USE_MODIFY] = EROFS,
+        [USE_EXTENDED] = EOPNOTSUPP,
+    };
+    *result = -(errnos[use] ?: EINVAL);
+    return use != USE_HANDLE && !(use == USE_MODIFY && file_is_stored(file));
 }
 
 static bool serve(struct file *file, int fd, uint64_t number, const uint64_t arguments[6],
@@ -232,7 +235,7 @@ static bool guard_host_write(uint64_t number, const uint64_t arguments[6], int f
     case __NR_splice:
     case __NR_copy_file_range:
         if (fd != (int)arguments[number == __NR_sendfile ? 0 : 2] ||
-            descriptor_is_served_inside((int)arguments[number == __NR_sendfile ? 1 : 0]))
+            !descriptor_is_the_hosts((int)arguments[number == __NR_sendfile ? 1 : 0]))
             return false;
         [[fallthrough]];
     case __NR_write:
@@ -251,10 +254,10 @@ static bool guard_host_write(uint64_t number, const uint64_t arguments[6], int f
 
 bool files_intercept_descriptor(uint64_t number, const uint64_t arguments[6], int fd,
                                 enum descriptor_use use, long *result) {
-    if (!descriptor_is_served_inside(fd))
+    if (descriptor_is_the_hosts(fd))
         return current_files()->has_stored_files && guard_host_write(number, arguments, fd, result);
     struct file *file = descriptor_file_inside(fd);
-    *result = OCALL_NOT_STARTED; /* if it has just been closed or replaced */
+    *result = descriptor_is_closed(fd) ? -EBADF : OCALL_NOT_STARTED; /* or it was just replaced */
     bool answered =
         !file || serve(file, fd, number, arguments, result) || refuse_other_call(file, use, result);
     file_release(file);

@@ -1,10 +1,9 @@
+/* The cells of the descriptor table, and the references that they hold. */
 #include "files/descriptors.h"
-
-#include <linux/close_range.h>
 
 #include "boundary/arena.h"
 #include "boundary/report.h"
-#include "files/replacing.h"
+#include "files/epoll.h"
 #include "marshal/hooks.h"
 #include "policy/policy.h"
 
@@ -28,6 +27,7 @@ struct file *file_retain(struct file *file) {
 void file_release(struct file *file) {
     if (!file || __atomic_sub_fetch(&file->references, 1, __ATOMIC_ACQ_REL))
         return;
+    epoll_forget(file);
     if (file->operations && file->operations->release)
         file->operations->release(file);
     arena_free(file);
@@ -88,14 +88,38 @@ static bool exchange_cell(struct files *files, unsigned fd, uintptr_t *value) {
     return cell;
 }
 
+uintptr_t descriptor_bits(int fd) {
+    return read_cell(current_files(), fd) & CELL_BITS;
+}
+
 bool descriptor_is_served_inside(int fd) {
-    return read_cell(current_files(), fd) & CELL_SERVED_INSIDE;
+    return descriptor_bits(fd) & CELL_SERVED_INSIDE;
+}
+
+bool descriptor_is_closed(int fd) {
+    return descriptor_bits(fd) & CELL_CLOSED;
+}
+
+bool descriptor_is_the_hosts(int fd) {
+    return !(descriptor_bits(fd) & (CELL_SERVED_INSIDE | CELL_CLOSED));
 }
 
 struct file *descriptor_file(int fd) {
     struct files *files = current_files();
     lock_acquire(&files->lock);
-    struct file *file = file_retain(file_in(read_cell(files, fd)));
+    struct file *file = file_in(read_cell(files, fd));
+    file = file && file->path[0] ? file_retain(file) : NULL;
+    lock_release(&files->lock);
+    return file;
+}
+
+struct file *descriptor_identity(int fd) {
+    struct files *files = current_files();
+    lock_acquire(&files->lock);
+    uintptr_t *cell = make_cell(files, fd);
+    if (cell && !(*cell & CELL_CLOSED) && !file_in(*cell))
+        __atomic_or_fetch(cell, (uintptr_t)file_create("", NULL), __ATOMIC_RELEASE);
+    struct file *file = cell ? file_retain(file_in(*cell)) : NULL;
     lock_release(&files->lock);
     return file;
 }
@@ -125,12 +149,12 @@ int descriptor_next(int fd, const struct file_operations *operations) {
     return fd;
 }
 
-bool descriptor_is_close_on_exec(int fd) {
-    return read_cell(current_files(), fd) & CELL_CLOSE_ON_EXEC;
+static uint8_t stream_bit(int fd) {
+    return (unsigned)fd < STANDARD_STREAM_COUNT ? 1 << fd : 0;
 }
 
-void files_note_new_descriptor(int fd) {
-    uintptr_t cell = CELL_KNOWN_OPEN;
+void files_note_new_descriptor(int fd, bool may_close_on_exec) {
+    uintptr_t cell = CELL_KNOWN_OPEN | (may_close_on_exec ? CELL_CLOSE_ON_EXEC : 0);
     if (!exchange_cell(current_files(), fd, &cell))
         return;
     if (cell & CELL_KNOWN_OPEN)
@@ -139,9 +163,9 @@ void files_note_new_descriptor(int fd) {
 }
 
 void files_note_standard_streams(uint64_t open_streams) {
-    for (int fd = 0; fd <= 2; fd++) {
+    for (int fd = 0; fd < STANDARD_STREAM_COUNT; fd++) {
         if (open_streams >> fd & 1)
-            files_note_new_descriptor(fd);
+            files_note_new_descriptor(fd, false);
         else if (policy_has(POLICY_LOCKED))
             /* The next file opened, a secret one perhaps, would be taken for the stream. */
             abort_enclave("descriptor %d is closed, which a locked image does not allow; "
@@ -150,166 +174,57 @@ void files_note_standard_streams(uint64_t open_streams) {
     }
 }
 
-/* No signal may keep this call from starting, since the table already shows it as done. */
-static long close_on_host(uint64_t number, const uint64_t arguments[6]) {
-    return host_call(number, arguments[0], arguments[1], arguments[2]);
+void files_note_threads(bool has_threads) {
+    current_files()->has_threads = has_threads;
+    if (has_threads)
+        current_files()->vacant_streams = 0;
 }
 
 long descriptor_install(int fd, struct file *file, bool close_on_exec) {
     bool inside = file && file->operations;
-    uintptr_t cell = (uintptr_t)file | CELL_KNOWN_OPEN;
-    if (inside)
-        cell |= CELL_SERVED_INSIDE | (close_on_exec ? CELL_CLOSE_ON_EXEC : 0);
+    uintptr_t cell = (uintptr_t)file | CELL_KNOWN_OPEN | (inside ? CELL_SERVED_INSIDE : 0) |
+                     (close_on_exec ? CELL_CLOSE_ON_EXEC : 0);
     bool stored = exchange_cell(current_files(), fd, &cell);
     file_release(file_in(cell));
     if (stored || !inside)
         return fd;
-    close_on_host(__NR_close, (uint64_t[6]){fd});
+    host_call(__NR_close, fd);
     return -EMFILE;
+}
+
+/* A program that closes a standard stream counts on its next file to take that number. Only there
+ * is the rule sure: other numbers may have gone to the loader, or to a call of another thread. */
+long descriptor_install_new(int fd, int lowest, struct file *file, bool close_on_exec) {
+    for (int skipped = lowest; file && file->operations && skipped < fd && stream_bit(skipped);
+         skipped++)
+        if (current_files()->vacant_streams & stream_bit(skipped) && descriptor_is_closed(skipped))
+            abort_enclave("the host gave an impossible answer: descriptor %d, while %d is free", fd,
+                          skipped);
+    return descriptor_install(fd, file, close_on_exec);
+}
+
+struct file *descriptor_remove(int fd) {
+    struct files *files = current_files();
+    /* A program may close every number up to the limit, which must not make a cell for each. */
+    uintptr_t cell = find_cell(files, fd) ? CELL_CLOSED : 0;
+    exchange_cell(files, fd, &cell);
+    if (!files->has_threads)
+        files->vacant_streams |= stream_bit(fd);
+    return file_in(cell);
 }
 
 void descriptor_set_close_on_exec(int fd, bool close_on_exec) {
     struct files *files = current_files();
     lock_acquire(&files->lock);
     uintptr_t cell = read_cell(files, fd) & ~CELL_CLOSE_ON_EXEC;
-    if (cell & CELL_SERVED_INSIDE)
+    if (cell & (CELL_KNOWN_OPEN | CELL_SERVED_INSIDE))
         __atomic_store_n(find_cell(files, fd), cell | (close_on_exec ? CELL_CLOSE_ON_EXEC : 0),
                          __ATOMIC_RELEASE);
     lock_release(&files->lock);
 }
 
-static long flush(struct file *file, int fd) {
-    if (!file || !file->operations || !file->operations->flush)
-        return 0;
-    lock_acquire(&file->lock);
-    long result = file->operations->flush(file, fd);
-    lock_release(&file->lock);
-    return result;
-}
-
-/* Clears the cell and flushes the file. Call it before the host closes `fd`, since another thread
- * may be given that number at once. */
-static long forget(int fd) {
-    uintptr_t cell = 0;
-    exchange_cell(current_files(), fd, &cell);
-    long result = flush(file_in(cell), fd);
-    file_release(file_in(cell));
-    return result;
-}
-
-static bool is_stored(int fd) {
-    struct file *file = descriptor_file_inside(fd);
-    bool found = file_is_stored(file);
-    file_release(file);
-    return found;
-}
-
-/* Waits until no thread is changing the stored file that `fd` may refer to, since closing it
- * drops the process's record locks. Returns a reference to that file, or NULL. */
-static struct file *begin_closing(int fd) {
-    descriptors_pin();
-    struct file *file = is_stored(fd) ? descriptor_file(fd) : NULL;
-    if (file)
-        lock_acquire(file->operations->closing_lock(file));
-    return file;
-}
-
-static void end_closing(struct file *file) {
-    if (file)
-        lock_release(file->operations->closing_lock(file));
-    descriptors_unpin();
-    if (file)
-        file->operations->after_close(file);
-    file_release(file);
-}
-
-SYSCALL_HANDLER(close) {
-    int fd = (int)arguments[0];
-    bool guarded = is_stored(fd);
-    struct file *file = guarded ? begin_closing(fd) : NULL;
-    long flushed = forget(fd);
-    long closed = close_on_host(__NR_close, arguments);
-    if (guarded)
-        end_closing(file);
-    return flushed ? flushed : closed;
-}
-
-SYSCALL_HANDLER(close_range) {
-    unsigned first = arguments[0], last = arguments[1], flags = arguments[2];
-    if (first > last || flags & ~(CLOSE_RANGE_UNSHARE | CLOSE_RANGE_CLOEXEC))
-        return -EINVAL;
-    for (unsigned fd = first; fd <= last && fd < current_files()->descriptor_end; fd++) {
-        if (flags & CLOSE_RANGE_CLOEXEC)
-            descriptor_set_close_on_exec((int)fd, true);
-        else if (is_stored((int)fd))
-            sys_close((uint64_t[6]){fd});
-        else
-            forget((int)fd);
-    }
-    if (!current_files()->has_stored_files)
-        return close_on_host(__NR_close_range, arguments);
-    descriptors_pin(); /* the runtime may have a descriptor of its own in the range */
-    long result = close_on_host(__NR_close_range, arguments);
-    descriptors_unpin();
-    return result;
-}
-
-/* Takes over the reference to the source's file. */
-static long copy_descriptor(struct file *file, uint64_t number, const uint64_t arguments[6],
-                            bool close_on_exec) {
-    long fd = forward_unhooked(number, arguments);
-    if (fd >= 0)
-        return descriptor_install((int)fd, file, close_on_exec);
-    file_release(file);
-    return fd;
-}
-
-/* `target` is -1 if the host chooses it. */
-static long duplicate(uint64_t number, const uint64_t arguments[6], int target,
-                      bool close_on_exec) {
-    int source = (int)arguments[0];
-    if (!current_files()->has_stored_files)
-        return copy_descriptor(descriptor_file(source), number, arguments, close_on_exec);
-    bool suspends = target >= 0 && is_stored(source);
-    if (suspends)
-        host_writes_suspend(target);
-    struct file *replaced = begin_closing(target);
-    long fd = OCALL_NOT_STARTED; /* if the source has become a stored one meanwhile */
-    if (suspends || target < 0 || !is_stored(source))
-        fd = copy_descriptor(descriptor_file(source), number, arguments, close_on_exec);
-    end_closing(replaced);
-    if (suspends)
-        host_writes_resume();
-    return fd;
-}
-
-static long duplicate_onto(uint64_t number, const uint64_t arguments[6], bool close_on_exec) {
-    int target = (int)arguments[1];
-    if ((int)arguments[0] == target)
-        return forward_unhooked(number, arguments);
-    struct file *replaced = descriptor_file(target);
-    flush(replaced, target);
-    file_release(replaced);
-    return duplicate(number, arguments, target, close_on_exec);
-}
-
-SYSCALL_HANDLER(dup) {
-    return duplicate(__NR_dup, arguments, -1, false);
-}
-
-SYSCALL_HANDLER(dup2) {
-    return duplicate_onto(__NR_dup2, arguments, false);
-}
-
-SYSCALL_HANDLER(dup3) {
-    return duplicate_onto(__NR_dup3, arguments, arguments[2] & O_CLOEXEC);
-}
-
-SYSCALL_HANDLER(fcntl) {
-    int command = (int)arguments[1];
-    if (command == F_DUPFD || command == F_DUPFD_CLOEXEC)
-        return duplicate(__NR_fcntl, arguments, -1, command == F_DUPFD_CLOEXEC);
-    return forward_syscall(__NR_fcntl, arguments);
+void descriptor_doubt(int fd) {
+    *find_cell(current_files(), fd) &= ~CELL_BITS;
 }
 
 struct file *directory_get(struct file **directory) {
@@ -336,6 +251,7 @@ struct files *files_copy(void) {
     lock_acquire(&files->lock);
 
     copy->has_stored_files = files->has_stored_files;
+    copy->vacant_streams = files->vacant_streams;
     copy->working_directory = file_retain(files->working_directory);
     copy->root = file_retain(files->root);
     for (unsigned fd = 0; fd < files->descriptor_end && complete; fd++) {
@@ -373,16 +289,4 @@ void files_destroy(struct files *files) {
     file_release(files->working_directory);
     file_release(files->root);
     arena_free(files);
-}
-
-void files_drop_close_on_exec(void) {
-    struct files *files = current_files();
-    for (unsigned fd = 0; fd < files->descriptor_end; fd++) {
-        uintptr_t cell = read_cell(files, fd);
-        if (cell & CELL_CLOSE_ON_EXEC)
-            forget((int)fd);
-        else if (cell && !(cell & CELL_SERVED_INSIDE))
-            /* Only the host knows whether this one survives the exec. Keep its path in case. */
-            *find_cell(files, fd) = cell & ~CELL_KNOWN_OPEN;
-    }
 }

@@ -8,9 +8,11 @@
  * nothing is known: the descriptor may be closed, or may have been inherited. */
 #define CELL_KNOWN_OPEN 0x1
 #define CELL_SERVED_INSIDE 0x2
-#define CELL_CLOSE_ON_EXEC 0x4 /* kept only for those served inside */
+#define CELL_CLOSE_ON_EXEC 0x4 /* for one of the host's: it may be */
+#define CELL_CLOSED 0x8        /* by the program, whatever the host did about it */
 #define CELL_BITS 0xfULL
 
+#define STANDARD_STREAM_COUNT 3
 #define CELLS_PER_BLOCK 256
 #define DESCRIPTOR_LIMIT (1U << 20) /* Linux's own, unless fs.nr_open is raised */
 /* Most processes need only the first block, so the list of the others is made on demand. */
@@ -25,7 +27,9 @@ struct files {
     uint8_t *spare_buffer; /* for large reads and writes; taken and put back atomically */
     /* The tables of vfork children, which hang from their parent's under its lock. */
     struct files *parent, *first_copy, *next_copy;
-    bool has_stored_files;   /* whether the manifest gives any path to a stored type */
+    bool has_stored_files; /* whether the manifest gives any path to a stored type */
+    bool has_threads;
+    uint8_t vacant_streams;  /* bits for the standard streams that were closed without threads */
     uint32_t descriptor_end; /* no cell from here on has been used */
     uintptr_t first_block[CELLS_PER_BLOCK];
     uintptr_t **blocks;
@@ -41,13 +45,26 @@ struct file *file_create(const char *path, const struct file_operations *operati
 struct file *file_retain(struct file *file);
 
 bool descriptor_is_served_inside(int fd);
+bool descriptor_is_closed(int fd);
+/* Neither of the two. */
+bool descriptor_is_the_hosts(int fd);
 /* A new reference, or NULL for a descriptor of the host's. */
 struct file *descriptor_file_inside(int fd);
+/* A new reference to what a descriptor shares with its copies. For a socket or its like, that is
+ * made here: a file with no path, which descriptor_file does not show. NULL if `fd` is closed. */
+struct file *descriptor_identity(int fd);
 
 /* Takes over the reference. Without room, it closes `fd` and returns an errno; otherwise `fd`. */
 long descriptor_install(int fd, struct file *file, bool close_on_exec);
-bool descriptor_is_close_on_exec(int fd);
+/* For a number that the host chose, and that must be the first free one from `lowest` on. */
+long descriptor_install_new(int fd, int lowest, struct file *file, bool close_on_exec);
+/* Marks it as closed, and hands over its reference, if any. Call it before the host closes `fd`,
+ * since another thread may be given that number at once. */
+struct file *descriptor_remove(int fd);
+uintptr_t descriptor_bits(int fd);
 void descriptor_set_close_on_exec(int fd, bool close_on_exec);
+/* For the host's descriptor that an exec may have closed. Its path is kept in case it did not. */
+void descriptor_doubt(int fd);
 
 /* A new reference to the working directory or the root, or NULL. */
 struct file *directory_get(struct file **directory);

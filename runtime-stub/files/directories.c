@@ -34,6 +34,8 @@ long change_directory(uint64_t number, struct file *directory, long host_result)
 }
 
 SYSCALL_HANDLER(fchdir) {
+    if (descriptor_is_closed((int)arguments[0]))
+        return -EBADF;
     struct file *directory = descriptor_file((int)arguments[0]);
     if (!directory || !directory->operations)
         return change_directory(__NR_fchdir, directory, forward_unhooked(__NR_fchdir, arguments));

@@ -1,129 +1,214 @@
-/* epoll's `data` is mostly a pointer that the program follows, so the host may neither see nor
- * choose it. It stays here, and the host gets a token made of the two descriptors. */
+/* epoll's `data` is mostly a pointer that the program follows, and frees once the registration has
+ * ended. So the host may neither see it nor choose it, nor bring an old one back. It stays here,
+ * and the host gets a token that is never used twice. */
+#include "files/epoll.h"
+
 #include <linux/eventpoll.h>
 #include <linux/mman.h>
+#include <linux/time.h>
 
 #include "boundary/arena.h"
-#include "boundary/locking.h"
 #include "boundary/report.h"
-#include "marshal/forward.h"
+#include "cpu/cpu.h"
+#include "files/descriptors.h"
 #include "marshal/program_memory.h"
-#include "state/process.h"
 
-#define BUCKET_COUNT 4096
+#define BUCKET_COUNT 4001
 #define MOST_EVENTS 1024
 #define EVENTS_ARGUMENT 1 /* of the three calls that wait */
-#define DESCRIPTOR_BITS 24
-#define GENERATION_SHIFT (2 * DESCRIPTOR_BITS)
-
-/* An event can be on its way while its descriptor is reused, so the cookie before is kept too. */
-struct cookies {
-    uint64_t current, previous;
-    uint16_t generation;
-    bool has_previous;
-};
+#define TIMEOUT_ARGUMENT 3
+#define SERIAL_BITS 42 /* of a token; the rest is the id of the process that made it */
+#define ALL_DROPPED (MOST_EVENTS + 1) /* in place of a count */
+#define MILLISECOND (1000 * MICROSECOND)
 
 struct registration {
-    struct registration *next;
-    uint64_t key; /* the token without its generation */
-    struct cookies cookies;
+    struct registration *next_in_bucket, *next_of_file;
+    struct epoll *epoll;
+    struct file *file;
+    int fd;
+    uint32_t events; /* those that may be reported, and EPOLLONESHOT */
+    uint64_t token, cookie;
+    uint64_t last_batch;
 };
 
-struct epoll_cookies {
+struct epoll {
+    uint64_t serial, batch;
+    /* A fork child shares the host's epoll. It knows the tokens of others up to the fork. */
+    int pid;
+    uint64_t inherited_serial;
     struct registration *buckets[BUCKET_COUNT];
 };
 
-static struct lock cookies_lock;
+/* Also held while the host changes a registration, so that its first event finds it here. */
+static struct lock registrations_lock;
 
-static struct registration *find(uint64_t key) {
-    const struct epoll_cookies *table = current_process()->epoll_cookies;
-    struct registration *each = table ? table->buckets[key % BUCKET_COUNT] : NULL;
-    while (each && each->key != key)
-        each = each->next;
-    return each;
+static struct registration **link_to_token(struct epoll *epoll, uint64_t token) {
+    struct registration **link = &epoll->buckets[token % BUCKET_COUNT];
+    while (*link && (*link)->token != token)
+        link = &(*link)->next_in_bucket;
+    return link;
 }
 
-static struct registration *add(uint64_t key, uint64_t cookie) {
-    struct epoll_cookies **table = &current_process()->epoll_cookies;
-    *table = *table ?: arena_allocate(sizeof **table);
-    struct registration *added = *table ? arena_allocate(sizeof *added) : NULL;
-    if (added) {
-        *added =
-            (struct registration){(*table)->buckets[key % BUCKET_COUNT], key, {.current = cookie}};
-        (*table)->buckets[key % BUCKET_COUNT] = added;
+static struct registration **link_in_file(struct file *file, const struct epoll *epoll, int fd) {
+    struct registration **link = &file->registrations;
+    while (*link && ((*link)->epoll != epoll || (*link)->fd != fd))
+        link = &(*link)->next_of_file;
+    return link;
+}
+
+static void remove_registration(struct registration *old) {
+    if (!old)
+        return;
+    *link_to_token(old->epoll, old->token) = old->next_in_bucket;
+    *link_in_file(old->file, old->epoll, old->fd) = old->next_of_file;
+    arena_free(old);
+}
+
+void epoll_forget(struct file *file) {
+    if (!file->was_given_to_epoll)
+        return;
+    lock_acquire(&registrations_lock);
+    while (file->registrations)
+        remove_registration(file->registrations);
+    for (size_t i = 0; file->epoll && i < BUCKET_COUNT; i++)
+        while (file->epoll->buckets[i])
+            remove_registration(file->epoll->buckets[i]);
+    lock_release(&registrations_lock);
+    arena_free(file->epoll);
+}
+
+static void note_process(struct epoll *epoll) {
+    if (epoll->pid != current_process()->pid)
+        epoll->inherited_serial = epoll->serial;
+    epoll->pid = current_process()->pid;
+}
+
+/* A change gets a new token too. An event that is under way with the old one is dropped, and is not
+ * lost, since the kernel looks at the file again. */
+static long change(struct epoll *epoll, struct file *file, const uint64_t arguments[6],
+                   struct epoll_event event) {
+    int fd = (int)arguments[2];
+    struct registration *old = *link_in_file(file, epoll, fd);
+    if ((int)arguments[1] == EPOLL_CTL_DEL) {
+        remove_registration(old);
+        return host_call(__NR_epoll_ctl, arguments[0], EPOLL_CTL_DEL, fd);
     }
-    return added;
-}
-
-SYSCALL_HANDLER(epoll_ctl) {
-    uint64_t epoll = (uint32_t)arguments[0];
-    uint64_t fd = (uint32_t)arguments[2];
-    struct epoll_event event;
-    if ((int)arguments[1] == EPOLL_CTL_DEL)
-        return forward_syscall(__NR_epoll_ctl, arguments);
-    if (copy_from_program(&event, arguments[3], sizeof event))
-        return -EFAULT;
-    if ((epoll | fd) >> DESCRIPTOR_BITS)
-        return -EBADF;
-
-    /* Before the call, since another thread may get the event before this one is back. */
-    uint64_t key = epoll << DESCRIPTOR_BITS | fd;
-    lock_acquire(&cookies_lock);
-    struct registration *registration = find(key) ?: add(key, event.data);
-    struct cookies before = registration ? registration->cookies : (struct cookies){};
-    bool is_new = before.current != event.data;
-    if (registration && is_new)
-        registration->cookies =
-            (struct cookies){event.data, before.current, before.generation + 1, true};
-    lock_release(&cookies_lock);
-    if (!registration)
+    struct registration *added = arena_allocate(sizeof *added);
+    if (!added)
         return -ENOMEM;
-
-    event.data = (uint64_t)(before.generation + is_new) << GENERATION_SHIFT | key;
-    uint64_t copies[6] = {epoll, arguments[1], fd, (uint64_t)&event};
-    long result = forward_syscall_with(__NR_epoll_ctl, copies, FORWARD_RUNTIME_POINTERS);
-    if (result < 0 && is_new) {
-        lock_acquire(&cookies_lock);
-        registration->cookies = before;
-        lock_release(&cookies_lock);
+    note_process(epoll);
+    uint64_t token = (uint64_t)epoll->pid << SERIAL_BITS | ++epoll->serial;
+    struct epoll_event sent = {event.events, token};
+    long result = host_call(__NR_epoll_ctl, arguments[0], arguments[1], fd, (uint64_t)&sent);
+    if (result < 0) {
+        arena_free(added);
+        return result;
     }
+    remove_registration(old);
+    *added = (struct registration){
+        NULL,  file->registrations, epoll, file, fd, event.events | EPOLLERR | EPOLLHUP,
+        token, .cookie = event.data};
+    file->registrations = *link_to_token(epoll, token) = added;
+    return 0;
+}
+
+static long control(struct file *instance, struct file *file, const uint64_t arguments[6],
+                    struct epoll_event event) {
+    if (!instance || !file)
+        return -EBADF;
+    if (instance->operations)
+        return -EINVAL;
+    lock_acquire(&registrations_lock);
+    instance->was_given_to_epoll = file->was_given_to_epoll = true;
+    instance->epoll = instance->epoll ?: arena_allocate(sizeof *instance->epoll);
+    long result = instance->epoll ? change(instance->epoll, file, arguments, event) : -ENOMEM;
+    lock_release(&registrations_lock);
     return result;
 }
 
-/* Puts the cookies back, drops events of registrations long gone, and returns how many are left. */
-static size_t redeem_tokens(struct epoll_event *events, size_t count) {
+SYSCALL_HANDLER(epoll_ctl) {
+    struct epoll_event event = {};
+    if ((int)arguments[1] != EPOLL_CTL_DEL && copy_from_program(&event, arguments[3], sizeof event))
+        return -EFAULT;
+    struct file *instance = descriptor_identity((int)arguments[0]);
+    struct file *file = descriptor_identity((int)arguments[2]);
+    long result = control(instance, file, arguments, event);
+    file_release(instance);
+    file_release(file);
+    return result;
+}
+
+static bool was_issued(const struct epoll *epoll, uint64_t token) {
+    bool is_own = token >> SERIAL_BITS == (uint64_t)epoll->pid;
+    return token % (1ULL << SERIAL_BITS) <= (is_own ? epoll->serial : epoll->inherited_serial);
+}
+
+/* Puts the cookies back, and returns how many events are left. Linux reports a registration once in
+ * a batch, a one-shot one once in all, and only for the events that it asks for. */
+static size_t redeem_tokens(struct epoll *epoll, struct epoll_event *events, size_t count) {
     size_t kept = 0;
-    lock_acquire(&cookies_lock);
+    epoll->batch++;
+    note_process(epoll);
     for (size_t i = 0; i < count; i++) {
-        const struct registration *found = find(events[i].data % (1ULL << GENERATION_SHIFT));
-        if (!found)
+        struct registration *found = *link_to_token(epoll, events[i].data);
+        if (!was_issued(epoll, events[i].data))
             abort_enclave("the host reported an epoll event that this process did not register");
-        uint16_t age = found->cookies.generation - (events[i].data >> GENERATION_SHIFT);
-        uint64_t cookie = age ? found->cookies.previous : found->cookies.current;
-        if (age <= found->cookies.has_previous)
-            events[kept++] = (struct epoll_event){events[i].events, cookie};
+        uint32_t reported = found ? events[i].events & found->events : 0;
+        if (!reported || found->last_batch == epoll->batch)
+            continue;
+        events[kept++] = (struct epoll_event){reported, found->cookie};
+        found->last_batch = epoll->batch;
+        found->events = found->events & EPOLLONESHOT ? 0 : found->events;
     }
-    lock_release(&cookies_lock);
     return kept;
 }
 
-static long wait_for_events(uint64_t number, const uint64_t arguments[6]) {
+static long wait_once(struct file *instance, uint64_t number, const uint64_t arguments[6]) {
     struct epoll_event events[MOST_EVENTS];
-    int wanted = (int)arguments[2];
-    if (wanted <= 0 || wanted > INT32_MAX / (int)sizeof *events)
-        return -EINVAL;
-    size_t size = smaller(wanted, MOST_EVENTS) * sizeof *events;
+    size_t size = smaller((int)arguments[2], MOST_EVENTS) * sizeof *events;
     size_t room = program_accessible_size(arguments[1], size, PROT_WRITE) / sizeof *events;
     uint64_t copies[6] = {arguments[0], room ? (uint64_t)events : 0,
                           room ?: 1,    arguments[3],
                           arguments[4], arguments[5]};
     long result = forward_syscall_with(number, copies, FORWARD_RUNTIME_POINTER(EVENTS_ARGUMENT));
     if (result <= 0 || !room)
-        return result;
-    size_t count = redeem_tokens(events, result);
+        return result > 0 ? -EFAULT : result;
+    lock_acquire(&registrations_lock);
+    instance->was_given_to_epoll = true;
+    instance->epoll = instance->epoll ?: arena_require(sizeof *instance->epoll);
+    size_t count = redeem_tokens(instance->epoll, events, result);
+    lock_release(&registrations_lock);
     if (!count)
-        return OCALL_NOT_STARTED;
+        return ALL_DROPPED;
     return copy_to_program(arguments[1], events, count * sizeof *events) ?: (long)count;
+}
+
+/* In nanoseconds. */
+static uint64_t timeout_of(uint64_t number, uint64_t given) {
+    struct __kernel_timespec time;
+    if (number != __NR_epoll_pwait2)
+        return (int)given < 0 ? UINT64_MAX : (int)given * MILLISECOND;
+    if (!given || copy_from_program(&time, given, sizeof time) || time.tv_sec > INT32_MAX)
+        return UINT64_MAX;
+    return time.tv_sec * SECOND + time.tv_nsec;
+}
+
+/* The host goes on reporting a file that this process has closed while another holds it. The wait
+ * must still run out then. */
+static long wait_for_events(uint64_t number, const uint64_t arguments[6]) {
+    int wanted = (int)arguments[2];
+    if (wanted <= 0 || wanted > INT32_MAX / (int)sizeof(struct epoll_event))
+        return -EINVAL;
+    struct file *instance = descriptor_identity((int)arguments[0]);
+    long result = instance ? wait_once(instance, number, arguments) : -EBADF;
+    for (uint64_t start = 0; result == ALL_DROPPED;) {
+        uint64_t now = clock_now(CLOCK_MONOTONIC);
+        start = start ?: now;
+        bool has_time = now - start < timeout_of(number, arguments[TIMEOUT_ARGUMENT]);
+        result = has_time ? wait_once(instance, number, arguments) : 0;
+    }
+    file_release(instance);
+    return result;
 }
 
 SYSCALL_HANDLER(epoll_wait) {

@@ -18,11 +18,14 @@ struct file {
     struct lock position_lock; /* held over a read, write, seek or listing at `position` */
     uint64_t position;
     bool append_is_implied; /* O_APPEND was set by the type, until the program picks an offset */
-    bool is_listed_by_host; /* a directory whose position is the host's */
-    const struct catalog_entry *entry; /* the image's entry for the path, or NULL */
-    const struct path_rule *rule;      /* the manifest's rule for the path, or NULL */
-    void *state;                       /* the type's own */
-    char path[];                       /* absolute and normal; a chroot does not change it */
+    bool was_given_to_epoll;
+    bool is_listed_by_host;             /* a directory whose position is the host's */
+    const struct catalog_entry *entry;  /* the image's entry for the path, or NULL */
+    const struct path_rule *rule;       /* the manifest's rule for the path, or NULL */
+    void *state;                        /* the type's own */
+    struct registration *registrations; /* with any epoll */
+    struct epoll *epoll;                /* if it is one */
+    char path[];                        /* absolute and normal; a chroot does not change it */
 };
 
 struct directory_item {
@@ -37,7 +40,8 @@ struct directory_item {
 struct file_operations {
     /* Whether a path that the image does not hold is this type's. `rule` may be NULL. */
     bool (*serves)(const char *path, const struct path_rule *rule);
-    bool host_may_describe; /* getxattr and its like go to the host's file of that name */
+    bool host_may_describe; /* unless locked, getxattr and its like go to the host's such file */
+    bool host_may_refuse;   /* a descriptor for it; see file_must_work */
 
     /* Returns a new descriptor: the real file's, or one from open_placeholder. */
     long (*open)(struct file *file, unsigned mode);
@@ -92,6 +96,10 @@ static inline bool file_is_stored(const struct file *file) {
 
 /* The `ready` of a file that never makes its reader or its writer wait. */
 unsigned always_ready(struct file *file);
+
+/* A program that cannot open such a file falls back to defaults, which the host could so choose.
+ * A descriptor for it is therefore had, or the enclave stops. */
+bool file_must_work(const struct file *file);
 
 long open_placeholder(const struct file *file);
 

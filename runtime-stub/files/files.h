@@ -14,6 +14,9 @@ struct files *files_create(const char *working_directory);
 /* After files_create. Bit i is the host's claim that descriptor i, from 0 to 2, is open. */
 void files_note_standard_streams(uint64_t open_streams);
 
+/* True before a second thread starts, and false once a process is sure to have only one. */
+void files_note_threads(bool has_threads);
+
 /* For a vfork child: a table of its own, with the same open files. NULL if memory has run out.
  * A fork child needs no call, since all of this lives in the arena. */
 struct files *files_copy(void);

@@ -130,6 +130,8 @@ SYSCALL_HANDLER(mmap) {
         return result;
     if (arguments[3] & MAP_ANONYMOUS)
         return memory_map_anonymous(&mapping, arguments);
+    if (descriptor_is_closed((int)arguments[4]))
+        return -EBADF;
     struct file *file = descriptor_file((int)arguments[4]);
     result = map_file(&mapping, file, arguments);
     file_release(file);

@@ -21,7 +21,7 @@ static long open_inside(const struct place *place, const struct open_call *call)
     long fd = file->operations->open(file, call->mode);
 
     if (fd >= 0)
-        return descriptor_install((int)fd, file, call->flags & O_CLOEXEC);
+        return descriptor_install_new((int)fd, 0, file, call->flags & O_CLOEXEC);
     file_release(file);
     return fd;
 }
@@ -34,7 +34,7 @@ static long open_on_host(struct place *place, struct path_subject *subject,
         return -ENOMEM;
     long fd = place_forward(place, subject, call->number, call->arguments, call->path_index);
     if (fd >= 0)
-        return descriptor_install((int)fd, file, false);
+        return descriptor_install((int)fd, file, call->flags & O_CLOEXEC);
     file_release(file);
     return fd;
 }

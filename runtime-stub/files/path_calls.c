@@ -1,9 +1,11 @@
 /* Calls on a path, other than opening it. */
+#include "boundary/report.h"
 #include "files/calls.h"
 #include "files/hooks.h"
 #include "files/place.h"
 #include "marshal/hooks.h"
 #include "marshal/program_memory.h"
+#include "policy/policy.h"
 
 enum question { ASK_STATUS = 1, ASK_ACCESS, ASK_LINK, ASK_ENTER, ASK_ATTRIBUTES };
 
@@ -33,6 +35,10 @@ struct path_call {
 static bool answer(struct path_call *call, long result) {
     call->result = result;
     return true;
+}
+
+static bool changes(const struct path_subject *subject) {
+    return subject->intent != PATH_INSPECT && subject->intent != PATH_QUERY;
 }
 
 static long give_link(const struct path_call *call, const char *target) {
@@ -67,7 +73,7 @@ static long refuse_change(const struct path_call *call, struct file *file, int f
         return exists == 0 ? -EEXIST : -EROFS;
     if (exists < 0)
         return exists;
-    if (call->subject->intent == PATH_INSPECT)
+    if (!changes(call->subject))
         return -EOPNOTSUPP;
     return call->subject->intent == PATH_LINK ? -EXDEV : -EROFS;
 }
@@ -85,8 +91,8 @@ static long truncate_path(struct file *file, int64_t size) {
     return result;
 }
 
-/* The host keeps a stored file's name and attributes, so most calls go to it. Making a link, a pipe
- * or a device is refused, since those could not be protected. */
+/* The host keeps a stored file's name, mode, owner and times, so the calls on those go to it. Any
+ * other is refused: links, pipes, devices and extended attributes could not be protected. */
 static bool serve_stored_file(struct path_call *call, struct file *file) {
     bool unlinks =
         call->number == __NR_unlink || (call->number == __NR_unlinkat && !(int)call->arguments[2]);
@@ -96,8 +102,9 @@ static bool serve_stored_file(struct path_call *call, struct file *file) {
         return answer(call, truncate_path(file, (int64_t)call->arguments[1]));
     enum path_intent intent = call->subject->intent;
     bool makes_directory = call->number == __NR_mkdir || call->number == __NR_mkdirat;
-    return ((intent == PATH_CREATE && !makes_directory) || intent == PATH_LINK) &&
-           answer(call, -EPERM);
+    if (intent == PATH_INSPECT || intent == PATH_MODIFY || intent == PATH_REMOVE || makes_directory)
+        return false;
+    return answer(call, intent == PATH_QUERY || intent == PATH_EXTEND ? -EOPNOTSUPP : -EPERM);
 }
 
 static bool serve_file(struct path_call *call, struct file *file, int fd) {
@@ -110,14 +117,16 @@ static bool serve_file(struct path_call *call, struct file *file, int fd) {
     if (call->inquiry.question == ASK_ACCESS)
         return answer(call, file_access(file, fd, call->arguments[call->inquiry.path_index + 1]));
     /* The host may describe its own devices and file systems. */
-    if (call->subject->intent == PATH_INSPECT &&
-        (call->number == __NR_statfs || file->operations->host_may_describe))
+    bool host_may_describe = file->operations->host_may_describe && !policy_has(POLICY_LOCKED);
+    if (call->number == __NR_statfs || (host_may_describe && !changes(call->subject)))
         return false;
     return answer(call, refuse_change(call, file, fd));
 }
 
 static bool serve_descriptor(struct path_call *call) {
     int fd = call->subject->directory;
+    if (descriptor_is_closed(fd))
+        return answer(call, -EBADF);
     bool asks_link = call->inquiry.question == ASK_LINK;
     struct file *file = asks_link ? descriptor_file(fd) : descriptor_file_inside(fd);
     bool answered = false;
@@ -179,7 +188,7 @@ static long enter(struct path_call *call, struct place *place) {
 
 static long find(struct place *place, const struct path_subject *subject) {
     long result = place_find(place, subject->directory, subject->text, subject->follow);
-    return result < 0 ? result : place_classify(place, subject->intent != PATH_INSPECT);
+    return result < 0 ? result : place_classify(place, changes(subject));
 }
 
 /* The dynamic linker may stat any directory of the host's. It uses access to look for
@@ -191,6 +200,26 @@ static bool serve_linker(struct path_call *call, struct place *place) {
     if (call->inquiry.question == ASK_ACCESS)
         return answer(call, -ENOENT);
     return call->inquiry.question == ASK_STATUS && answer(call, forward(call, place));
+}
+
+/* The host would follow such a link by itself, and plain bytes would land among the stored ones.
+ * Not inlined, so that other calls do not pay for its frame. */
+__attribute__((noinline)) static bool links_to_stored_file(uint64_t address,
+                                                           const struct place *link) {
+    char text[2 * PATH_CAPACITY];
+    char *target = text + format(text, PATH_CAPACITY, "%s/../", link->path + link->root_length);
+    struct place place;
+    if (!current_files()->has_stored_files ||
+        copy_string_from_program(target, address, PATH_CAPACITY) <= 0 ||
+        place_find(&place, AT_FDCWD, target[0] == '/' ? target : text, true) < 0)
+        return false;
+    const struct path_rule *rule = policy_path_rule(place.path);
+    if (!rule || rule->protection != PATH_ENCRYPTED)
+        return false;
+    report("refused a link to %s: what is written through it would not be encrypted; use that "
+           "path itself",
+           place.path);
+    return true;
 }
 
 static bool intercept_one(struct path_call *call) {
@@ -206,9 +235,12 @@ static bool intercept_one(struct path_call *call) {
         return true;
     if (caller_is_linker() && serve_linker(call, &place))
         return true;
-    result = place_classify(&place, subject->intent != PATH_INSPECT);
+    result = place_classify(&place, changes(subject));
     if (result < 0)
         return answer(call, result);
+    if ((call->number == __NR_symlink || call->number == __NR_symlinkat) && !place.operations &&
+        links_to_stored_file(call->arguments[0], &place))
+        return answer(call, -EPERM);
     if (call->inquiry.question == ASK_ENTER)
         return answer(call, enter(call, &place));
     bool shows_links = call->inquiry.question == ASK_STATUS || call->inquiry.question == ASK_LINK;

@@ -59,7 +59,7 @@ struct file *place_file(const struct place *place, int flags);
 /* Whether a stored type may serve a path below the directory. */
 bool stored_files_lie_below(const char *directory);
 
-/* A stale link is to a stored file that has lost the name by which it was opened. */
+/* A stale link is a closed descriptor's, or leads to a stored file that has lost its name. */
 enum link_kind { NOT_A_LINK, LINK_OF_HOST, LINK_INSIDE, LINK_TO_UNKNOWN, LINK_STALE };
 
 /* The links of /proc/self and /dev/fd. A target is absolute, whatever the root. */

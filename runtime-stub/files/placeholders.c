@@ -1,16 +1,23 @@
 /* What stands on the host for a file that has no counterpart there. */
 #include "boundary/ocall.h"
-#include "files/file.h"
-#include "marshal/forward.h"
+#include "boundary/report.h"
+#include "files/descriptors.h"
 #include "marshal/hooks.h"
 #include "policy/policy.h"
 
+bool file_must_work(const struct file *file) {
+    return file->operations && !file->operations->host_may_refuse &&
+           (policy_has(POLICY_LOCKED) || (file->entry && file->entry->flags & ENTRY_VISIBLE));
+}
+
 long open_placeholder(const struct file *file) {
-    long fd = ocall(OCALL_PLACEHOLDER, (file->flags & O_CLOEXEC) != 0, 0, 0);
+    bool close_on_exec = file->flags & O_CLOEXEC;
+    long fd = ocall(OCALL_PLACEHOLDER, close_on_exec, file_must_work(file), 0);
+    if (file_must_work(file) && (is_error(fd) || fd >= DESCRIPTOR_LIMIT))
+        abort_enclave("the host has no descriptor for %s; raise `ulimit -n`", file->path);
     if (is_error(fd))
         return fd == -EMFILE ? -EMFILE : -ENFILE;
-
-    files_note_new_descriptor((int)fd);
+    files_note_new_descriptor((int)fd, close_on_exec);
     return fd;
 }
 

@@ -58,7 +58,7 @@ enum link_kind proc_link(const char *path, char target[PATH_CAPACITY]) {
         return NOT_A_LINK;
     int fd = descriptor_named(path, name);
     if (fd >= 0)
-        return link_to(descriptor_file(fd), target);
+        return descriptor_is_closed(fd) ? LINK_STALE : link_to(descriptor_file(fd), target);
     if (name && strcmp(name, "cwd") == 0)
         return link_to(directory_get(&current_files()->working_directory), target);
     if (name && strcmp(name, "root") == 0) {

@@ -71,7 +71,8 @@ static long count_ready(uint64_t list, uint32_t count, bool is_answered) {
         for (size_t i = 0; i < part; i++, address += sizeof *entries) {
             short inside =
                 (short)(events_inside(entries[i].fd) & (entries[i].events | POLLERR | POLLHUP));
-            short events = (short)(inside | (is_answered ? entries[i].revents : 0));
+            int disbelieved = inside ? POLLERR | POLLHUP | POLLNVAL : 0;
+            short events = (short)(inside | (is_answered ? entries[i].revents & ~disbelieved : 0));
             if (is_answered && inside)
                 copy_to_program(address + offsetof(struct pollfd, revents), &events, sizeof events);
             ready += events != 0;

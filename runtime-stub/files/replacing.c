@@ -33,7 +33,7 @@ static bool is_suspended(void) {
 
 static bool add_claim(struct claim *claim) {
     lock_acquire(&claims_lock);
-    bool added = !is_suspended() && !descriptor_is_served_inside(claim->fd);
+    bool added = !is_suspended() && descriptor_is_the_hosts(claim->fd);
     if (added) {
         claim->next = writes;
         writes = claim;

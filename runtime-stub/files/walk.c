@@ -145,6 +145,8 @@ static void start_at_directory(struct place *place, int directory) {
 
 long place_find(struct place *place, int directory, const char *text, bool follow) {
     memset(place, 0, offsetof(struct place, path));
+    if (text[0] != '/' && descriptor_is_closed(directory))
+        return -EBADF;
     struct file *root_file = directory_get(&current_files()->root);
     const char *root = root_file ? root_file->path : "";
     if (text[0] == '/')

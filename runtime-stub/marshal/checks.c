@@ -1,5 +1,7 @@
 /* The rule for a system call's result, and the checks on the content of its answer. Whatever an
  * honest kernel could not have said ends the enclave. */
+#include <linux/fcntl.h>
+
 #include "marshal/call.h"
 #include "marshal/hooks.h"
 
@@ -12,9 +14,19 @@ void require_possible(const struct call *call, bool possible, const char *what) 
     require_possible_answer(possible, "system call", call->number, what);
 }
 
+/* Known for the descriptors that programs pass on through an exec. */
+static bool may_close_on_exec(const struct call *call) {
+    uint64_t number = call->number;
+    if (number == __NR_pipe2 || number == __NR_socket || number == __NR_socketpair)
+        return call->sent[1] & O_CLOEXEC;
+    if (number == __NR_accept4)
+        return call->sent[3] & O_CLOEXEC;
+    return number != __NR_pipe && number != __NR_accept;
+}
+
 void accept_descriptor(const struct call *call, long fd) {
     require_possible(call, fd >= 0 && fd <= LARGEST_INT, "descriptor");
-    files_note_new_descriptor((int)fd);
+    files_note_new_descriptor((int)fd, may_close_on_exec(call));
 }
 
 static int64_t largest_count(const struct call *call, uint64_t capacity) {

@@ -5,19 +5,27 @@
 
 #define PATH_CAPACITY 4096
 
+/* On a file that is served inside, a call that its type does not handle is refused, with the errno
+ * that its use has in files/descriptor_calls.c. */
 enum descriptor_use {
-    USE_HANDLE,   /* neither content nor attributes: poll, fcntl, flock, sockets, ioctl */
-    USE_INSPECT,  /* reads attributes: fstat, fstatfs, fgetxattr */
+    USE_OTHER,    /* it is for another kind of descriptor: epoll, timerfd, inotify */
+    USE_SOCKET,   /* the same, with other errnos */
+    USE_OBJECT,   /* a message queue or a process */
+    USE_HANDLE,   /* no byte of the program's goes with it: flock, fadvise64, fstatfs */
     USE_READ,     /* reads content, or moves the offset */
     USE_WRITE,    /* changes content */
-    USE_MODIFY,   /* changes attributes: fchmod, fchown, fsetxattr */
+    USE_MODIFY,   /* changes the mode or the owner */
+    USE_EXTENDED, /* extended attributes, in either direction */
     USE_TRANSFER, /* the kernel moves content by itself: sendfile, splice, SCM_RIGHTS, FICLONE */
+    USE_COUNT
 };
 
 enum path_intent {
-    PATH_INSPECT, /* stat, access, readlink, statfs, getxattr, chdir, inotify_add_watch */
+    PATH_INSPECT, /* stat, access, readlink, statfs, chdir, inotify_add_watch */
+    PATH_QUERY,   /* reads extended attributes, or a handle */
+    PATH_EXTEND,  /* changes extended attributes */
     PATH_OPEN,    /* the flags say what for */
-    PATH_MODIFY,  /* chmod, chown, utimes, setxattr */
+    PATH_MODIFY,  /* chmod, chown, utimes */
     PATH_WRITE,   /* truncate */
     PATH_CREATE,  /* mkdir, mknod, and the new name of link, symlink and rename */
     PATH_REMOVE,  /* unlink, rmdir, and the old name of rename */

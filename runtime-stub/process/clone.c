@@ -1,4 +1,5 @@
 /* clone and clone3: reading the request, and telling a thread from a process. */
+#include "files/files.h"
 #include "marshal/forward.h"
 #include "marshal/program_memory.h"
 #include "process/spawn.h"
@@ -24,6 +25,7 @@ static long clone(const struct clone_request *request) {
         return create_process(request);
     if ((flags & ~(uint64_t)OPTIONAL_THREAD_FLAGS) != THREAD_FLAGS)
         return -EINVAL;
+    files_note_threads(true);
     return create_thread(request);
 }
 

@@ -35,7 +35,7 @@ static long tell_parent(const struct clone_request *request, int pid, int pidfd)
     if (request->flags & CLONE_PARENT_SETTID)
         copy_to_program(request->parent_tid, &pid, sizeof pid);
     if (pidfd >= 0) {
-        files_note_new_descriptor(pidfd);
+        files_note_new_descriptor(pidfd, true);
         copy_to_program(request->pidfd, &pidfd, sizeof pidfd);
     }
     return pid;
@@ -195,6 +195,7 @@ void boot_child(const struct untrusted_boot *trusted_copy) {
     struct process *process = current_process();
     process->pid = 0; /* its one thread's id, once that is checked */
     process->borrows_enclave = false;
+    files_note_threads(false);
     if (inheritance.exec_plan)
         start_exec_child(&inheritance);
     process->entered_user_namespace |= (inheritance.clone_flags & CLONE_NEWUSER) != 0;

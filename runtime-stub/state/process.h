@@ -8,7 +8,6 @@
 struct address_space;
 struct attestation;
 struct catalog_entry;
-struct epoll_cookies;
 struct files;
 
 struct signal_actions;
@@ -31,7 +30,6 @@ struct process {
     struct files *files;
     struct attestation *attestation;
 
-    struct epoll_cookies *epoll_cookies;
     uint8_t **catalog_chunks; /* those read so far; shared with a vfork child */
     struct kept_limit data_limit, stack_limit, address_space_limit;
     bool entered_user_namespace; /* its ids can then change unasked, so none is cached */

@@ -4,7 +4,7 @@
 #include <linux/time.h>
 
 #include "cpu/cpu.h"
-#include "marshal/forward.h"
+#include "files/descriptors.h"
 #include "marshal/program_memory.h"
 #include "memory/memory.h"
 #include "state/enclave.h"
@@ -134,7 +134,8 @@ static long submit(uint64_t context, uint64_t list_entry) {
     }
     unlock_ring(context, &ring, queue);
     uint64_t one = 1;
-    if (!error && request.aio_flags & IOCB_FLAG_RESFD)
+    if (!error && request.aio_flags & IOCB_FLAG_RESFD &&
+        descriptor_is_the_hosts((int)request.aio_resfd))
         host_call(__NR_write, request.aio_resfd, (uint64_t)&one, sizeof one);
     return error;
 }

@@ -51,7 +51,7 @@ static unsigned random_ready(struct file *) {
 }
 
 static long random_ioctl(struct file *, const uint64_t arguments[6]) {
-    return forward_unhooked(__NR_ioctl, arguments);
+    return policy_has(POLICY_LOCKED) ? -EINVAL : forward_unhooked(__NR_ioctl, arguments);
 }
 
 const struct file_operations random_operations = {

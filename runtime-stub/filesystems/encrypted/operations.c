@@ -194,6 +194,7 @@ static bool encrypted_lies_below(const char *directory) {
 
 const struct file_operations encrypted_operations = {
     .serves = encrypted_serves,
+    .host_may_refuse = true,
     .open = encrypted_open,
     .release = open_file_detach,
     .stat = encrypted_stat,
