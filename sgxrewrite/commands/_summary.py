@@ -12,6 +12,7 @@ from sgxrewrite.support.errors import printable
 
 if TYPE_CHECKING:
     from sgxrewrite.operations.inspection import ImageInfo
+    from sgxrewrite.operations.quotes.verification import QuoteInfo
 
 LABEL_WIDTH = 13
 
@@ -29,7 +30,7 @@ def readable_size(size: float) -> str:
     return f"{size:.1f} GiB"
 
 
-def print_warnings(info: ImageInfo) -> None:
+def print_warnings(info: ImageInfo | QuoteInfo) -> None:
     for warning in info.warnings:
         click.echo(f"sgxrewrite: warning: {printable(warning)}", err=True)
 
@@ -51,7 +52,9 @@ def print_verdict(info: ImageInfo, verdict: str, as_json: bool) -> None:
 def print_summary(info: ImageInfo) -> None:
     traits = {"SGX1" if info.sgx1 else "SGX2": True, "debug": info.debug, "thin": info.thin}
     kind = ", ".join(name for name, applies in traits.items() if applies)
-    heading = f"{info.program} ({kind}, profile {info.policy['profile']})"
+    profile = info.policy["profile"]
+    caveat = "" if profile == info.assured_profile else " but insecure"
+    heading = f"{info.program} ({kind}, profile {profile}{caveat})"
     click.echo(printable(f"{info.image}: {heading}, {readable_size(info.size)}"))
     files = [file for file in info.files if file.kind == "file"]
     code = sum(file.code for file in files)

@@ -30,6 +30,7 @@ def command(image: Path, sites: bool, as_json: bool) -> None:
     print_summary(info)
     print_rows("signed as", [f"product {info.product_id}, version {info.version}, {info.date}"])
     print_rows("built by", [f"sgxrewrite {info.built_by}, runtime {info.runtime_sha256[:16]}"])
+    print_rows("not measured", ["the loader, the release's name, and the files' reasons and sites"])
     print_rows("policy", _setting_lines(info))
     click.echo()
     for file in info.files:

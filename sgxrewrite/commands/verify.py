@@ -1,25 +1,18 @@
 from __future__ import annotations
 
-import re
 from pathlib import Path
 from typing import Any
 
 import click
 
 from sgxrewrite.commands import PATH, json_option
+from sgxrewrite.commands._identity import digest, identity_options
 from sgxrewrite.commands._summary import print_verdict
-
-
-def digest(text: str) -> str:
-    if not re.fullmatch(r"[0-9a-fA-F]{64}", text):
-        raise ValueError("give 64 hexadecimal digits, as `sgxrewrite inspect --json` prints them")
-    return text
 
 
 @click.command()
 @click.argument("image", type=PATH)
-@click.option("--mrenclave", type=digest, help="Fail unless this is the measurement.")
-@click.option("--mrsigner", type=digest, help="Fail unless this is the signer.")
+@identity_options
 @click.option("--loader-sha256", type=digest, help="Expect this loader, not this release's.")
 @click.option("--allow-unsigned", is_flag=True, help="Accept an image that is not signed yet.")
 @click.option("--allow-debug", is_flag=True, help="Accept a debug enclave with that identity.")

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from sgxrewrite.commands import PATH, json_option, print_json
-from sgxrewrite.commands._summary import print_rows
-from sgxrewrite.commands.verify import digest
+from sgxrewrite.commands._identity import identity_options
+from sgxrewrite.commands._summary import print_rows, print_warnings
 from sgxrewrite.support.errors import printable
 
 TOLERABLE_STATUSES = (
@@ -32,8 +32,7 @@ def hex_bytes(text: str) -> bytes:
 @click.command()
 @click.argument("quote", type=PATH)
 @click.option("--image", type=PATH, help="Fail unless the quote is of this image.")
-@click.option("--mrenclave", type=digest, help="Fail unless this is the measurement.")
-@click.option("--mrsigner", type=digest, help="Fail unless this is the signer.")
+@identity_options
 @click.option("--report-data", type=hex_bytes, help="Fail unless it holds this, then zeros.")
 @click.option("--collateral", type=PATH, help="Take Intel's collateral from this JSON file.")
 @click.option("--pccs", metavar="URL", help="Fetch the collateral from here, not from Intel.")
@@ -56,6 +55,7 @@ def command(quote: Path, as_json: bool, **options: Any) -> None:
     from sgxrewrite.operations.quotes.verification import verify_quote
 
     info = verify_quote(quote, **options)
+    print_warnings(info)
     if as_json:
         print_json(dataclasses.asdict(info))
         return
@@ -64,5 +64,6 @@ def command(quote: Path, as_json: bool, **options: Any) -> None:
     print_rows("MRENCLAVE", [info.mrenclave])
     print_rows("MRSIGNER", [info.mrsigner])
     print_rows("product", [f"{info.product_id}, version {info.version}"])
+    print_rows("profile", [info.profile or "not shown to be locked"])
     print_rows("report data", [info.report_data])
     print_rows("platform", [info.platform_status or "simulated", *info.advisories])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import os
 import stat
 import struct
@@ -11,12 +10,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from sgxrewrite.image.blobs import HASH_SIZE, PIECE_SIZE, Blob, checked_pieces
 from sgxrewrite.image.catalog import decode_blob, decode_catalog, read_string
+from sgxrewrite.image.description import FileNotes, decode_description, decode_notes
 from sgxrewrite.image.measurement import Segment, measure
 from sgxrewrite.image.sigstruct import Sigstruct
+from sgxrewrite.image.stated_policy import read_stated_policy
 from sgxrewrite.manifest.policy_versions import VERSIONS
 from sgxrewrite.support import abi
 from sgxrewrite.support.errors import SgxRewriteError, explain_os_errors
@@ -52,9 +53,9 @@ def open_image(path: StrPath) -> Iterator[Image]:
 
 
 class Image:
-    """An image whose digest, tables, measurement and catalog agree with one another.
+    """An image whose digest, tables, measurement, signature, catalog and policy all agree.
 
-    The signature and the files' bytes are left to `verify`, or checked as they are read.
+    The loader and the files' bytes are left to `verify`, or checked as they are read.
     """
 
     def __init__(self, path: StrPath, file: BinaryIO) -> None:
@@ -70,6 +71,9 @@ class Image:
             self._read_manifest()
             self._check_flags()
             self._read_catalog()
+            self.settings = read_stated_policy(self)
+            if self.sigstruct.modulus and not self.sigstruct.has_valid_signature():
+                raise ValueError("its signature is wrong")
 
     @contextmanager
     def decoding(self) -> Iterator[None]:
@@ -115,9 +119,11 @@ class Image:
         return b"".join(self.blob_pieces(blob, name))
 
     @cached_property
-    def details(self) -> Any:
-        """Each file's reason and sites. It may be malformed, so use it only within `decoding`."""
-        return json.loads(self._read_table_blob(self.details_blob, "the list of sites"))
+    def notes(self) -> dict[str, FileNotes]:
+        """Each file's reason and sites, which are not measured."""
+        with self.decoding():
+            data = self._read_table_blob(self.details_blob, "the list of sites")
+            return decode_notes(data, self.entries)
 
     @cached_property
     def loader_sha256(self) -> str:
@@ -127,6 +133,11 @@ class Image:
     def runtime_segments(self) -> tuple[Segment, ...]:
         addresses = range(abi.RUNTIME_BASE, abi.MANIFEST_BASE)
         return tuple(segment for segment in self.segments if segment.address in addresses)
+
+    @cached_property
+    def runtime_sha256(self) -> str:
+        """It depends on the runtime's pages alone, however they are divided into segments."""
+        return measure(0, self.runtime_segments).hex()
 
     def _read_table_blob(self, blob: Blob, name: str) -> bytes:
         if not 0 <= blob.size <= TABLE_LIMIT:
@@ -183,8 +194,12 @@ class Image:
         return None
 
     def _read_manifest(self) -> None:
-        by_address = {segment.address: segment.data for segment in self.segments}
-        pages = by_address.get(abi.MANIFEST_BASE) or b""
+        # The measurement does not depend on how the pages are divided into segments.
+        joined = bytearray()
+        for segment in self.segments:
+            if segment.address == abi.MANIFEST_BASE + len(joined) and segment.measured:
+                joined += segment.data or bytes(segment.size)
+        pages = bytes(joined)
         self.manifest = abi.ManifestRecord._make(abi.MANIFEST.unpack_from(pages))
         # The pages match MRENCLAVE by now, so a higher version is no accident.
         if self.manifest.version > abi.MANIFEST_VERSION:
@@ -213,11 +228,12 @@ class Image:
             raise ValueError("its flags contradict its content")
 
     def _read_catalog(self) -> None:
-        self.description = json.loads(self.extent(self.trailer.description))
-        self.built_by = str(self.description["sgxrewrite"])
-        details = self.description["details"]
-        self.details_blob = Blob(bytes.fromhex(details["root"]), int(details["size"]))
+        self.description = decode_description(self.extent(self.trailer.description))
+        self.built_by = self.description.sgxrewrite
+        self.details_blob = self.description.notes_blob
         offsets = [word for (word,) in abi.WORD.iter_unpack(self.extent(self.trailer.blob_table))]
+        if self.store and offsets:
+            raise ValueError("it has both a store and a blob table")
         self.blob_offsets = {self.catalog_blob: offsets[0]} if offsets else {}
         catalog = self._read_table_blob(self.catalog_blob, "the catalog")
         self.entries, files = decode_catalog(catalog)

@@ -35,6 +35,7 @@ class Identity:
     version: int
     debug: bool
     requires_exinfo: bool
+    locked: bool = False  # see SIGNED_AS_LOCKED in abi/quote.h
 
     def message(self) -> bytes:
         """The 256 bytes to sign."""
@@ -66,6 +67,7 @@ class Sigstruct:
             version=record.isv_svn,
             debug=bool(attributes.flags & abi.ATTRIBUTE_DEBUG),
             requires_exinfo=bool(record.miscmask & abi.MISCSELECT_EXINFO),
+            locked=record.software_defined == abi.SIGNED_AS_LOCKED,
         )
         numbers = (int.from_bytes(each, "little") for each in (record.modulus, record.signature))
         found = cls(identity, *numbers)
@@ -87,6 +89,7 @@ class Sigstruct:
             header=_HEADER,
             date=identity.date,
             header2=_HEADER2,
+            software_defined=abi.SIGNED_AS_LOCKED if identity.locked else 0,
             modulus=_stored(self.modulus),
             exponent=EXPONENT,
             signature=_stored(self.signature),

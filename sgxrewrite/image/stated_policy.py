@@ -5,11 +5,13 @@ from __future__ import annotations
 import dataclasses
 import posixpath
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from sgxrewrite.manifest.manifest import EncryptedDirectory, Manifest
-from sgxrewrite.manifest.policy_compiler import compile_policy
+from sgxrewrite.image.description import field_types, typed
+from sgxrewrite.manifest.assurance import reasons_not_locked
+from sgxrewrite.manifest.manifest import Manifest
+from sgxrewrite.manifest.policy_compiler import compile_policy, follow_links
 from sgxrewrite.manifest.policy_versions import VERSIONS, current_version
 from sgxrewrite.support import abi
 
@@ -25,15 +27,12 @@ def state_policy(manifest: Manifest) -> dict[str, Any]:
 
 def read_stated_policy(image: Image) -> Manifest:
     """The statement is not measured, so it counts only if it compiles to the measured bytes."""
-    stated, version = image.description["policy"], VERSIONS[image.manifest.version]
+    stated, version = image.description.policy, VERSIONS[image.manifest.version]
     if not stated.keys() <= version.fields:
         raise ValueError("the policy that it states has a setting that is not measured")
-    fields: dict[str, Any] = {
-        name: tuple(each) if type(each) is list else each for name, each in stated.items()
-    }
-    fields["encrypted_directories"] = tuple(
-        EncryptedDirectory(**each) for each in fields["encrypted_directories"]
-    )
+    _check_strings(stated)
+    types = field_types(Manifest)
+    fields = {name: typed(each, types[name], f"stated {name}") for name, each in stated.items()}
     identity, compiled = image.sigstruct.identity, image.manifest
     manifest = Manifest(
         trusted_files=tuple(_trusted_paths(image)),
@@ -51,7 +50,39 @@ def read_stated_policy(image: Image) -> Manifest:
     policy = compile_policy(manifest, image.program_path, links, version)
     if policy.rstrip(b"\0") != image.policy.rstrip(b"\0"):
         raise ValueError("the policy that it states is not the measured one")
-    return manifest
+    if identity.locked and reasons_not_locked(manifest):
+        raise ValueError("its SIGSTRUCT says that it is locked, and its measured policy is not")
+    return _with_plain_paths(manifest, links)
+
+
+def _check_strings(value: object) -> None:
+    """Refuses what would compile to the same bytes as other strings, and so could pose as them."""
+    if isinstance(value, str) and "\0" in value:
+        raise ValueError("the policy that it states holds a NUL")
+    if isinstance(value, dict):
+        if any("=" in name for name in value):
+            raise ValueError("the policy that it states has a name with = in it")
+        value = [*value, *value.values()]
+    for each in value if isinstance(value, list) else ():
+        _check_strings(each)
+
+
+def _with_plain_paths(manifest: Manifest, links: Mapping[str, str]) -> Manifest:
+    """A rule is measured as the path that it leads to, so /var/log/../../ is shown as /."""
+
+    def plain(path: str) -> str:
+        if path.startswith("/") and ".." not in path.split("/"):
+            return path
+        return follow_links(path, links) + "/" * path.endswith("/") or "/"
+
+    return dataclasses.replace(
+        manifest,
+        allowed_files=tuple(map(plain, manifest.allowed_files)),
+        absent_files=tuple(map(plain, manifest.absent_files)),
+        encrypted_directories=tuple(
+            dataclasses.replace(it, path=plain(it.path)) for it in manifest.encrypted_directories
+        ),
+    )
 
 
 def _trusted_paths(image: Image) -> Iterator[str]:

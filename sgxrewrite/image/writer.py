@@ -16,6 +16,7 @@ from sgxrewrite.image.measurement import Segment, measure
 from sgxrewrite.image.runtime import installed_runtime
 from sgxrewrite.image.sigstruct import Identity, Sigstruct, signing_date
 from sgxrewrite.image.stated_policy import state_policy
+from sgxrewrite.manifest.assurance import reasons_not_locked
 from sgxrewrite.support import abi
 from sgxrewrite.support.native_parts import read_native
 from sgxrewrite.support.output import StrPath, atomic_output
@@ -93,6 +94,7 @@ class ImageWriter:
             debug=settings.debug,
             # Most SGX1 processors cannot report page faults to the enclave.
             requires_exinfo=not settings.sgx1,
+            locked=not reasons_not_locked(settings.manifest),
         )
         sigstruct = Sigstruct.signed(identity, key) if key else Sigstruct(identity)
         table = [] if store else [self._offsets[blob] for blob in contents.blob_table]

@@ -63,7 +63,8 @@ class Comparison:
 def diff(first: StrPath, second: StrPath) -> Comparison:
     """Compare two images: first what changes MRENCLAVE, then what does not."""
     one, other = inspect(first), inspect(second)
-    found = list(_measured_differences(one, other))
+    # One measured policy can be stated in several ways, such as with a list in another order.
+    found = [] if one.mrenclave == other.mrenclave else list(_measured_differences(one, other))
     if one.mrenclave != other.mrenclave and not found:
         found.append(Difference("runtime", "layout", "", one.built_by, other.built_by))
     found += _fields("signature", _SIGNED, vars(one), vars(other))
@@ -76,10 +77,19 @@ def _measured_differences(one: ImageInfo, other: ImageInfo) -> Iterator[Differen
         versions = (f"{info.built_by} ({info.runtime_sha256[:16]})" for info in (one, other))
         yield Difference("runtime", "version", "", *versions)
     settings = _settings(one), _settings(other)
-    yield from _fields("setting", tuple({**settings[0], **settings[1]}), *settings)
+    for each in _fields("setting", tuple({**settings[0], **settings[1]}), *settings):
+        if not _is_only_reordered(each):
+            yield each
     ours, theirs = ({file.path: file for file in info.files} for info in (one, other))
     for path in sorted(ours.keys() | theirs.keys()):
         yield from _file_differences(path, ours.get(path), theirs.get(path))
+
+
+def _is_only_reordered(setting: Difference) -> bool:
+    lists = setting.first, setting.second
+    if setting.subject == "arguments.fixed" or not all(isinstance(it, list) for it in lists):
+        return False
+    return set(map(repr, setting.first)) == set(map(repr, setting.second))
 
 
 def _settings(info: ImageInfo) -> dict[str, Any]:

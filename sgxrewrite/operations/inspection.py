@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from sgxrewrite.image.catalog import CatalogEntry
-from sgxrewrite.image.measurement import measure
+from sgxrewrite.image.description import FileNotes
 from sgxrewrite.image.reader import Image, open_image
-from sgxrewrite.image.stated_policy import read_stated_policy
+from sgxrewrite.manifest.assurance import assured_profile
+from sgxrewrite.manifest.manifest import Profile
 from sgxrewrite.manifest.report import describe_policy, unprotected
 from sgxrewrite.support import abi
 from sgxrewrite.support.errors import printable
@@ -90,6 +91,7 @@ class ImageInfo:
     files: tuple[FileInfo, ...]
     sites: SiteCounts
     warnings: tuple[str, ...] = ()
+    assured_profile: Profile = "open"  # "locked" only if no insecure_* key undoes that profile
 
     def settings(self) -> dict[str, Any]:
         """The policy under dotted keys, such as `memory.limit`."""
@@ -115,7 +117,7 @@ def to_json(value: object) -> Any:
 
 
 def inspect(image: StrPath) -> ImageInfo:
-    """Describe an image. This finds accidental damage; `verify` also finds forgery."""
+    """Describe an image. `verify` also checks its loader and its files' bytes."""
     with open_image(image) as opened:
         return describe(opened)
 
@@ -123,8 +125,7 @@ def inspect(image: StrPath) -> ImageInfo:
 def describe(image: Image) -> ImageInfo:
     identity = image.sigstruct.identity
     with image.decoding():
-        manifest = read_stated_policy(image)
-        policy, left_open = describe_policy(manifest), unprotected(manifest)
+        policy, left_open = describe_policy(image.settings), unprotected(image.settings)
         files = tuple(_describe_file(image, *item) for item in sorted(image.entries.items()))
     outcomes = [site.patched for file in files for site in file.sites]
     del policy["code"]["include"]  # `files` says what may run
@@ -145,17 +146,18 @@ def describe(image: Image) -> ImageInfo:
         debug=identity.debug,
         sgx1=image.sgx1,
         thin=bool(image.store),
-        runtime_sha256=measure(0, image.runtime_segments).hex(),
+        runtime_sha256=image.runtime_sha256,
         loader_sha256=image.loader_sha256,
         policy=policy,
         unprotected=tuple(left_open),
         files=files,
         sites=SiteCounts(len(outcomes), sum(outcomes), len(outcomes) - sum(outcomes)),
+        assured_profile=assured_profile(image.settings),
     )
 
 
 def _describe_file(image: Image, path: str, entry: CatalogEntry) -> FileInfo:
-    details = image.details.get(printable(path), {})
+    notes = image.notes[printable(path)] if entry.content else FileNotes("", ())
     return FileInfo(
         path=path,
         kind=_KINDS[stat.S_IFMT(entry.mode)],
@@ -168,9 +170,6 @@ def _describe_file(image: Image, path: str, entry: CatalogEntry) -> FileInfo:
         code=bool(entry.flags & abi.ENTRY_CODE),
         visible=bool(entry.flags & abi.ENTRY_VISIBLE),
         complete=bool(entry.flags & abi.ENTRY_COMPLETE),
-        reason=str(details.get("reason", "")),
-        sites=tuple(
-            Site(str(kind), int(address), str(tactic), str(reason))
-            for kind, address, tactic, reason in details.get("sites", ())
-        ),
+        reason=notes.reason,
+        sites=tuple(Site(*row) for row in notes.sites),
     )

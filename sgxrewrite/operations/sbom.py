@@ -12,6 +12,8 @@ from typing import Any
 from sgxrewrite.image.reader import Image
 from sgxrewrite.operations.inspection import FileInfo, ImageInfo, describe, to_json
 
+NOT_MEASURED = "the loader, the versions of sgxrewrite's own parts, and each sgxrewrite:reason"
+
 
 def software_bill(image: Image) -> bytes:
     """It depends on the image alone, so it is as reproducible as the image."""
@@ -27,7 +29,11 @@ def software_bill(image: Image) -> bytes:
         "specVersion": "1.6",
         "serialNumber": uuid.uuid5(uuid.NAMESPACE_OID, image.trailer.digest.hex()).urn,
         "version": 1,
-        "metadata": {"tools": {"components": [tool]}, "component": _application(image, info)},
+        "metadata": {
+            "tools": {"components": [tool]},
+            "component": _application(image, info),
+            "properties": _properties(profile=info.assured_profile, not_measured=NOT_MEASURED),
+        },
         "components": components,
         "dependencies": [{"ref": "image", "dependsOn": [each["bom-ref"] for each in components]}],
     }

@@ -3,15 +3,30 @@
 from __future__ import annotations
 
 import dataclasses
-import hashlib
+import re
 
 from sgxrewrite.image.blobs import Blob, HashTree
+from sgxrewrite.image.coverage import check_coverage
 from sgxrewrite.image.reader import Image, damaged, open_image
-from sgxrewrite.image.runtime import installed_runtime
+from sgxrewrite.image.releases import releases_with
+from sgxrewrite.manifest.assurance import reasons_not_locked
+from sgxrewrite.manifest.manifest import Profile
+from sgxrewrite.operations.identity import ExpectedIdentity, FoundIdentity
 from sgxrewrite.operations.inspection import DEBUG_WARNING, ImageInfo, describe
+from sgxrewrite.passes.blob import decode_blob
+from sgxrewrite.support import abi
 from sgxrewrite.support.errors import SgxRewriteError
-from sgxrewrite.support.native_parts import read_native
 from sgxrewrite.support.output import StrPath
+
+ENCLU = b"\x0f\x01\xd7"
+# For each part of an identity: its name in a message, and the remedy if it is not as expected.
+MISMATCHES = {
+    "mrenclave": ("MRENCLAVE", "find what changed with `sgxrewrite diff`"),
+    "mrsigner": ("MRSIGNER", "sign it with the expected key"),
+    "product_id": ("product id", "build it with that application.product_id"),
+    "version": ("version", "use a later image, or raise application.version"),
+    "profile": ("policy", 'build it with profile = "locked" and no insecure_* key'),
+}
 
 
 def verify(
@@ -19,34 +34,45 @@ def verify(
     *,
     mrenclave: str | None = None,
     mrsigner: str | None = None,
+    product_id: int | None = None,
+    min_version: int | None = None,
+    profile: Profile | None = None,
     loader_sha256: str | None = None,
     allow_unsigned: bool = False,
     allow_debug: bool = False,
 ) -> ImageInfo:
-    """Check every hash, the signature and the loader, and compare with the values given in hex.
+    """Check every part of the file, and compare with the identity given. Digests are in hex.
 
     An unsigned image fails unless `allow_unsigned`. A debug image fails, unless `allow_debug`,
-    when `mrenclave` or `mrsigner` is given. Raises SgxRewriteError at the first mismatch.
+    when any part of an identity is given. Raises SgxRewriteError at the first mismatch.
     """
+    expected = ExpectedIdentity(mrenclave, mrsigner, product_id, min_version, profile)
     with open_image(image) as opened:
         check_blobs(opened)
-        _check_signature(opened, allow_unsigned)
-        warnings = _check_loader(opened) if loader_sha256 is None else ()
+        if opened.sigstruct.mrsigner is None and not allow_unsigned:
+            remedy = "sign it with `sgxrewrite sign`, or pass --allow-unsigned"
+            raise SgxRewriteError(image, "it is not signed", remedy)
         info = describe(opened)
-    for name, expected, found, remedy in (
-        ("MRENCLAVE", mrenclave, info.mrenclave, "find what changed with `sgxrewrite diff`"),
-        ("MRSIGNER", mrsigner, info.mrsigner, "sign it with the expected key"),
-        ("loader's SHA-256", loader_sha256, info.loader_sha256, "build it with that release"),
-    ):
-        if expected is not None and expected.lower() != found:
-            raise SgxRewriteError(image, f"its {name} is {found}, not {expected}", remedy)
+        warnings = _check_loader(opened, loader_sha256)
+        check_coverage(opened)
+        _check_enclu_sites(opened)
+        # How another release stores its patches is not known.
+        if releases_with(opened.runtime_sha256):
+            _check_sites(opened, info)
+    why_not_locked = ", and ".join(reasons_not_locked(opened.settings))
+    found = FoundIdentity(
+        info.mrenclave, info.mrsigner, info.product_id, info.version, why_not_locked
+    )
+    if mismatch := expected.first_mismatch(found):
+        name, remedy = MISMATCHES[mismatch.field]
+        raise SgxRewriteError(image, f"its {name} {mismatch.detail}", remedy)
     if info.debug and not allow_debug:
         # MRENCLAVE does not cover DEBUG, so it would slip through a gate on the identity alone.
-        if mrenclave is not None or mrsigner is not None:
+        if expected != ExpectedIdentity():
             remedy = "build it without --debug, or pass --allow-debug"
             raise SgxRewriteError(image, DEBUG_WARNING, remedy)
         warnings += (DEBUG_WARNING,)
-    return dataclasses.replace(info, warnings=warnings)
+    return dataclasses.replace(info, warnings=warnings + expected.warnings())
 
 
 def check_blobs(image: Image) -> None:
@@ -70,26 +96,48 @@ def _is_intact(image: Image, blob: Blob) -> bool:
     return found == blob and b"".join(image.stored_pieces(blob, blob.size, len(tail))) == tail
 
 
-def _check_signature(image: Image, allow_unsigned: bool) -> None:
-    if image.sigstruct.mrsigner is not None:
-        if not image.sigstruct.has_valid_signature():
-            raise damaged(image.path, "its signature is wrong")
-    elif not allow_unsigned:
-        remedy = "sign it with `sgxrewrite sign`, or pass --allow-unsigned"
-        raise SgxRewriteError(image.path, "it is not signed", remedy)
-
-
-def _check_loader(image: Image) -> tuple[str, ...]:
-    """No signature covers the loader. If the runtime is this release's, the loader must be too."""
-    runtime = installed_runtime()
-    if image.runtime_segments != runtime.segments:
+def _check_loader(image: Image, expected_sha256: str | None) -> tuple[str, ...]:
+    if expected_sha256 is not None:
+        if expected_sha256.lower() != image.loader_sha256:
+            cause = f"its loader's SHA-256 is {image.loader_sha256}, not {expected_sha256}"
+            raise SgxRewriteError(image.path, cause, "build it with that release")
+        return ()
+    releases = releases_with(image.runtime_sha256)
+    if not releases:
         return (
             "another release built this image, so its loader was checked for accidental damage "
             "only; pin it with --loader-sha256",
         )
-    is_ours = image.loader_sha256 == hashlib.sha256(read_native("loader")).hexdigest()
-    if not is_ours or image.extent(image.trailer.enclu_sites) != runtime.enclu_sites:
-        cause = "its loader is not the one that this release writes"
-        remedy = "build it again, or name a loader that you trust with --loader-sha256"
+    remedy = "build it again, or name a loader that you trust with --loader-sha256"
+    names = [each.built_by for each in releases if each.loader_sha256 == image.loader_sha256]
+    if not names:
+        cause = "its loader is not the one that goes with its runtime"
+        raise SgxRewriteError(image.path, cause, remedy)
+    if image.built_by not in names:
+        cause = f"it names release {image.built_by}, but has the runtime of {names[0]}"
         raise SgxRewriteError(image.path, cause, remedy)
     return ()
+
+
+def _check_enclu_sites(image: Image) -> None:
+    """The simulator writes to these addresses, so they must follow from the measured code."""
+    sites = b"".join(
+        abi.WORD.pack(segment.address + match.start())
+        for segment in image.runtime_segments
+        if segment.secinfo_flags & abi.SECINFO_X
+        for match in re.finditer(ENCLU, segment.data or b"")
+    )
+    if image.extent(image.trailer.enclu_sites) != sites:
+        raise damaged(image.path, "its list of ENCLU sites is not that of its runtime")
+
+
+def _check_sites(image: Image, info: ImageInfo) -> None:
+    """A site must be listed as patched just if a measured trampoline stands for it."""
+    for file in info.files:
+        if (blob := image.entries[file.path].rewrite) is None:
+            continue
+        with image.decoding():
+            edits = decode_blob(image.read_blob(blob, file.path)).edits
+        moved = {original for _, original in edits.address_map}
+        if any(site.patched != (site.address in moved) for site in file.sites):
+            raise damaged(image.path, f"its notes contradict the patches of {file.path}")

@@ -87,6 +87,7 @@ SGX_REPORTDATA_SIZE = 64
 
 # abi/quote.h
 QUOTE_VERSION = 3
+SIGNED_AS_LOCKED = 0x1
 SIMULATED_QUOTE_VENDOR = b"sgxrewrite-model"
 
 # abi/debugger.h
@@ -291,7 +292,8 @@ class SigstructRecord(NamedTuple):
     header: Annotated[bytes, "16s"]
     date: Annotated[int, "4x I"]
     header2: Annotated[bytes, "16s"]
-    modulus: Annotated[bytes, "88x 384s"]
+    software_defined: U32
+    modulus: Annotated[bytes, "84x 384s"]
     exponent: U32
     signature: RsaNumber
     miscselect: U32

@@ -29,6 +29,7 @@ class EqualToAll:
 def read_edited(edits):
     """Raises nothing, whatever the edits. Returns whether the image was accepted."""
     from sgxrewrite.image import reader as image_reader
+    from sgxrewrite.image.coverage import check_coverage
     from sgxrewrite.operations.inspection import describe
     from sgxrewrite.operations.sbom import software_bill
     from sgxrewrite.operations.verification import check_blobs
@@ -49,9 +50,9 @@ def read_edited(edits):
         file.write(data)
         image = image_reader.Image("fuzzed", file)
         describe(image).to_json()
-        image.sigstruct.has_valid_signature()
         software_bill(image)
         check_blobs(image)
+        check_coverage(image)
         return True
     return False
 

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 
 import pytest
 from hypothesis import given, settings
@@ -12,9 +13,12 @@ import sgxrewrite
 from fuzz.fuzz_image import read_edited
 from sgxrewrite import SgxRewriteError
 from sgxrewrite.image.reader import open_image
+from sgxrewrite.image.releases import releases_with
 from sgxrewrite.support import abi
 from support import build_image, error_line, invoke, resealed
+from support.forged_images import Forgery
 from support.image_sample import DATA, SAMPLE, write_sample
+from support.released import SAMPLES, unpack
 
 SAMPLE_MRENCLAVE = "97afbc30988f276ce93851e39775e1870594ebea74b6e75a7463004a7212a2dc"
 
@@ -120,6 +124,71 @@ def test_an_image_cannot_misstate_its_policy(command, tmp_path):
     assert claim in data
     (tmp_path / "image").write_bytes(resealed(data.replace(claim, claim.replace(b"log", b"foo"))))
     assert "not the measured one" in error_line(invoke(command, tmp_path / "image"))
+
+
+def test_a_forged_bit_of_the_padding_or_the_trailer_fails(tmp_path):
+    with open_image(SAMPLE) as opened:
+        tables = [abi.EXTENT.unpack(opened.trailer.description)]
+    named = [range(10), *protected_regions(SAMPLE), *(range(at, at + size) for at, size in tables)]
+    end = SAMPLE.stat().st_size - abi.UNDIGESTED_SIZE
+    # The sample's loader is of no known release, so neither it nor its size can be checked.
+    loader_size = end + abi.UNDIGESTED_SIZE - abi.TRAILER.size + 8
+    rest = sorted(set(range(end)).difference(*named, [loader_size]))
+    bits = [at * 8 + at % 8 for at in (*rest[::41], *rest[-140:])]
+    assert accepted_flips(SAMPLE, bits, tmp_path, reseal=True) == []
+
+
+@pytest.fixture(params=["today", "released", "released thin"])
+def known_image(request, tmp_path):
+    if request.param == "today":
+        return build_image("/bin/true")
+    return unpack(tmp_path) / ("batch/ledger.sgx" if "thin" in request.param else "ledger.sgx")
+
+
+@pytest.mark.parametrize("is_split", [False, True])
+def test_a_changed_loader_fails_however_the_segments_lie(known_image, is_split, tmp_path):
+    forgery, copy = Forgery(known_image), known_image.with_name("forged.sgx")
+    if is_split:
+        forgery.split_every_segment()
+    mrenclave = sgxrewrite.inspect(known_image).mrenclave
+    assert sgxrewrite.verify(forgery.write(copy), mrenclave=mrenclave).warnings == ()
+    forgery.front[0x1000] ^= 1
+    assert "its loader is not" in error_line(invoke("verify", forgery.write(copy)))
+
+
+def test_the_loader_of_every_released_sample_is_known(tmp_path):
+    assert [path.name for path in SAMPLES.parent.iterdir() if path.is_dir()] == [SAMPLES.name]
+    info = sgxrewrite.inspect(unpack(tmp_path) / "ledger.sgx")
+    assert info.loader_sha256 in [it.loader_sha256 for it in releases_with(info.runtime_sha256)]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda it: it.front.extend(b"stowaway"), "do not account"),
+        (lambda it: it.front.extend(bytes(8)), "do not account"),
+        (lambda it: it.tables.update(enclu_sites=it.tables["enclu_sites"][8:]), "ENCLU"),
+        (lambda it: it.tables.update(description=it.tables["description"] + b" "), "the form"),
+    ],
+)
+def test_pinning_the_loader_leaves_no_other_byte_unchecked(change, cause, tmp_path):
+    image = build_image("/bin/true")
+    forgery, pin = Forgery(image), sgxrewrite.inspect(image).loader_sha256
+    change(forgery)
+    forged = forgery.write(tmp_path / "forged.sgx")
+    assert cause in error_line(invoke("verify", forged, "--loader-sha256", pin))
+
+
+def test_an_image_cannot_name_another_release(tmp_path):
+    forgery = Forgery(build_image("/bin/true"))
+    forgery.describe(lambda description: description.update(sgxrewrite="9.9"))
+    assert "names release 9.9" in error_line(invoke("verify", forgery.write(tmp_path / "forged")))
+
+
+def test_a_patched_site_cannot_be_listed_elsewhere(tmp_path):
+    forgery = Forgery(build_image("/bin/true"))
+    forgery.edit_notes(lambda notes: re.sub(rb'\d{3},"overwrite"', b'000,"overwrite"', notes))
+    assert "contradict the patches" in error_line(invoke("verify", forgery.write(tmp_path / "f")))
 
 
 def test_a_debug_enclave_does_not_slip_through_the_gate():

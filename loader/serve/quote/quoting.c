@@ -1,3 +1,4 @@
+#include "enclave/image_file.h"
 #include "enclave/settings.h"
 #include "serve/quote/source.h"
 
@@ -16,6 +17,20 @@ long quote_target_info(void *target) {
     return chosen_source()->target(target);
 }
 
+/* See SIGNED_AS_LOCKED. Returns the new size. */
+static size_t append_proof_of_profile(uint8_t *quote, size_t size, size_t capacity) {
+    struct sgx_sigstruct sigstruct;
+    memcpy(&sigstruct, image_part(image.trailer.sigstruct), sizeof sigstruct);
+    if (sigstruct.software_defined != SIGNED_AS_LOCKED)
+        return size;
+    if (size + sizeof sigstruct > capacity) {
+        message("the quote leaves no room to show that the image is locked; check it with --image");
+        return size;
+    }
+    memcpy(quote + size, &sigstruct, sizeof sigstruct);
+    return size + sizeof sigstruct;
+}
+
 long quote_make(void *buffer, size_t capacity) {
     struct sgx_report report;
     struct sgx_quote *quote = buffer;
@@ -29,5 +44,5 @@ long quote_make(void *buffer, size_t capacity) {
             "the quoting service sent something other than this enclave's quote; check its log");
         return -EIO;
     }
-    return (long)size;
+    return (long)append_proof_of_profile(buffer, size, MIN(capacity, QUOTE_CAPACITY));
 }

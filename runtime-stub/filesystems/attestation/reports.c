@@ -83,7 +83,8 @@ static long try_quote(struct sgx_quote *quote, uint64_t untrusted_buffer) {
         return size == -EAGAIN ? size : -EIO;
 
     copy_from_untrusted(quote, untrusted_buffer, QUOTE_CAPACITY);
-    if ((size_t)size != sizeof *quote + quote->signature_size ||
+    size_t surplus = (size_t)size - sizeof *quote - quote->signature_size;
+    if ((surplus && surplus != sizeof(struct sgx_sigstruct)) ||
         memcmp(&quote->body, &report.body, sizeof report.body) != 0)
         abort_enclave("the host gave an impossible answer: the quote is not of our report");
     return size;

@@ -7,6 +7,10 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from sgxrewrite.image.reader import open_image
+from sgxrewrite.manifest.assurance import reasons_not_locked
+from sgxrewrite.manifest.manifest import Manifest, Profile
+from sgxrewrite.operations.identity import ExpectedIdentity, FoundIdentity
+from sgxrewrite.operations.quotes.profile import is_vouched_locked
 from sgxrewrite.operations.quotes.signature import check_signature
 from sgxrewrite.support import abi
 from sgxrewrite.support.errors import SgxRewriteError, explain_os_errors
@@ -14,6 +18,9 @@ from sgxrewrite.support.output import StrPath
 
 LARGEST_QUOTE = 1 << 20
 UP_TO_DATE = "UpToDate"
+MISMATCH_REMEDY = "do not trust its sender, or correct what you expect"
+NOT_VOUCHED = "no SIGSTRUCT that says so follows the quote"
+UNKNOWN_SIGNER = "anyone can sign this measurement as locked; add --mrsigner or --image"
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,8 @@ class QuoteInfo:
     simulated: bool
     platform_status: str | None = None  # Intel's TCB status; None if it is simulated
     advisories: tuple[str, ...] = ()
+    profile: Profile | None = None  # None if neither the signer nor the image says
+    warnings: tuple[str, ...] = ()
 
 
 def verify_quote(
@@ -37,6 +46,9 @@ def verify_quote(
     image: StrPath | None = None,
     mrenclave: str | None = None,
     mrsigner: str | None = None,
+    product_id: int | None = None,
+    min_version: int | None = None,
+    profile: Profile | None = None,
     report_data: bytes | None = None,
     collateral: StrPath | None = None,
     pccs: str | None = None,
@@ -46,15 +58,15 @@ def verify_quote(
 ) -> QuoteInfo:
     """Check a DCAP quote, given as a file or as bytes. Raises SgxRewriteError unless all holds.
 
-    It must match `image`, `mrenclave` and `mrsigner`, of which one at least is needed. Intel's
-    collateral comes from a JSON file, from the service at `pccs`, or else from Intel's own.
+    It must match all that is given of an identity, which needs `image`, `mrenclave` or `mrsigner`.
+    Intel's collateral comes from a JSON file, from the service at `pccs`, or else from Intel's own.
     """
     name = "the quote" if isinstance(quote, bytes) else quote
+    expected = ExpectedIdentity(mrenclave, mrsigner, product_id, min_version, profile)
     if image is None and mrenclave is None and mrsigner is None:
         remedy = "name the enclave that you expect with --image, --mrenclave or --mrsigner"
         raise SgxRewriteError(name, "any enclave can make a valid quote", remedy)
-    data = quote if isinstance(quote, bytes) else _read(quote)
-    info = _parse(name, data)
+    info, data = _parse(name, quote if isinstance(quote, bytes) else _read(quote))
     if info.simulated and not allow_simulated:
         cause = "it is a simulated quote, which proves nothing"
         raise SgxRewriteError(name, cause, "run on SGX hardware, or pass --allow-simulated to test")
@@ -62,9 +74,8 @@ def verify_quote(
     padded_data = (
         None if report_data is None else report_data.ljust(abi.SGX_REPORTDATA_SIZE, b"\0").hex()
     )
-    _compare(name, info, mrenclave=mrenclave, mrsigner=mrsigner, report_data=padded_data)
-    if image is not None:
-        _compare_with_image(name, info, image)
+    info = _check_identity(name, info, expected, image)
+    _compare(name, info, report_data=padded_data)
     if info.simulated:
         return info
 
@@ -84,17 +95,20 @@ def _read(path: StrPath) -> bytes:
         return file.read(LARGEST_QUOTE)
 
 
-def _parse(name: StrPath, data: bytes) -> QuoteInfo:
+def _parse(name: StrPath, data: bytes) -> tuple[QuoteInfo, bytes]:
+    """Also returns the quote without what follows it."""
     remedy = "pass the bytes read from /dev/attestation/quote, whole and not encoded"
     fields = abi.QUOTE.unpack_from(data) if len(data) >= abi.QUOTE.size else None
     if fields is None or (quote := abi.QuoteRecord._make(fields)).version != abi.QUOTE_VERSION:
         cause = f"it is not an SGX quote of version {abi.QUOTE_VERSION}"
         raise SgxRewriteError(name, cause, remedy)
-    if len(data) < abi.QUOTE.size + quote.signature_size:
+    end = abi.QUOTE.size + quote.signature_size
+    if len(data) < end:
         raise SgxRewriteError(name, "it is cut short", remedy)
     body = abi.ReportBodyRecord._make(abi.REPORT_BODY.unpack(quote.body))
     attributes = abi.AttributesRecord._make(abi.ATTRIBUTES.unpack(body.attributes))
-    return QuoteInfo(
+    is_locked = is_vouched_locked(data[end:], body.mrenclave.hex(), body.mrsigner.hex())
+    info = QuoteInfo(
         mrenclave=body.mrenclave.hex(),
         mrsigner=body.mrsigner.hex(),
         product_id=body.isv_prod_id,
@@ -102,10 +116,32 @@ def _parse(name: StrPath, data: bytes) -> QuoteInfo:
         debug=bool(attributes.flags & abi.ATTRIBUTE_DEBUG),
         report_data=body.report_data.hex(),
         simulated=quote.vendor == abi.SIMULATED_QUOTE_VENDOR,
+        profile="locked" if is_locked else None,
     )
+    return info, data[:end]
 
 
-def _compare_with_image(name: StrPath, info: QuoteInfo, image: StrPath) -> None:
+def _check_identity(
+    name: StrPath, info: QuoteInfo, expected: ExpectedIdentity, image: StrPath | None
+) -> QuoteInfo:
+    if image is None:
+        why_not_locked = "" if info.profile else NOT_VOUCHED
+        is_anyones_word = expected.profile == "locked" and expected.mrsigner is None
+        info = replace(info, warnings=expected.warnings() + (UNKNOWN_SIGNER,) * is_anyones_word)
+    else:
+        why_not_locked = ", and ".join(reasons_not_locked(_compare_with_image(name, info, image)))
+        info = replace(info, profile="open" if why_not_locked else "locked")
+    found = FoundIdentity(
+        info.mrenclave, info.mrsigner, info.product_id, info.version, why_not_locked
+    )
+    if mismatch := expected.first_mismatch(found):
+        cause = f"its {mismatch.field.replace('_', ' ')} {mismatch.detail}"
+        raise SgxRewriteError(name, cause, MISMATCH_REMEDY)
+    return info
+
+
+def _compare_with_image(name: StrPath, info: QuoteInfo, image: StrPath) -> Manifest:
+    """Returns the policy that the quote is now known to have."""
     with open_image(image) as opened:
         identity = opened.sigstruct.identity
         _compare(
@@ -117,6 +153,7 @@ def _compare_with_image(name: StrPath, info: QuoteInfo, image: StrPath) -> None:
             version=identity.version,
             debug=identity.debug,
         )
+        return opened.settings
 
 
 def _compare(name: StrPath, info: QuoteInfo, **expected: object) -> None:
@@ -124,6 +161,4 @@ def _compare(name: StrPath, info: QuoteInfo, **expected: object) -> None:
         found = getattr(info, field)
         if value is not None and str(value).lower() != str(found).lower():
             cause = f"its {field.replace('_', ' ')} is {found}, not {value}"
-            raise SgxRewriteError(
-                name, cause, "do not trust its sender, or correct what you expect"
-            )
+            raise SgxRewriteError(name, cause, MISMATCH_REMEDY)
