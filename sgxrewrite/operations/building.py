@@ -11,6 +11,7 @@ from sgxrewrite.manifest.manifest import Manifest
 from sgxrewrite.operations.depfile import depfile_text
 from sgxrewrite.operations.inspection import ImageInfo, inspect
 from sgxrewrite.operations.pipeline import Pipeline
+from sgxrewrite.operations.steering import steering_warnings
 from sgxrewrite.resolve.root import open_root
 from sgxrewrite.support.errors import SgxRewriteError
 from sgxrewrite.support.output import StrPath, refuse_to_overwrite, write_output
@@ -48,13 +49,15 @@ def build(
         debug=debug,
     )
     with open_root(root) as tree:
-        files = pipeline.resolver(tree).files_of(program)
+        resolver = pipeline.resolver(tree)
+        files = resolver.files_of(program)
         # Files unpacked from an archive are gone after the build, so the archive is the input.
         inputs = [root] if root is not None and os.path.isfile(root) else [*files.inputs]
         inputs += [path for path in (manifest, key) if isinstance(path, str | os.PathLike)]
         refuse_to_overwrite(output, [*inputs, default_key_path()])
+        steering = steering_warnings(pipeline.manifest, resolver, files, [files.program_path])
         with pipeline.write_image(output, files.program_path, files):
             if depfile is not None:
                 refuse_to_overwrite(depfile, [*inputs, output])
                 write_output(depfile, [depfile_text(output, inputs)])
-    return dataclasses.replace(inspect(output), warnings=tuple(files.warnings))
+    return dataclasses.replace(inspect(output), warnings=(*files.warnings, *steering))

@@ -18,6 +18,7 @@ from sgxrewrite.operations.batching.report import BatchItem, BatchReport
 from sgxrewrite.operations.batching.store import BatchStore, Progress
 from sgxrewrite.operations.batching.workers import run_jobs
 from sgxrewrite.operations.pipeline import Pipeline, SharedStore
+from sgxrewrite.operations.steering import steering_warnings
 from sgxrewrite.resolve.collector import Resolver
 from sgxrewrite.resolve.root import open_root
 from sgxrewrite.resolve.tree import FileSet
@@ -64,6 +65,7 @@ def batch(
         programs, passed_over = list_programs(resolver.system, [os.fspath(it) for it in inputs])
         gatherer = Gatherer(resolver)
         groups = gatherer.separately(programs) if separate else gatherer.together(programs)
+        steering = [line for each in groups for line in each.steering(pipeline.manifest, resolver)]
         maker = ImageMaker(pipeline, Path(output).absolute())
         workers = jobs or len(os.sched_getaffinity(0))
         progress = progress or (lambda *_: None)
@@ -72,9 +74,10 @@ def batch(
         # A file could not be stored. Leave out the programs that need it, and group the rest.
         groups = gatherer.together(gatherer.without_errors(groups[0].programs, maker.store))
     items = [*passed_over, *gatherer.failures, *maker.make(groups, workers, progress)]
+    warnings = [line for each in groups for line in each.files.warnings]
     report = BatchReport(
         programs=tuple(sorted(items, key=lambda item: os.fsencode(item.program))),
-        warnings=tuple(dict.fromkeys(line for each in groups for line in each.files.warnings)),
+        warnings=tuple(dict.fromkeys([*warnings, *steering])),
         files_stored=maker.store.files_stored,
         images_written=maker.images_written,
     )
@@ -103,6 +106,9 @@ class Group:
 
     programs: list[Program]
     files: FileSet
+
+    def steering(self, manifest: Manifest, resolver: Resolver) -> list[str]:
+        return steering_warnings(manifest, resolver, self.files, [it.path for it in self.programs])
 
 
 @dataclass
