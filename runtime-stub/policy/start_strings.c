@@ -47,6 +47,19 @@ static size_t total_size(struct policy_list list) {
     return size;
 }
 
+/* Where the host may add no argument, it may still type the command as it runs outside. */
+static size_t size_of_repeated_arguments(const struct start_strings *strings) {
+    struct policy_list fixed = policy()->fixed_arguments;
+    if (policy_has(POLICY_ANY_ARGUMENT) || policy()->allowed_arguments.count ||
+        strings->argument_count != fixed.count)
+        return 0;
+    const char *next = strings->bytes;
+    for (size_t i = 0; i < fixed.count; i++, next += strlen(next) + 1)
+        if (strcmp(next, policy_string(fixed, i)) != 0)
+            return 0;
+    return (size_t)(next - strings->bytes);
+}
+
 void policy_filter_start_strings(struct start_strings *strings) {
     struct policy_list arguments = policy()->fixed_arguments, variables = policy()->fixed_variables;
     struct start_strings kept = {
@@ -54,10 +67,11 @@ void policy_filter_start_strings(struct start_strings *strings) {
     };
     if (!kept.bytes)
         abort_enclave("no memory is left for the arguments");
-    const char *next = strings->bytes;
+    size_t repeated = size_of_repeated_arguments(strings);
+    const char *next = strings->bytes + repeated;
     for (size_t i = 0; i < arguments.count; i++)
         append(&kept, policy_string(arguments, i), &kept.argument_count);
-    for (size_t i = 0; i < strings->argument_count; i++, next += strlen(next) + 1) {
+    for (size_t i = 0; !repeated && i < strings->argument_count; i++, next += strlen(next) + 1) {
         check_argument(next);
         append(&kept, next, &kept.argument_count);
     }

@@ -23,8 +23,8 @@ from sgxrewrite.support.errors import SgxRewriteError, printable
 def command(program: str, arguments: tuple[str, ...], output: Path | None, **options: Any) -> None:
     """Run a program in simulation, and write the manifest that the run needed.
 
-    The run is real and nothing is refused. It is repeated while it executes programs that were
-    not watched yet.
+    The run is real and nothing is refused, but it gets scratch copies of encrypted directories.
+    It is repeated while it executes programs that were not watched yet.
     """
     from sgxrewrite.operations.learning.watch import learn
 

@@ -59,12 +59,16 @@ def load_public_key(path: StrPath) -> rsa.RSAPublicKey:
     return key
 
 
+def new_key_pem() -> bytes:
+    return rsa.generate_private_key(EXPONENT, KEY_SIZE * 8).private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+
+
 def _create_key(path: Path) -> None:
     with explain_os_errors(path, "create the default key", "name a key with --key"):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    pem = rsa.generate_private_key(EXPONENT, KEY_SIZE * 8).private_bytes(
-        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    )
+    pem = new_key_pem()
     # Of two first builds at once, both sign with the key that got there first.
     with atomic_output(path, 0o600, replace=False) as file:
         file.write(pem)

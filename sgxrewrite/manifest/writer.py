@@ -14,7 +14,8 @@ ADVICE = {
     "files.trusted": "Copied into the image and measured.",
     "files.allowed": "The host reads and writes these as it likes. Move secrets to `encrypted`.",
     "files.absent": "Looked for and not found.",
-    "arguments.allowed": "The host may give these in any order. `fixed` would pin them.",
+    "arguments.fixed": "The program always gets these, first.",
+    "arguments.allowed": "The host may add any of these, in any order.",
 }
 
 

@@ -7,7 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sgxrewrite import EncryptedDirectory, build, parse_manifest, read_manifest
+from sgxrewrite import (
+    EncryptedDirectory,
+    SgxRewriteError,
+    build,
+    learn,
+    parse_manifest,
+    read_manifest,
+)
 from sgxrewrite.manifest.manifest import LOCKED, PROFILES
 from sgxrewrite.manifest.writer import manifest_text
 from sgxrewrite.operations.learning.needs import Needs, draft_manifest
@@ -78,6 +85,63 @@ def test_python_runs_locked(tmp_path):
     manifest, _, replay = learn_and_replay(tmp_path, "/usr/bin/python3", "-c", script)
     assert replay.stdout == b'"0.125"\n'
     assert not [path for path in manifest.allowed_files if path.endswith((".py", ".pyc"))]
+
+
+def test_a_learned_interpreter_runs_only_its_script(tmp_path):
+    (tmp_path / "app.py").write_text("import os; print('app', os.getenv('PYTHONPATH'))")
+    (tmp_path / "app.py").chmod(0o600)
+    options = {"options": ("--env", "PYTHON*"), "env": {"PYTHONPATH": "/mine"}}
+    manifest, learning, _ = learn_and_replay(tmp_path, "/usr/bin/python3", "app.py", **options)
+    assert (manifest.fixed_arguments, manifest.allowed_arguments) == (("app.py",), ())
+    assert f"{tmp_path}/app.py" in manifest.trusted_files and b"is private" in learning.stderr
+    assert not {"PYTHONPATH", "PYTHON*", "HOME", "PATH"} & set(manifest.allowed_environment)
+    image, host = tmp_path / "locked.sgx", {"stdin": b"print('host')", "env": {"PYTHONPATH": "/x"}}
+    assert run_image(image, **host).succeeded().stdout == b"app /mine\n"
+    for arguments in (["-"], ["app.pyc"], ["app.py", "app.py"], [""]):
+        assert run_image(image, *arguments, **host).status == 125
+    assert build("/usr/bin/python3", image, manifest=manifest).warnings == ()
+
+
+def test_a_run_without_arguments_allows_none(tmp_path):
+    learn_and_replay(tmp_path, "/usr/bin/echo")
+    assert run_image(tmp_path / "locked.sgx", "word").status == 125
+
+
+def test_a_star_is_no_wildcard(tmp_path):
+    manifest, _, replay = learn_and_replay(tmp_path, "/usr/bin/echo", "a", "*")
+    assert replay.stdout == b"a *\n"
+    assert run_image(tmp_path / "locked.sgx", "a", "b").status == 125
+    again = learn("/usr/bin/echo", ["a", "b*"], tmp_path / "again.toml", manifest=manifest)
+    assert again.manifest.allowed_arguments == ()
+
+
+@pytest.mark.parametrize(
+    ("fixed", "allowed", "words", "run", "result"),
+    [
+        ("a b", "", "", "a b", ("a b", "")),
+        ("a b", "", "a b", "a b", ("a b", "")),
+        ("a b", "", "a b c", "a b c", ("a b", "c")),
+        ("a b", "", "a c", "a c", ("a", "b c")),
+        ("a", "b", "c", "a c", ("a", "b c")),
+        ("a", "a", "a", "a a", ("a", "a")),
+        ("", "a", "b", "b", ("", "a b")),
+    ],
+)
+def test_a_further_run_keeps_fixed_what_it_can(fixed, allowed, words, run, result, tmp_path, capfd):
+    lists = {"fixed_arguments": tuple(fixed.split()), "allowed_arguments": tuple(allowed.split())}
+    base = dataclasses.replace(LOCKED, **lists)
+    manifest = learn("/usr/bin/echo", words.split(), tmp_path / "out", manifest=base).manifest
+    assert capfd.readouterr().out == f"{run}\n"
+    assert (" ".join(manifest.fixed_arguments), " ".join(manifest.allowed_arguments)) == result
+
+
+def test_arguments_that_cannot_be_fixed_are_refused_before_the_run(tmp_path):
+    base = dataclasses.replace(LOCKED, fixed_arguments=(str(tmp_path / "a"),))
+    with pytest.raises(SgxRewriteError, match="fixes other arguments"):
+        learn("/usr/bin/touch", [tmp_path / "b"], tmp_path / "out", manifest=base)
+    with pytest.raises(SgxRewriteError, match="cannot hold this argument"):
+        learn("/usr/bin/touch", [tmp_path / "caf\udce9"], tmp_path / "out")
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_reviewed_manifest_is_not_overwritten_unasked(tmp_path, monkeypatch):

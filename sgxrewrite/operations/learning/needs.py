@@ -11,10 +11,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from sgxrewrite.manifest import values
+from sgxrewrite.manifest.interpreters import is_source_file
 from sgxrewrite.manifest.manifest import Allowed, Manifest
 from sgxrewrite.resolve.view import is_within
 from sgxrewrite.support.errors import printable
 
+# Reading one of these can block, or have effects.
+KERNEL_PATHS = ("/proc", "/sys")
 # These differ between machines, or from one moment to the next.
 CHANGING_PATHS = (
     *("/proc", "/sys", "/dev", "/run", "/var/run", "/var/log"),
@@ -64,6 +67,13 @@ class Draft:
         return True if known is True else self.extended(known, new, check)
 
 
+def literal(value: object) -> str:
+    """A word for a list of patterns, in which it must match only itself."""
+    if (word := values.text(value)).endswith("*"):
+        raise values.BadValue("it would be a wildcard", "fix the argument")
+    return word
+
+
 def draft_manifest(base: Manifest, needs: Needs) -> Draft:
     draft, subjects = Draft(base), needs.subjects
     code = needs.code("code", "exec")
@@ -71,7 +81,13 @@ def draft_manifest(base: Manifest, needs: Needs) -> Draft:
         if path in subjects["write"] or not path:
             name = printable(path) or "a file without a path"
             draft.warnings.append(f"the run made and ran {name}, which cannot be measured")
-    files = _sort_files(subjects["read"] - code, subjects["write"], draft.notes)
+    only_read = subjects["read"] - code - subjects["write"]
+    scripts = {path for path in only_read if _is_script(path)}
+    files = _sort_files(only_read - scripts, subjects["write"], draft.notes)
+    files["trusted"] |= scripts
+    for path in sorted(it for it in scripts if not os.stat(it).st_mode & stat.S_IROTH):
+        reason = "it is code, so it is trusted, and anyone who has the image can read it"
+        draft.warnings.append(f"{printable(path)} is private, but {reason}")
     environment = dict(base.fixed_environment)
     if any(path.endswith(".py") for path in files["trusted"]):
         # The learning run wrote no bytecode, so no path for it is allowed.
@@ -87,12 +103,24 @@ def draft_manifest(base: Manifest, needs: Needs) -> Draft:
         generated_code=base.generated_code or bool(subjects["generated"]),
         shared_memory=base.shared_memory or bool(subjects["shared"]),
         fixed_environment=environment,
-        allowed_arguments=draft.widened(base.allowed_arguments, subjects["argument"], values.text),
+        allowed_arguments=draft.widened(base.allowed_arguments, subjects["argument"], literal),
         connect=draft.widened(base.connect, subjects["connect"], values.address),
         listen=draft.widened(base.listen, subjects["listen"], values.address),
         host_signals=draft.widened(base.host_signals, subjects["signal"], values.signal_name),
     )
     return draft
+
+
+def _is_script(path: str) -> bool:
+    """Wherever it lies and whoever may read it, the host must not be left to change it."""
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return False
+    if is_source_file(path):
+        return True
+    if any(is_within(each, it) for each in (path, os.path.realpath(path)) for it in KERNEL_PATHS):
+        return False
+    with open(path, "rb") as file:
+        return file.read(2) == b"#!"
 
 
 def _sort_files(read: set[str], written: set[str], notes: dict[str, str]) -> dict[str, set[str]]:

@@ -63,8 +63,13 @@ def run_to_the_end(
 ) -> int:
     with stdin.from_the_start() as descriptor:
         process = subprocess.Popen(command, env=environment, stdin=descriptor)
-        with _signals_left_to(process):
-            return process.wait()
+        try:
+            with _signals_left_to(process):
+                return process.wait()
+        finally:
+            # If this process is ending, the image that refuses nothing must not outlive it.
+            process.kill()
+            process.wait()
 
 
 @contextmanager
