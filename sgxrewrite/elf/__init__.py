@@ -1,1 +1,1 @@
-"""Reads ELF files: `reader` what every build needs of them, and `tables` the rest, with LIEF."""
+"""Reads ELF files: `reader` what every build needs, the others what the rewriter needs."""

@@ -241,7 +241,7 @@ class Elf:
             raise self._damaged("a name for the dynamic linker lies outside its table")
         return os.fsdecode(self.data[start:end])
 
-    def _dynamic_entries(self) -> list[tuple[int, int]]:
+    def dynamic_entries(self) -> list[tuple[int, int]]:
         segment = self.segment_of_type(PT_DYNAMIC)
         if segment is None:
             return []
@@ -256,7 +256,7 @@ class Elf:
         return entries
 
     def _read_linkage(self) -> Linkage:
-        entries = self._dynamic_entries()
+        entries = self.dynamic_entries()
         values = dict(entries)
         start = self.file_offset(values[DT_STRTAB]) if DT_STRTAB in values else None
         strings = range(0)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Container
+import struct
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     import lief
 
 SHF_ALLOC_AND_EXECINSTR = 0x6
+SHT_SYMTAB = 2
+SECTION_TYPE = struct.Struct("<4xI56x")
+INITIALISER_SECTIONS = (".preinit_array", ".init_array", ".fini_array")
 
 
 @dataclass
@@ -21,11 +24,12 @@ class Tables:
 
     code_sections: list[range] = field(default_factory=list)
     eh_frame: range | None = None
+    initialiser_arrays: list[range] = field(default_factory=list)
     functions: list[range] = field(default_factory=list)  # empty where a symbol has no size
     objects: list[range] = field(default_factory=list)
 
 
-def read_tables(elf: Elf, symbols_at: Container[int]) -> Tables:
+def read_tables(elf: Elf) -> Tables:
     import lief  # takes longer than all the rest of a small build
 
     lief.logging.disable()
@@ -43,8 +47,15 @@ def read_tables(elf: Elf, symbols_at: Container[int]) -> Tables:
     tables = Tables()
     if binary is not None:
         _read_sections(binary, tables)
-        _read_symbols(binary, symbols_at, tables)
+        _read_symbols(binary, tables)
     return tables
+
+
+def is_stripped(elf: Elf) -> bool:
+    """Whether it has no symbols but the dynamic linker's. This needs no LIEF."""
+    start = elf.header.sections_offset
+    size = elf.header.section_count * SECTION.size if _has_sections(elf) else 0
+    return (SHT_SYMTAB,) not in SECTION_TYPE.iter_unpack(elf.data[start : start + size])
 
 
 def _has_sections(elf: Elf) -> bool:
@@ -60,9 +71,11 @@ def _read_sections(binary: lief.ELF.Binary, tables: Tables) -> None:
             tables.code_sections.append(extent)
         elif section.name == ".eh_frame":
             tables.eh_frame = extent
+        elif section.name in INITIALISER_SECTIONS:
+            tables.initialiser_arrays.append(extent)
 
 
-def _read_symbols(binary: lief.ELF.Binary, wanted: Container[int], tables: Tables) -> None:
+def _read_symbols(binary: lief.ELF.Binary, tables: Tables) -> None:
     stt_object, stt_func, stt_gnu_ifunc = 1, 2, 10
     kinds = {
         stt_object: tables.objects,
@@ -71,7 +84,5 @@ def _read_symbols(binary: lief.ELF.Binary, wanted: Container[int], tables: Table
     }
     for symbols in (binary.dynamic_symbols, binary.symtab_symbols):
         for symbol in symbols:
-            if symbol.value not in wanted:
-                continue
             if symbol.shndx and (ranges := kinds.get(symbol.information & 0xF)) is not None:
                 ranges.append(range(symbol.value, symbol.value + symbol.size))

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
+from sgxrewrite.elf.reader import Elf
 from sgxrewrite.passes import templates
-from sgxrewrite.passes.disassemble import Disassembly
 from sgxrewrite.passes.find_candidates import SITE_KINDS
 from sgxrewrite.passes.plan_patches import Plan
 from sgxrewrite.passes.result import TRAP
@@ -36,8 +36,8 @@ class Edits:
     address_map: list[tuple[int, int]] = field(default_factory=list)  # trampoline, original
 
 
-def emit_trampolines(disassembly: Disassembly, plans: list[Plan]) -> Edits:
-    edits = Edits(disassembly.elf.image_end)
+def emit_trampolines(elf: Elf, plans: list[Plan]) -> Edits:
+    edits = Edits(elf.image_end)
     for plan in plans:
         if plan.tactic != TRAP:
             trampoline = _emit_trampoline(plan, edits)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 
 from sgxrewrite.elf.reader import Elf
-from sgxrewrite.passes.find_functions import Region
+from sgxrewrite.passes.find_functions import CodeMap, Region
 from sgxrewrite.passes.instructions import Instruction
 from sgxrewrite.passes.operands import Memory, Operand, Register
+from sgxrewrite.passes.references import References
 
 RELATIVE_ENTRY, ABSOLUTE_ENTRY = struct.Struct("<i"), struct.Struct("<Q")
 ENTRY_LIMIT = 1 << 16
@@ -17,9 +18,7 @@ ENTRY_LIMIT = 1 << 16
 LOOK_BACK = 8
 
 
-def jump_table_targets(
-    elf: Elf, region: Region, instructions: list[Instruction]
-) -> set[int] | None:
+def possible_targets(elf: Elf, region: Region, instructions: list[Instruction]) -> set[int] | None:
     """Every target, and perhaps more; None if some indirect jump is not understood."""
     targets: set[int] = set()
     has_relative_tables = False
@@ -29,7 +28,7 @@ def jump_table_targets(
         [operand] = each.operands
         if (table := _absolute_table(operand)) is not None:
             targets.update(_entries(elf, region, table, ABSOLUTE_ENTRY, base=0))
-        elif _is_relative_dispatch(operand, instructions[max(index - LOOK_BACK, 0) : index]):
+        elif _relative_base(operand, instructions[max(index - LOOK_BACK, 0) : index][::-1]):
             has_relative_tables = True
         else:
             return None
@@ -45,24 +44,66 @@ def jump_table_targets(
     return targets
 
 
+def certain_targets(
+    elf: Elf,
+    code_map: CodeMap,
+    references: References,
+    jump: Instruction,
+    before: Iterator[Instruction],
+) -> Iterator[int]:
+    """Targets of one jump, and perhaps not all. `before` is the code before it, nearest first."""
+    region, [operand] = code_map.region_at(jump.address), jump.operands
+    nearest = list(islice(before, LOOK_BACK))
+    table, entry = _absolute_table(operand) or _loaded_table(operand, nearest), ABSOLUTE_ENTRY
+    if table is None and (base := _relative_base(operand, nearest)):
+        takers = (it for it in chain(nearest, before) if it.mnemonic == "lea")
+        tables = (it.rip_target for it in takers if it.operands[0] == base)
+        table, entry = next(tables, None), RELATIVE_ENTRY
+    if table is None or region is None:
+        return
+    for index in range(ENTRY_LIMIT):
+        place = table + index * entry.size
+        raw = elf.read(place, entry.size)
+        # A table has no end mark, but whatever follows it has an address that is used.
+        if len(raw) < entry.size or (index and references.may_be_data(range(place, place + 1))):
+            return
+        target = entry.unpack(raw)[0] + (table if entry is RELATIVE_ENTRY else 0)
+        if (home := code_map.region_at(target)) is None:
+            return
+        if home == region:
+            yield target
+
+
+def _loaded_table(operand: Operand, nearest: list[Instruction]) -> int | None:
+    """The table of `mov R, [table + index*8]` and then `jmp R`."""
+    if nearest and nearest[0].mnemonic == "mov" and nearest[0].operands[0] == operand:
+        return _absolute_table(nearest[0].operands[1])
+    return None
+
+
 def _absolute_table(operand: Operand) -> int | None:
     """The table of `jmp [table + index*8]`."""
-    if not isinstance(operand, Memory) or operand.segment or operand.base:
+    if not isinstance(operand, Memory) or operand.segment in ("fs", "gs") or operand.base:
         return None
     is_table = operand.index_register and operand.scale == ABSOLUTE_ENTRY.size
     return operand.displacement if is_table and operand.displacement > 0 else None
 
 
-def _is_relative_dispatch(operand: Operand, before: list[Instruction]) -> bool:
-    """Whether `jmp R` follows `movsxd R, [table + index*4]` and then `add R, table`."""
+def _relative_base(operand: Operand, nearest: list[Instruction]) -> Operand | None:
+    """The register B, if `jmp R` follows `movsxd R, [B + index*4]` and then `add R, B`."""
     if not isinstance(operand, Register):
-        return False
-    writes = (it for it in reversed(before) if len(it.operands) > 1 and it.operands[0] == operand)
+        return None
+    writes = (it for it in nearest if len(it.operands) > 1 and it.operands[0] == operand)
     latest = list(islice(writes, 2))
-    if [each.mnemonic for each in latest] != ["add", "movsxd"]:
-        return False
-    entry = latest[1].operands[1]
-    return isinstance(entry, Memory) and entry.scale == RELATIVE_ENTRY.size
+    mnemonics = [each.mnemonic for each in latest]
+    if mnemonics == ["add", "movsxd"]:
+        entry = latest[1].operands[1]
+        if not isinstance(entry, Memory) or entry.scale != RELATIVE_ENTRY.size:
+            return None
+    # Without optimising, GCC loads the entry into EAX and widens it there.
+    elif mnemonics[:1] != ["add"] or "cdqe" not in (each.mnemonic for each in nearest[:3]):
+        return None
+    return latest[0].operands[1]
 
 
 def _entries(

@@ -25,6 +25,13 @@ _rip_forms: set[bytes] = set()
 class Register(NamedTuple):
     name: str
 
+    def is_changed_by(self, destination: Operand) -> bool:
+        """Whether a write to `destination` may change this 64-bit register: `eax` changes `rax`."""
+        if not isinstance(destination, Register):
+            return False
+        letters = self.name[1:].rstrip("x")
+        return destination.name.lstrip("re").startswith(letters)
+
 
 class Immediate(NamedTuple):
     value: int  # for a branch, its target

@@ -13,6 +13,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from sgxrewrite.elf.reader import PF_W, page_down
+from sgxrewrite.passes.control_flow import ControlFlow
 from sgxrewrite.passes.disassemble import LOCK_PREFIX, Disassembly
 from sgxrewrite.passes.find_candidates import SITE_KINDS
 from sgxrewrite.passes.find_functions import SIGNAL_RESTORER
@@ -52,8 +53,8 @@ class Plan(NamedTuple):
     reason: str = ""  # why the site traps, always or on some paths
 
 
-def plan_patches(disassembly: Disassembly, sites: list[Site]) -> list[Plan]:
-    planner = Planner(disassembly)
+def plan_patches(flow: ControlFlow, disassembly: Disassembly, sites: list[Site]) -> list[Plan]:
+    planner = Planner(flow, disassembly)
     plans = {site: planner.plan(site, (planner.overwrite,), whole=True) for site in sites}
     # Padding is scarce, so it goes only to the sites that are left.
     for site, plan in plans.items():
@@ -69,9 +70,10 @@ Tactic = Callable[[Site, Window], Plan | None]
 
 
 class Planner:
-    def __init__(self, disassembly: Disassembly) -> None:
+    def __init__(self, flow: ControlFlow, disassembly: Disassembly) -> None:
+        self._flow = flow
         self._disassembly = disassembly
-        self._elf = disassembly.elf
+        self._elf = flow.elf
         self._taken: set[int] = set()  # bytes that some plan writes
 
     def plan(self, site: Site, tactics: tuple[Tactic, ...], whole: bool) -> Plan:
@@ -103,7 +105,7 @@ class Planner:
             route = routes.popleft()
             origin = route[-1].start + SHORT_JUMP_SIZE
             reach = range(origin - 128, origin + 128)
-            for spare in find_padding(self._disassembly, reach):
+            for spare in find_padding(self._flow, self._disassembly, reach):
                 if last := self._free_span(spare, reach, JUMP_SIZE, route):
                     self._take(*route, last)
                     return Plan(site, PADDING, window, tuple(it.start for it in (*route[1:], last)))
@@ -123,6 +125,8 @@ class Planner:
         addresses = [*chain(*spans)]
         in_one_page = page_down(min(addresses)) == page_down(max(addresses))
         are_apart = len(set(addresses)) == len(addresses)
+        if any(map(self._flow.references.is_loaded, spans)):
+            return False
         return in_one_page and are_apart and self._taken.isdisjoint(addresses)
 
     def _take(self, *spans: range) -> None:
@@ -132,6 +136,8 @@ class Planner:
         elf, instruction = self._elf, site.instruction
         load = elf.load_at(instruction.address)
         assert load is not None
+        if not site.is_proven:
+            return "nothing shows that control gets to it, so it may be data"
         if site.has_prefix:
             return "it has a prefix"
         if elf.linkage.has_text_relocations or load.flags & PF_W:
@@ -140,7 +146,7 @@ class Planner:
             return "the object is too large for a jump to span"
         restorer = instruction.end - len(SIGNAL_RESTORER)
         is_restorer = elf.read(restorer, len(SIGNAL_RESTORER)) == SIGNAL_RESTORER
-        if is_restorer and restorer not in self._disassembly.code_map.described_restorers:
+        if is_restorer and restorer not in self._flow.code_map.described_restorers:
             return "a signal restorer, which unwinders know only by its bytes"
         return None
 
@@ -149,7 +155,7 @@ class Planner:
         window: Window = (site.instruction,)
         yield window
         while len(window) <= WINDOW_LIMIT:
-            earlier = self._disassembly.ending_at(window[0].address)
+            earlier = self._flow.ending_at(window[0].address)
             if earlier is None or not self._is_movable(earlier):
                 return
             window = (earlier, *window)
@@ -172,4 +178,4 @@ class Planner:
     def _is_entered(self, window: Window) -> bool:
         """Whether a known jump from outside the window lands after its first instruction."""
         inside = {each.address for each in window}
-        return any(self._disassembly.jumps_to(each.address) - inside for each in window[1:])
+        return any(self._flow.jumps_to(each.address) - inside for each in window[1:])

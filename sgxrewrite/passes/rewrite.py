@@ -7,6 +7,7 @@ from sgxrewrite.passes.blob import encode_blob
 from sgxrewrite.passes.disassemble import Disassembly
 from sgxrewrite.passes.emit_trampolines import emit_trampolines
 from sgxrewrite.passes.find_candidates import find_candidates
+from sgxrewrite.passes.find_code import find_code
 from sgxrewrite.passes.find_functions import find_functions
 from sgxrewrite.passes.find_sites import find_sites, may_claim_gs
 from sgxrewrite.passes.plan_patches import plan_patches
@@ -20,11 +21,12 @@ def rewrite_elf(elf: Elf) -> Rewrite:
     candidates = find_candidates(elf)
     if not candidates:
         return Rewrite()
-    disassembly = Disassembly(elf, find_functions(elf, candidates))
-    plans = plan_patches(disassembly, find_sites(disassembly, candidates))
-    claims_gs = may_claim_gs(disassembly, candidates)
+    code_map, likely = find_functions(elf, candidates)
+    flow, disassembly = find_code(elf, code_map, likely), Disassembly(elf, code_map)
+    plans = plan_patches(flow, disassembly, find_sites(flow, disassembly, likely))
+    claims_gs = may_claim_gs(flow, disassembly, candidates)
     fits = elf.image_end - elf.image_start < OBJECT_SPAN_LIMIT
-    blob = encode_blob(elf, emit_trampolines(disassembly, plans), claims_gs) if fits else b""
+    blob = encode_blob(elf, emit_trampolines(elf, plans), claims_gs) if fits else b""
     sites = tuple(
         SiteReport(plan.site.kind, plan.site.instruction.address, plan.tactic, plan.reason)
         for plan in plans

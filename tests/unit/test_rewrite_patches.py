@@ -12,9 +12,10 @@ from support import assert_same_as_native, run
 from support.rewrite_rules import check_blob
 from support.small_objects import assemble, executable_file, function, rewrite_of, symbols
 
-FAR = ".fill 300, 1, 0x50"  # pushes, which are too short to overwrite
+FAR = ".fill 300, 1, 0x50; ret"  # pushes, which are too short to overwrite
 RESTORER = ".byte 0x48, 0xc7, 0xc0, 15, 0, 0, 0; site: syscall; hlt"
-PADDED = "ret; .p2align 4; other: ret"
+NEXT = ".type {0}, @function; {0}:"  # padding counts only before proven code
+PADDED = f"ret; .p2align 4; {NEXT.format('other')} ret"
 
 # The function's body, then the tactic, and the label at which its window starts.
 CASES = {
@@ -32,11 +33,12 @@ CASES = {
         ("overwrite", "here"),
     ),
     "padding that only an earlier instruction reaches": (
-        "ret; .p2align 4; .fill 122, 1, 0x50; here: xor eax, eax; push rax; site: syscall;" + FAR,
+        f"jmp 1f; .p2align 4; 1: .fill 122, 1, 0x50; here: xor eax, eax; push rax; site: syscall;"
+        f"{FAR}",
         ("padding", "here"),
     ),
     "a relay through small padding": (
-        "site: syscall; .fill 90, 1, 0x50; ret; .p2align 4; .fill 96, 1, 0x50;" + PADDED,
+        "site: syscall; .fill 90, 1, 0x50; jmp 1f; .p2align 4; 1: .fill 96, 1, 0x50;" + PADDED,
         ("padding", "site"),
     ),
     "the address field of a live no-op": (
@@ -44,15 +46,15 @@ CASES = {
         ("padding", "site"),
     ),
     "plain no-ops after a return": (
-        "site: syscall; ret; .fill 13, 1, 0x90; ret",
+        f"site: syscall; ret; .fill 13, 1, 0x90; {NEXT.format('other')} ret",
         ("padding", "site"),
     ),
     "no padding that is jumped to": (
-        "site: syscall; jz 1f; ret; 1: .fill 11, 1, 0x90; ret",
+        "site: syscall; jz 1f; ret; 1: .fill 11, 1, 0x90;" + NEXT.format("other") + "ret",
         ("trap", None),
     ),
     "no padding that a computed jump may reach": (
-        "site: syscall; jmp rax; .fill 12, 1, 0x90; ret",
+        "site: syscall; jmp rax; .fill 12, 1, 0x90;" + NEXT.format("other") + "ret",
         ("trap", None),
     ),
     "padding in a function whose computed jump is an absolute table's": (
@@ -74,8 +76,14 @@ CASES = {
         f"lea eax, [eip + 64]; site: syscall; {FAR}",
         ("trap", None),
     ),
-    "no window across a call": (f"mov eax, 1; call _start; site: syscall; {FAR}", ("trap", None)),
-    "no window across a return": (f"mov eax, 1; ret; site: syscall; {FAR}", ("trap", None)),
+    "no window across a call": (
+        f"mov eax, 1; call rdx; site: syscall; pop rax; {FAR}",
+        ("trap", None),
+    ),
+    "no window across a return": (
+        f"jz site; mov eax, 1; ret; site: syscall; {FAR}",
+        ("trap", None),
+    ),
     "no window across a site": (f"mov eax, 1; cpuid; site: syscall; {FAR}", ("trap", None)),
     "no overwriting of a locked instruction": (
         f"jz 1f; lock; 1: inc dword ptr [rax + 256]; site: syscall; {FAR}",
@@ -103,7 +111,7 @@ def test_tactic(case):
     [site] = [each for each in result.sites if each.address == labels["site"]]
     assert site.tactic == tactic
     if window is None:
-        assert site.reason
+        assert site.reason and "may be data" not in site.reason
     else:
         assert {patch.stands_for for patch in decode_blob(result.blob).edits.patches} == {
             labels[window]
