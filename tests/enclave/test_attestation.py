@@ -154,6 +154,24 @@ def test_a_quote_comes_from_aesm_which_may_ask_to_start_again(backend):
     assert kinds == [INIT_QUOTE, GET_QUOTE] * 2
 
 
+@pytest.mark.parametrize(("size", "has_room"), [(6384, True), (6385, False)])
+def test_a_locked_images_sigstruct_follows_a_quote_if_it_fits(size, has_room, tmp_path):
+    def reply(kind, request):
+        if kind == INIT_QUOTE:
+            return honest_reply(kind, request)
+        head = struct.pack("<HH44x384sI", 3, 2, request[1][:384], size - 436)
+        return {1: 0, 2: head.ljust(request[4], b"\0")}
+
+    arguments = ["sh", "-c", "cat /dev/attestation/quote | cat"]
+    manifest = f'profile = "locked"\narguments.fixed = {arguments}\nsignals.allowed = true'
+    image = build_image(BUSYBOX, manifest=manifest)
+    [sigstruct] = sgxrewrite.export(image, sigstruct=tmp_path / "sigstruct")
+    with stand_in_for_aesm(reply) as (env, _):
+        outcome = run_image(image, env=env).succeeded()
+    assert outcome.stdout[size:] == (sigstruct.read_bytes() if has_room else b"")
+    assert (b"no room" in outcome.stderr) != has_room
+
+
 @pytest.mark.parametrize(
     ("answer", "complaint"),
     [
