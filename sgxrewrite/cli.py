@@ -11,6 +11,7 @@ from pathlib import Path
 import click
 
 from sgxrewrite.support.errors import SgxRewriteError, printable
+from sgxrewrite.support.termination import unwinding_on_signals
 from sgxrewrite.version import __version__
 
 COMMANDS_FOLDER = Path(__file__).with_name("commands")
@@ -52,4 +53,5 @@ def main() -> None:
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     # Imports and the rewriter make many objects and few cycles, so collecting often finds nothing.
     gc.set_threshold(20_000)
-    sgxrewrite(prog_name="sgxrewrite")
+    with unwinding_on_signals():
+        sgxrewrite(prog_name="sgxrewrite")

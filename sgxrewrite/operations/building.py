@@ -38,6 +38,8 @@ def build(
     """
     if os.path.exists(output) and not os.path.isfile(output):
         raise SgxRewriteError(output, "it is not a regular file", "name the image's file with -o")
+    if depfile is not None and os.path.realpath(depfile) == os.path.realpath(output):
+        raise SgxRewriteError(depfile, "it is also the image", "give --depfile another name")
     pipeline = Pipeline(
         [output, depfile],
         include=include,
@@ -51,13 +53,15 @@ def build(
     with open_root(root) as tree:
         resolver = pipeline.resolver(tree)
         files = resolver.files_of(program)
-        # Files unpacked from an archive are gone after the build, so the archive is the input.
-        inputs = [root] if root is not None and os.path.isfile(root) else [*files.inputs]
-        inputs += [path for path in (manifest, key) if isinstance(path, str | os.PathLike)]
+        options = [path for path in (manifest, key) if isinstance(path, str | os.PathLike)]
+        inputs = [*files.inputs, *options]
         refuse_to_overwrite(output, [*inputs, default_key_path()])
         steering = steering_warnings(pipeline.manifest, resolver, files, [files.program_path])
         with pipeline.write_image(output, files.program_path, files):
             if depfile is not None:
-                refuse_to_overwrite(depfile, [*inputs, output])
+                refuse_to_overwrite(depfile, [*inputs, output, default_key_path()])
                 write_output(depfile, [depfile_text(output, inputs)])
+    if depfile is not None:
+        # An included folder is an input, and has just changed if the image or the depfile is in it.
+        os.utime(output)
     return dataclasses.replace(inspect(output), warnings=(*files.warnings, *steering))

@@ -4,25 +4,36 @@ from __future__ import annotations
 
 import hashlib
 import json
-import lzma
 import os
 import posixpath
 import re
 import tarfile
-import zlib
-from collections.abc import Callable
-from typing import IO, Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import IO, Any, NamedTuple
 
-from sgxrewrite.resolve.tar_layers import LayerError, apply_layer
+from sgxrewrite.resolve.checked_tar import SAVE_AGAIN, ArchiveError, decompressed, open_tar
+from sgxrewrite.resolve.tar_layers import apply_layer
 from sgxrewrite.support.errors import SgxRewriteError, explain_os_errors
 
 JSON_SIZE_LIMIT = 4 << 20
 INDEX_DEPTH_LIMIT = 8
-ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+DIGEST = re.compile(r"(sha256|sha512):([0-9a-f]+)")
+# How OCI, Docker, Podman and crane name a part after its digest.
+DIGEST_IN_NAME = re.compile(
+    r"(?:blobs/)?(sha256|sha512)[/:]([0-9a-f]+)|([0-9a-f]{64})\.(?:json|tar\.gz)"
+)
 # What reading JSON or a header of the wrong shape raises.
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
 
 Opener = Callable[[str], IO[bytes] | None]
+
+
+class Parts(NamedTuple):
+    """The names of an image's files in the archive."""
+
+    config: str | None
+    layers: list[str]
 
 
 def unpack_root(source: str, folder: str) -> None:
@@ -33,9 +44,9 @@ def unpack_root(source: str, folder: str) -> None:
                 _unpack_image(lambda name: _open_in_layout(source, name), folder)
             else:
                 _unpack_archive(source, folder)
-        except LayerError as error:
+        except ArchiveError as error:
             raise SgxRewriteError(source, error.cause, error.remedy or remedy) from error
-        except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError) as error:
+        except tarfile.TarError as error:
             raise SgxRewriteError(source, "not a tar archive, or a damaged one", remedy) from error
         except MALFORMED as error:
             raise SgxRewriteError(source, "its description is malformed", remedy) from error
@@ -48,19 +59,21 @@ def _open_in_layout(layout: str, name: str) -> IO[bytes] | None:
 
 
 def _unpack_archive(source: str, folder: str) -> None:
-    with open(source, "rb") as file:
-        _refuse_zstd(file)
-        with tarfile.open(fileobj=file) as archive:
-            members = {posixpath.normpath(each.name): each for each in archive}
+    with (
+        open(source, "rb") as file,
+        decompressed(file, "it") as plain,
+        open_tar(plain, "it") as archive,
+    ):
+        members = {posixpath.normpath(each.name): each for each in archive}
 
-            def open_member(name: str) -> IO[bytes] | None:
-                member = members.get(posixpath.normpath(name))
-                return archive.extractfile(member) if member else None
+        def open_member(name: str) -> IO[bytes] | None:
+            member = members.get(posixpath.normpath(name))
+            return archive.extractfile(member) if member else None
 
-            if "oci-layout" in members or _is_docker_manifest(open_member):
-                _unpack_image(open_member, folder)
-            else:
-                apply_layer(archive, folder)
+        if "oci-layout" in members or _is_docker_manifest(open_member):
+            _unpack_image(open_member, folder)
+        else:
+            apply_layer(archive, folder)
 
 
 def _is_docker_manifest(open_file: Opener) -> bool:
@@ -68,32 +81,43 @@ def _is_docker_manifest(open_file: Opener) -> bool:
     return file is not None and b'"Layers"' in file.read(JSON_SIZE_LIMIT)
 
 
-def _refuse_zstd(file: IO[bytes]) -> None:
-    if file.read(len(ZSTD_MAGIC)) == ZSTD_MAGIC:
-        raise LayerError("it is compressed with zstd", "export it with gzip or no compression")
-    file.seek(0)
-
-
 def _unpack_image(open_file: Opener, folder: str) -> None:
     if _is_docker_manifest(open_file):
-        layers = _only(_read_json(open_file, "manifest.json"))["Layers"]
+        manifest = _only(_read_json(open_file, "manifest.json"))
+        parts = Parts(manifest.get("Config"), manifest["Layers"])
     else:
-        layers = _oci_layers(open_file)
-    for name in layers:
-        with _open_checked(open_file, name) as file:
-            _refuse_zstd(file)
-            with tarfile.open(fileobj=file) as layer:
+        parts = _oci_parts(open_file)
+    for name, digest in zip(parts.layers, _digests_of_layers(open_file, parts), strict=True):
+        subject = f"its part {name}"
+        with _open_checked(open_file, name) as file, decompressed(file, subject) as plain:
+            if digest is not None:
+                _check_digest(plain, name, *_split_digest(digest))
+            is_whole = digest is not None or DIGEST_IN_NAME.fullmatch(name) is not None
+            with open_tar(plain, subject, is_whole=is_whole) as layer:
                 apply_layer(layer, folder)
 
 
-def _oci_layers(open_file: Opener) -> list[str]:
+def _digests_of_layers(open_file: Opener, parts: Parts) -> list[str | None]:
+    """Those of their uncompressed bytes. An older `docker save` has them only in the config."""
+    config = {} if parts.config is None else _read_json(open_file, parts.config)
+    if "rootfs" not in config:
+        return [None] * len(parts.layers)
+    digests: list[str | None] = config["rootfs"]["diff_ids"]
+    if len(digests) != len(parts.layers):
+        cause = f"its config names {len(digests)} layers, and its manifest {len(parts.layers)}"
+        raise ArchiveError(cause, SAVE_AGAIN)
+    return digests
+
+
+def _oci_parts(open_file: Opener) -> Parts:
     document = _read_json(open_file, "index.json")
     for _ in range(INDEX_DEPTH_LIMIT):
         if "manifests" not in document:
             break
         suitable = {_blob_name(each) for each in document["manifests"] if _is_for_us(each)}
         document = _read_json(open_file, _only(list(suitable)))
-    return [_blob_name(layer) for layer in document["layers"]]
+    config = _blob_name(document["config"]) if "config" in document else None
+    return Parts(config, [_blob_name(layer) for layer in document["layers"]])
 
 
 def _is_for_us(descriptor: Any) -> bool:
@@ -105,13 +129,19 @@ def _is_for_us(descriptor: Any) -> bool:
 
 
 def _blob_name(descriptor: Any) -> str:
-    return "blobs/" + str(descriptor["digest"]).replace(":", "/")
+    return "/".join(("blobs", *_split_digest(descriptor["digest"])))
+
+
+def _split_digest(digest: str) -> tuple[str, str]:
+    if (found := DIGEST.fullmatch(digest)) is None:
+        raise ArchiveError(f"its digest {digest} is neither SHA-256 nor SHA-512", SAVE_AGAIN)
+    return found[1], found[2]
 
 
 def _only(images: list[Any]) -> Any:
     if len(images) != 1:
         cause = f"it holds {len(images)} images for linux/amd64"
-        raise LayerError(cause, "save exactly one such image")
+        raise ArchiveError(cause, "save exactly one such image")
     return images[0]
 
 
@@ -120,17 +150,22 @@ def _read_json(open_file: Opener, name: str) -> Any:
         return json.loads(file.read(JSON_SIZE_LIMIT))
 
 
-def _open_checked(open_file: Opener, name: str) -> IO[bytes]:
+@contextmanager
+def _open_checked(open_file: Opener, name: str) -> Iterator[IO[bytes]]:
     """Open a part of the image, comparing it with its digest if it is named after one."""
     file = open_file(name)
     if file is None:
-        raise LayerError(f"its part {name} is missing")
-    if named := re.fullmatch(r"blobs/(sha256|sha512)/([0-9a-f]+)", name):
-        digest = hashlib.new(named[1])
-        while block := file.read(1 << 20):
-            digest.update(block)
-        if digest.hexdigest() != named[2]:
-            file.close()
-            raise LayerError(f"its part {name} does not match its digest", "save the image again")
-        file.seek(0)
-    return file
+        raise ArchiveError(f"its part {name} is missing")
+    with file:
+        if named := DIGEST_IN_NAME.fullmatch(posixpath.normpath(name)):
+            _check_digest(file, name, named[1] or "sha256", named[2] or named[3])
+        yield file
+
+
+def _check_digest(file: IO[bytes], name: str, algorithm: str, expected: str) -> None:
+    digest = hashlib.new(algorithm)
+    while block := file.read(1 << 20):
+        digest.update(block)
+    if digest.hexdigest() != expected:
+        raise ArchiveError(f"its part {name} does not match its digest", SAVE_AGAIN)
+    file.seek(0)

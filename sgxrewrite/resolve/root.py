@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from sgxrewrite.support.errors import SgxRewriteError
+from sgxrewrite.support.errors import SgxRewriteError, explain_os_errors
+from sgxrewrite.support.termination import unwinding_on_signals
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,19 @@ def open_root(root: str | os.PathLike[str] | None) -> Iterator[Root]:
 
     from sgxrewrite.resolve.containers import unpack_root  # few builds need tarfile
 
-    with tempfile.TemporaryDirectory(prefix="sgxrewrite-root-") as folder:
+    with unwinding_on_signals(), _scratch_folder() as folder:
         unpack_root(path, folder)
         yield Root(os.path.realpath(folder), archive=path)
+
+
+@contextmanager
+def _scratch_folder() -> Iterator[str]:
+    """Unlike a TemporaryDirectory, it goes even if a signal comes while it is made or removed."""
+    folder = os.path.join(tempfile.gettempdir(), f"sgxrewrite-root-{os.urandom(16).hex()}")
+    try:
+        with explain_os_errors(folder, "create it", "set TMPDIR to a folder with room"):
+            os.mkdir(folder, 0o700)
+        yield folder
+        shutil.rmtree(folder)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

@@ -7,26 +7,15 @@ import posixpath
 import shutil
 import tarfile
 
+from sgxrewrite.resolve.checked_tar import ArchiveError
 from sgxrewrite.resolve.view import LINK_LIMIT
 
 WHITEOUT_PREFIX = ".wh."
 OPAQUE_WHITEOUT = ".wh..wh..opq"
-MEMBER_LIMIT = 2_000_000
-
-
-class LayerError(Exception):
-    def __init__(self, cause: str, remedy: str = "") -> None:
-        super().__init__(cause)
-        self.cause = cause
-        self.remedy = remedy
 
 
 def apply_layer(layer: tarfile.TarFile, root: str) -> None:
-    members = []
-    for member in layer:
-        members.append(member)
-        if len(members) > MEMBER_LIMIT:
-            raise LayerError(f"a layer has more than {MEMBER_LIMIT:,} members")
+    members = layer.getmembers()
     # Whiteouts hide the lower layers only, wherever they stand in their own.
     for member in members:
         if _is_whiteout(member):
@@ -54,7 +43,7 @@ def _locate(root: str, name: str) -> str:
         elif os.path.islink(path):
             links += 1
             if links > LINK_LIMIT:
-                raise LayerError(f"its member {name} lies behind a loop of links")
+                raise ArchiveError(f"its member {name} lies behind a loop of links")
             target = os.readlink(path)
             current = root if target.startswith("/") else current
             pending += target.split("/")[::-1]
@@ -108,7 +97,7 @@ def _extract(layer: tarfile.TarFile, member: tarfile.TarInfo, path: str, root: s
 def _link(member: tarfile.TarInfo, path: str, root: str) -> None:
     original = _locate(root, member.linkname)
     if _is_folder(original) or not os.path.lexists(original):
-        raise LayerError(f"its member {member.name} is a hard link to no file in the image")
+        raise ArchiveError(f"its member {member.name} is a hard link to no file in the image")
     if original != path:
         _remove(path)
         os.link(original, path, follow_symlinks=False)

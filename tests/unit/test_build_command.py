@@ -189,3 +189,20 @@ def test_file_times_are_measured_only_on_request(tmp_path):
         manifest = sgxrewrite.Manifest(trusted_files=(f"{tmp_path}/data",), keep_file_times=keep)
         info = sgxrewrite.build("/usr/bin/stat", tmp_path / "out", manifest=manifest)
         assert run_image(info.image, "-c", "%Y", tmp_path / "data").stdout == expected
+
+
+@pytest.mark.parametrize("depfile", ["app.sgx", "./app.sgx", "link", "sgxrewrite/key.pem"])
+def test_the_depfile_replaces_neither_the_image_nor_the_key(depfile, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "link").symlink_to("app.sgx")
+    command = ("build", "/bin/true", "-o", "app.sgx", "--depfile", depfile)
+    assert "it is also" in error_line(invoke(*command, env={"XDG_CONFIG_HOME": str(tmp_path)}))
+    assert not (tmp_path / "app.sgx").exists()
+
+
+def test_an_image_in_an_included_folder_is_not_older_than_that_folder(tmp_path):
+    for _ in range(2):
+        image, depfile = tmp_path / "app.sgx", tmp_path / "app.d"
+        sgxrewrite.build("/bin/true", image, include=[tmp_path], depfile=depfile)
+        assert depfile.read_text().count(str(image)) == 1
+        assert image.stat().st_mtime_ns >= tmp_path.stat().st_mtime_ns

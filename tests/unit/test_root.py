@@ -1,10 +1,13 @@
 """`--root`: trees and container archives, none of which can reach the builder's own files."""
 
+import bz2
 import gzip
 import hashlib
 import io
 import json
+import lzma
 import os
+import random
 import shutil
 import tarfile
 from pathlib import Path
@@ -78,7 +81,9 @@ def oci_members(*layers):
         members[f"blobs/sha256/{digest}"] = content
         return {"digest": f"sha256:{digest}", **more}
 
+    digests = [f"sha256:{hashlib.sha256(layer).hexdigest()}" for layer in layers]
     ours = {"layers": [add(gzip.compress(layer, 1)) for layer in layers]}
+    ours["config"] = add({"rootfs": {"diff_ids": digests}})
     images = [
         add({"layers": []}, platform={"os": "linux", "architecture": "arm64"}),
         add(ours, platform={"os": "linux", "architecture": "amd64"}),
@@ -192,3 +197,90 @@ def test_a_bad_archive_gets_one_message(cause, tmp_path):
     archive = saved(BAD_ARCHIVES[cause]())
     line = error_line(invoke("build", PROGRAM, "--root", archive, "-o", tmp_path / "app.sgx"))
     assert line.startswith(f"sgxrewrite: {archive}: ") and cause in line
+
+
+FILES = {"a": random.Random(0).randbytes(3000), "b": b"b", "c": b"c"}
+END_OF_FILES = 512 * 11
+
+
+def flipped(data, position):
+    return data[:position] + bytes([data[position] ^ 1]) + data[position + 1 :]
+
+
+def docker_with_config(layers, digests=None, damage=lambda config: config):
+    """As Docker before version 25 saves: only the config is named after its digest."""
+    digests = digests or [f"sha256:{hashlib.sha256(it).hexdigest()}" for it in layers]
+    config = json.dumps({"rootfs": {"diff_ids": digests}, "os": "linux"}).encode()
+    name = f"{hashlib.sha256(config).hexdigest()}.json"
+    members = {f"{index}/layer.tar": layer for index, layer in enumerate(layers)}
+    manifest = json.dumps([{"Config": name, "Layers": list(members)}]).encode()
+    return tar_of({"manifest.json": manifest, name: damage(config), **members})
+
+
+def oci_with_changed_config():
+    members = oci_members(tar_of(FILES))
+    config = next(name for name, content in members.items() if b"diff_ids" in content)
+    return tar_of(members | {config: members[config] + b" "})
+
+
+LAYER = tar_of(FILES)
+DAMAGED = {
+    "a bad header": (flipped(LAYER, 512 * 7 + 5), "damaged header after a"),
+    "a header of zeros": (LAYER[: 512 * 7] + bytes(512) + LAYER[512 * 8 :], "damaged header"),
+    "a cut between members": (LAYER[: 512 * 7], "cut short after a"),
+    "a cut in a header": (LAYER[: 512 * 7 + 99], "damaged header after a"),
+    "a cut in a file": (LAYER[:2000], "damaged"),
+    "two archives in a row": (LAYER + LAYER, "damaged header after c"),
+    "a cut before compressing": (gzip.compress(LAYER[: 512 * 7]), "cut short"),
+    "no checksum": (gzip.compress(LAYER)[:-8], "is damaged"),
+    **{
+        f"a bit flipped in {module.__name__}": (flipped(module.compress(LAYER), 1500), "is damaged")
+        for module in (gzip, bz2, lzma)
+    },
+}
+
+
+@pytest.mark.parametrize("as_layer", [False, True])
+@pytest.mark.parametrize("damage", DAMAGED)
+def test_an_archive_is_checked_to_its_end(damage, as_layer):
+    archive, cause = DAMAGED[damage]
+    with pytest.raises(SgxRewriteError, match=cause):
+        unpacked(docker_archive(archive) if as_layer else archive)
+
+
+@pytest.mark.parametrize(
+    ("archive", "cause"),
+    [
+        (
+            flipped(whole := docker_with_config([LAYER]), whole.index(FILES["a"])),
+            "0/layer.tar does",
+        ),
+        (docker_with_config([LAYER], damage=lambda it: it.replace(b"x", b"X")), "json does not"),
+        (docker_with_config([LAYER], ["sha256:00"] * 2), "names 2 layers"),
+        (docker_with_config([LAYER], ["md5:00"]), "neither SHA-256"),
+        (oci_with_changed_config(), "does not match its digest"),
+    ],
+    ids=["layer", "config", "count", "algorithm", "OCI config"],
+)
+def test_layers_and_configs_must_match_their_digests(archive, cause):
+    with pytest.raises(SgxRewriteError, match=cause):
+        unpacked(archive)
+
+
+def test_sound_archives_of_other_tools_still_open():
+    in_two_streams = bz2.compress(LAYER[:1000]) + bz2.compress(LAYER[1000:])
+    without_end_mark = docker_with_config([LAYER[:END_OF_FILES]])
+    for archive in (in_two_streams, without_end_mark, gzip.compress(LAYER) + bytes(999)):
+        assert unpacked(archive) == FILES
+
+
+def test_a_compressed_archive_is_read_once_however_many_layers_it_has():
+    def bytes_read():
+        return int(Path("/proc/self/io").read_text().split()[1])
+
+    generator = random.Random(0)
+    layers = [tar_of({str(index): generator.randbytes(1 << 17)}) for index in range(30)]
+    archive = gzip.compress(docker_with_config(layers), 1)
+    before = bytes_read()
+    assert len(unpacked(archive)) == len(layers)
+    assert bytes_read() - before < 8 * len(archive)

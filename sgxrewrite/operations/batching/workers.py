@@ -12,6 +12,7 @@ from concurrent.futures.process import BrokenProcessPool
 from typing import Any, TypeVar
 
 from sgxrewrite.support.errors import SgxRewriteError
+from sgxrewrite.support.termination import ENDING_SIGNALS, unwinding_on_signals
 
 Result = TypeVar("Result")
 
@@ -65,6 +66,10 @@ def _start_worker(work: Callable[[str], Any], parent: int) -> None:
     global _work
     _work = work
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # The parent's handlers raise an exception, which the pool would take for a job's result.
+    for number in ENDING_SIGNALS:
+        if callable(signal.getsignal(number)):
+            signal.signal(number, signal.SIG_DFL)
     # Without this, the workers of a killed batch would wait for jobs forever.
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent:
@@ -73,7 +78,8 @@ def _start_worker(work: Callable[[str], Any], parent: int) -> None:
 
 def _run_job(name: str) -> Any:
     try:
-        return _work(name)
+        with unwinding_on_signals():
+            return _work(name)
     except SgxRewriteError as error:
         return error
     except Exception as error:
