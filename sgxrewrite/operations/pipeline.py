@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from sgxrewrite.image.blobs import Blob, BlobSink
 from sgxrewrite.image.contents import Contents, StoredFile, store_catalog, store_entry
 from sgxrewrite.image.enclave import EnclaveSettings
+from sgxrewrite.image.key_guard import KeyGuard
 from sgxrewrite.image.keys import default_key_path, load_key
 from sgxrewrite.image.sigstruct import Sigstruct
 from sgxrewrite.image.writer import ImageWriter
@@ -65,13 +66,19 @@ class Pipeline:
         self.manifest, self.sgx1, self.debug = manifest, sgx1, debug
         self._key, self._passphrase, self._unsigned = key, passphrase, unsigned
         self._includes = [*include, *manifest.included_code]
-        # An included tree must bring neither the build's own results nor a signing key.
+        # An included tree brings neither the build's own results nor the files of the keys.
         self._leave_out = [path for path in (*outputs, key, default_key_path()) if path is not None]
 
     @cached_property
     def signing_key(self) -> RSAPrivateKey | None:
         """Loaded on first use, so that a faulty input is reported before a passphrase is asked."""
         return None if self._unsigned else load_key(self._key, self._passphrase)
+
+    @cached_property
+    def key_guard(self) -> KeyGuard:
+        guard = KeyGuard.for_signer(self._key, self.signing_key)
+        guard.check("the manifest", ascii(self.manifest).encode())
+        return guard
 
     def resolver(self, root: Root) -> Resolver:
         trusted, holes = self.manifest.trusted_files, self.manifest.host_paths
@@ -81,10 +88,15 @@ class Pipeline:
         self,
         files: FileSet,
         sink: BlobSink,
-        store_file: Callable[[str, Entry, BlobSink], StoredFile] = store_entry,
+        store_file: Callable[[str, Entry, BlobSink], StoredFile],
     ) -> Contents:
         stored = {path: store_file(path, entry, sink) for path, entry in files.entries.items()}
         return store_catalog(files.entries, stored, sink, self.manifest.keep_file_times)
+
+    def _store_file(self, path: str, entry: Entry, sink: BlobSink) -> StoredFile:
+        if entry.source is not None:
+            self.key_guard.check(path, entry.source)
+        return store_entry(path, entry, sink)
 
     @contextmanager
     def write_image(
@@ -97,5 +109,9 @@ class Pipeline:
         key = self.signing_key
         # A batch writes too many images to wait for the disk after each one.
         with ImageWriter(path, durable=shared is None) as writer:
-            folder, contents, pages = shared or ("", self.store(files, writer), {})
+            folder, contents, pages = shared or (
+                "",
+                self.store(files, writer, self._store_file),
+                {},
+            )
             yield writer.finish(contents, settings, key, folder, pages)

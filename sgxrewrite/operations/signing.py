@@ -5,8 +5,11 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import os
+import tempfile
 from collections.abc import Iterator
 
+from sgxrewrite.image.blobs import PIECE_SIZE
+from sgxrewrite.image.key_guard import KeyGuard
 from sgxrewrite.image.keys import default_key_path, load_key, load_public_key, read_small_file
 from sgxrewrite.image.reader import Image, open_image
 from sgxrewrite.image.sigstruct import KEY_SIZE, Sigstruct
@@ -28,7 +31,9 @@ def sign(
     """Sign an image, or sign it anew. Without `output` it is replaced. MRENCLAVE stays."""
     refuse_to_overwrite(output or image, [key or default_key_path()])
     with open_image(image) as opened:
-        sigstruct = Sigstruct.signed(opened.sigstruct.identity, load_key(key, passphrase))
+        private_key = load_key(key, passphrase)
+        _refuse_keys_in(opened, KeyGuard.for_signer(key, private_key))
+        sigstruct = Sigstruct.signed(opened.sigstruct.identity, private_key)
         return _write_signed(opened, sigstruct, output or image)
 
 
@@ -52,7 +57,19 @@ def attach_signature(
         if not sigstruct.has_valid_signature():
             cause = "it is not this key's signature of this image"
             raise SgxRewriteError(signature, cause, SIGN_REMEDY)
+        _refuse_keys_in(opened, KeyGuard.for_outside_signer(public_key, modulus))
         return _write_signed(opened, sigstruct, output or image)
+
+
+def _refuse_keys_in(image: Image, guard: KeyGuard) -> None:
+    """Whoever built the image may not have known which key would sign it."""
+    guard.check(f"the manifest in {image.path}", image.policy)
+    paths = {entry.content: path for path, entry in image.entries.items() if entry.content}
+    for blob, path in paths.items():
+        with tempfile.SpooledTemporaryFile(16 * PIECE_SIZE) as file:
+            for piece in image.blob_pieces(blob, path):
+                file.write(piece)
+            guard.check_file(f"{path} in {image.path}", file)
 
 
 def _write_signed(image: Image, sigstruct: Sigstruct, output: StrPath) -> ImageInfo:

@@ -151,7 +151,7 @@ class ImageMaker:
         key = pipeline.signing_key
         signer = key and key.public_key().public_numbers().n
         self.folder = folder
-        self.store = BatchStore(os.path.join(folder, STORE_FOLDER))
+        self.store = BatchStore(os.path.join(folder, STORE_FOLDER), pipeline.key_guard)
         self.images_written = 0
         self._pipeline = pipeline
         self._recipe = ascii(

@@ -8,6 +8,7 @@ from typing import Any
 
 from sgxrewrite.image.blobs import Blob, BlobSink, BlobStore
 from sgxrewrite.image.contents import StoredFile, store_entry
+from sgxrewrite.image.key_guard import KeyGuard
 from sgxrewrite.operations.batching import memory
 from sgxrewrite.operations.batching.workers import run_jobs
 from sgxrewrite.resolve.tree import Entry, FileSet
@@ -19,7 +20,9 @@ Progress = Callable[[str, int, int], None]
 
 
 class BatchStore:
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, key_guard: KeyGuard) -> None:
+        self._key_guard = key_guard
+        self._paths_inside: dict[str, str] = {}
         self.blobs = BlobStore(os.path.abspath(folder))
         self.files_stored = 0
         self._results: dict[str, StoredFile | SgxRewriteError] = {}
@@ -28,10 +31,11 @@ class BatchStore:
         """Rewrite, hash and copy every file that an earlier run has not."""
         wanted: dict[str, Entry] = {}
         for files in file_sets:
-            for entry in files.entries.values():
+            for path, entry in files.entries.items():
                 # A file that is code in one image and data in another is stored as code.
                 if entry.source and (entry.source not in wanted or entry.flags & ENTRY_CODE):
                     wanted[entry.source] = entry
+                    self._paths_inside[entry.source] = path
         for source in wanted.keys() - self._results.keys():
             if note := memory.recall(*self._note_for(source, wanted[source])):
                 self._results[source] = _decode(note)
@@ -55,12 +59,18 @@ class BatchStore:
             raise result
         return result if entry.flags & ENTRY_CODE else StoredFile(result.content)
 
-    def _note_for(self, source: str, entry: Entry) -> tuple[str, tuple[object, bool]]:
-        recipe = memory.settled_state(source), bool(entry.flags & ENTRY_CODE)
+    def _note_for(self, source: str, entry: Entry) -> tuple[str, tuple[object, ...]]:
+        # A file that was found free of one key may hold another.
+        recipe = (
+            memory.settled_state(source),
+            bool(entry.flags & ENTRY_CODE),
+            self._key_guard.identity,
+        )
         return f"{self.blobs.folder}\0{source}", recipe
 
     def _store(self, source: str, entry: Entry) -> StoredFile:
         subject, recipe = self._note_for(source, entry)
+        self._key_guard.check(self._paths_inside[source], source)
         result = store_entry(source, entry, self.blobs)
         blobs = result.content, result.rewrite
         if recipe[0] is not None:
