@@ -18,7 +18,7 @@ struct blob {
 
 /* The version of the compiled manifest and of its policy (policy.h). Raise it whenever a manifest
  * would compile to other bytes: `verify` picks its compiler by it. `version` always comes first. */
-#define MANIFEST_VERSION 1
+#define MANIFEST_VERSION 2
 #define MANIFEST_SGX1 0x1
 
 struct manifest {

@@ -35,6 +35,8 @@ def summary(call: Call) -> dict[str, object]:
         "errno": call.errno,
         "note": call.note,
         "variants": [variant.name for variant in call.variants] if call.errno else [],
+        "locked": call.locked.treatment if call.locked else "refused",
+        "locked_as": call.locked.name if call.locked else None,
     }
 
 

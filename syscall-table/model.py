@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 Disposition = Literal["forwarded", "wrapped", "inside", "refused"]
+Treatment = Literal["protected", "refused", "listed"]
 
 
 class TableError(Exception):
@@ -73,6 +74,15 @@ class Variant:
     signature: Signature
 
 
+@dataclass(frozen=True)
+class Verdict:
+    """What a call means under `locked`."""
+
+    treatment: Treatment
+    name: str | None  # the group of a refused call, or the subject of a listed one
+    reason: str
+
+
 @dataclass
 class Call:
     name: str
@@ -84,3 +94,4 @@ class Call:
     note: str = ""
     selector: Selector | None = None
     variants: list[Variant] = field(default_factory=list)
+    locked: Verdict | None = None  # None only for a call that is always refused

@@ -37,6 +37,16 @@ def grouped(calls: Iterable[Call], *attributes: str) -> list[list[str]]:
     return [[listed(names), *values] for values, names in groups.items()]
 
 
+def verdict_rows(calls: Iterable[Call]) -> list[tuple[str, ...]]:
+    names = defaultdict(list)
+    for call in calls:
+        if call.locked:
+            names[call.locked.treatment, call.locked.name or "", call.locked.reason].append(
+                call.name
+            )
+    return sorted((*verdict, listed(each)) for verdict, each in names.items())
+
+
 def sections(calls: Sequence[Call]) -> Iterator[str]:
     counts = Counter[str](call.disposition for call in calls)
     working = [call for call in calls if call.disposition != "refused"]
@@ -48,6 +58,13 @@ def sections(calls: Sequence[Call]) -> Iterator[str]:
     yield from table(("Calls", "Errno", "Reason"), grouped(refused, "errno", "note"))
     yield "## Calls that work with a difference\n"
     yield from table(("Calls", "Note"), grouped((call for call in working if call.note), "note"))
+    yield "## Under `locked`\n"
+    yield (
+        "A *refused* call gives EPERM, unless the manifest's `syscalls.allowed` names its group.\n"
+        "A *listed* one is [left to the host](../guide/security.md#what-stays-open), and\n"
+        "`inspect` shows it under its subject.\n"
+    )
+    yield from table(("Verdict", "Group or subject", "Why", "Calls"), verdict_rows(working))
     yield "## Calls that work\n"
     working.sort(key=lambda call: (call.subsystem, call.disposition))
     by_subsystem = [(*rest, names) for names, *rest in grouped(working, "subsystem", "disposition")]

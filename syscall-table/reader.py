@@ -10,13 +10,15 @@ from typing import Any, get_args
 from kernel import Kernel
 from model import Call, Disposition, Selector, Signature, TableError, Variant
 from signatures import Definition, SignatureReader, evaluate
+from verdicts import VERDICTS, add_verdicts
 
 FOLDER = Path(__file__).resolve().parent
 SECTIONS = {*get_args(Disposition), "headers", "types", "groups", "variants", "notes"}
 
 
 def read_files() -> dict[str, dict[str, Any]]:
-    files = {path.stem: tomllib.loads(path.read_text()) for path in sorted(FOLDER.glob("*.toml"))}
+    paths = sorted(set(FOLDER.glob("*.toml")) - {VERDICTS})
+    files = {path.stem: tomllib.loads(path.read_text()) for path in paths}
     for subsystem, content in files.items():
         if unknown := content.keys() - SECTIONS:
             raise TableError(f"{subsystem}.toml has an unknown section `{unknown.pop()}`")
@@ -110,6 +112,7 @@ class TableReader:
 
 def read_table() -> list[Call]:
     calls = TableReader(Kernel.recorded()).read()
+    add_verdicts(calls, VERDICTS.read_text())
     for call in calls:
         for earlier, later in zip(call.variants, call.variants[1:], strict=False):
             if earlier.key == later.key:

@@ -87,6 +87,8 @@ class TableWriter:
         leaves = call.disposition != "inside"
         signature = self.signature(call.signature) if call.signature and leaves else "NULL"
         values = [signature, self.variants(call), call.errno or 0, count]
+        refused = call.locked if call.locked and call.locked.treatment == "refused" else None
+        values.append(f"GROUP_{refused.name}".upper() if refused else 0)
         return f"    [{call.number}] = {braced(values)}, /* {call.name} */"
 
 
@@ -94,6 +96,7 @@ def table_source(calls: Sequence[Call]) -> list[str]:
     writer = TableWriter()
     entries = [writer.entry(call) for call in calls]
     return [
+        '#include "abi/policy.h"',
         '#include "marshal/signatures.h"',
         '#include "marshal/subjects.h"',
         *writer.lines,

@@ -10,6 +10,8 @@
 static long run(uint64_t number, const uint64_t arguments[6]) {
     if (policy_denies_syscall(number))
         return policy_refuse_syscall(syscall_names[number]);
+    if (syscall_table[number].group && !policy_allows_syscall_group(syscall_table[number].group))
+        return -EPERM;
     syscall_handler *handler = syscall_handlers[number];
     return handler ? handler(arguments) : forward_syscall(number, arguments);
 }

@@ -63,8 +63,9 @@ long file_fcntl_call(struct file *file, int fd, const uint64_t arguments[6]) {
     case F_SETPIPE_SZ:
         return -EBADF;
     case F_ADD_SEALS:
+        return file->operations->seals ? file->operations->add_seals(file, arguments[2]) : -EINVAL;
     case F_GET_SEALS:
-        return -EINVAL;
+        return file->operations->seals ? (long)file->operations->seals(file) : -EINVAL;
     default: /* owners, signals, leases and hints, which carry no content */
         return forward_unhooked(__NR_fcntl, arguments);
     }

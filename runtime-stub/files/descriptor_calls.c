@@ -6,6 +6,7 @@
 #include "files/replacing.h"
 #include "marshal/hooks.h"
 #include "marshal/program_memory.h"
+#include "policy/policy.h"
 
 #define DIRECTORY_RECORD_HEADER 18 /* inode, next position and length, in both formats */
 #define MODE_TO_TYPE_SHIFT 12      /* from S_IFDIR to DT_DIR, and so on */
@@ -120,13 +121,26 @@ static long seek(struct file *file, int fd, int64_t offset, unsigned whence) {
     return position <= INT64_MAX ? (long)position : -EINVAL;
 }
 
+/* Moves the position past those that the manifest calls absent. */
+static long next_child(struct file *file, struct directory_item *item) {
+    char path[PATH_CAPACITY];
+    for (;; file->position++) {
+        lock_acquire(&file->lock);
+        long found = file->operations->list(file, file->position - 2, item);
+        lock_release(&file->lock);
+        if (found <= 0 || !file->operations->serves)
+            return found;
+        format(path, sizeof path, "%s/%s", file->path, item->name);
+        if (!made_up_file_is_absent(file->operations, path))
+            return found;
+    }
+}
+
 /* Returns the record's size, 0 at the end, or an errno. */
 static long put_directory_record(struct file *file, uint64_t own_inode, bool old_format,
                                  uint64_t address, size_t room) {
     struct directory_item item = {file->position ? ".." : ".", own_inode, .mode = S_IFDIR};
-    lock_acquire(&file->lock);
-    long found = file->position < 2 ? 1 : file->operations->list(file, file->position - 2, &item);
-    lock_release(&file->lock);
+    long found = file->position < 2 ? 1 : next_child(file, &item);
     if (found <= 0)
         return found;
     size_t length = strlen(item.name);
@@ -167,6 +181,8 @@ static bool refuse_other_call(const struct file *file, enum descriptor_use use, 
         [USE_EXTENDED] = EOPNOTSUPP,
     };
     *result = -(errnos[use] ?: EINVAL);
+    if (use == USE_TRANSFER && file->operations->seals && !policy_allows_shared_memory())
+        *result = -EACCES;
     return use != USE_HANDLE && !(use == USE_MODIFY && file_is_stored(file));
 }
 

@@ -89,7 +89,8 @@ static bool exchange_cell(struct files *files, unsigned fd, uintptr_t *value) {
 }
 
 uintptr_t descriptor_bits(int fd) {
-    return read_cell(current_files(), fd) & CELL_BITS;
+    /* A program that misses a failed open goes on to write its secret to -1. */
+    return is_error(fd) ? CELL_CLOSED : read_cell(current_files(), fd) & CELL_BITS;
 }
 
 bool descriptor_is_served_inside(int fd) {
@@ -205,11 +206,11 @@ long descriptor_install_new(int fd, int lowest, struct file *file, bool close_on
 
 struct file *descriptor_remove(int fd) {
     struct files *files = current_files();
+    if (!files->has_threads)
+        files->vacant_streams |= stream_bit(fd);
     /* A program may close every number up to the limit, which must not make a cell for each. */
     uintptr_t cell = find_cell(files, fd) ? CELL_CLOSED : 0;
     exchange_cell(files, fd, &cell);
-    if (!files->has_threads)
-        files->vacant_streams |= stream_bit(fd);
     return file_in(cell);
 }
 
@@ -241,6 +242,22 @@ void directory_set(struct file **directory, struct file *file) {
     struct file *old = __atomic_exchange_n(directory, file, __ATOMIC_RELAXED);
     lock_release(&current_files()->lock);
     file_release(old);
+}
+
+bool file_may_be_copied(const struct file *file) {
+    unsigned frozen = F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK;
+    return !file->operations->seals || (file->operations->seals(file) & frozen) == frozen;
+}
+
+bool files_may_be_copied(bool is_for_exec) {
+    bool may = true;
+    for (int fd = 0; may && fd < (int)current_files()->descriptor_end; fd++) {
+        struct file *file = descriptor_file_inside(fd);
+        may = !file || file_may_be_copied(file) ||
+              (is_for_exec && descriptor_bits(fd) & CELL_CLOSE_ON_EXEC);
+        file_release(file);
+    }
+    return may;
 }
 
 struct files *files_copy(void) {

@@ -44,6 +44,9 @@ struct file *file_create(const char *path, const struct file_operations *operati
 
 struct file *file_retain(struct file *file);
 
+/* Whether another process may have a copy of it. */
+bool file_may_be_copied(const struct file *file);
+
 bool descriptor_is_served_inside(int fd);
 bool descriptor_is_closed(int fd);
 /* Neither of the two. */

@@ -9,6 +9,8 @@
 #include "boundary/locking.h"
 #include "files/files.h"
 
+#define WRITE_SEALS (F_SEAL_WRITE | F_SEAL_FUTURE_WRITE)
+
 /* Shared by the descriptors that dup made of it. It lives in the arena. */
 struct file {
     const struct file_operations *operations; /* NULL for the host's: only the path is kept */
@@ -74,6 +76,13 @@ struct file_operations {
     /* For MAP_SHARED, once the pages are copied: enters them in memory/shared_copies.h. */
     long (*share)(struct file *file, int fd, uint64_t address, uint64_t size, uint64_t offset);
     long (*read_link)(struct file *file, int fd, char target[PATH_MAX]);
+    /* For a type whose files have no name, and so are reached only by /proc/self/fd: gives a file
+     * that is not open yet the content of the other. */
+    void (*adopt)(struct file *file, const struct file *other);
+    /* For a type whose content lies in this enclave alone. Another process could only have a copy,
+     * which is refused unless the seals keep it from changing. */
+    unsigned (*seals)(const struct file *file);
+    long (*add_seals)(struct file *file, unsigned seals);
     /* Neither file is open, and both are of this type. */
     long (*rename)(struct file *from, struct file *to, unsigned flags);
 

@@ -99,6 +99,13 @@ static long check_file(struct mapping *mapping, struct file *file) {
         mapping->entry = code;
         access = O_RDONLY;
     }
+    if (mapping->is_shared && file && file->operations && file->operations->seals) {
+        bool is_sealed = file->operations->seals(file) & WRITE_SEALS;
+        if (is_sealed && access == O_RDWR && mapping->rights & PROT_WRITE)
+            return -EPERM;
+        access = is_sealed && access == O_RDWR ? O_RDONLY : access;
+        mapping->fork_advice = file_may_be_copied(file) ? 0 : FORK_REFUSE;
+    }
     mapping->forbidden_rights = mapping->is_shared && access == O_RDONLY ? PROT_WRITE : 0;
     return access == O_WRONLY || mapping->rights & mapping->forbidden_rights ? -EACCES : 0;
 }

@@ -125,7 +125,7 @@ static bool serve_file(struct path_call *call, struct file *file, int fd) {
 
 static bool serve_descriptor(struct path_call *call) {
     int fd = call->subject->directory;
-    if (descriptor_is_closed(fd))
+    if (fd != AT_FDCWD && descriptor_is_closed(fd))
         return answer(call, -EBADF);
     bool asks_link = call->inquiry.question == ASK_LINK;
     struct file *file = asks_link ? descriptor_file(fd) : descriptor_file_inside(fd);

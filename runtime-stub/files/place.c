@@ -9,17 +9,36 @@ static const struct catalog_entry bare_directory = {.mode = S_IFDIR | 0755,
                                                     .content.reserved = UINT32_MAX};
 
 static bool image_decides(const struct place *place) {
+    /* Under `locked`, not even an allowed tree puts the host's file in the place of the image's. */
     if (place->entry)
-        return place->sees_all_files || is_complete(place->entry);
+        return place->sees_all_files || is_complete(place->entry) ||
+               (policy_has(POLICY_LOCKED) && !S_ISDIR(place->entry->mode));
     return is_complete(place->nearest) &&
            !(place->rule && place->rule->length > place->nearest_length);
 }
 
+bool made_up_file_is_absent(const struct file_operations *type, const char *path) {
+    const struct path_rule *rule = policy_path_rule(path);
+    return rule && rule->protection == PATH_ABSENT && type->serves &&
+           type->serves(policy_data(rule->path), NULL);
+}
+
 static const struct file_operations *type_serving(const struct place *place) {
+    const char *path = place->path + place->root_length;
     const struct file_operations *const *type = file_types;
-    while (*type && !(*type)->serves(place->path + place->root_length, place->rule))
+    while (*type && !(*type)->serves(path, place->rule))
         type++;
-    return *type;
+    /* The image has no entry there, so it says that there is no such file. */
+    return *type && made_up_file_is_absent(*type, path) ? &measured_operations : *type;
+}
+
+/* A new reference to the file without a name that the path leads to, or NULL. */
+static struct file *nameless_source(const struct place *place) {
+    struct file *file = descriptor_file_inside(place->source);
+    if (file && file->operations->adopt)
+        return file;
+    file_release(file);
+    return NULL;
 }
 
 bool stored_files_lie_below(const char *directory) {
@@ -63,6 +82,11 @@ long place_classify(struct place *place, bool changes) {
     place->rule = policy_path_rule(place->path);
     if (place->is_unknown)
         return classify_unknown(place, changes);
+    struct file *source = nameless_source(place);
+    place->operations = source ? source->operations : NULL;
+    file_release(source);
+    if (place->operations)
+        return 0;
     if (image_decides(place)) {
         place->operations = &measured_operations;
         return 0;
@@ -107,12 +131,17 @@ long place_forward(const struct place *place, struct path_subject *subject, uint
 }
 
 struct file *place_file(const struct place *place, int flags) {
-    struct file *file = file_create(place->path, place->operations);
+    struct file *source = nameless_source(place);
+    bool has_lost_source = place->operations && place->operations->adopt && !source;
+    struct file *file = has_lost_source ? NULL : file_create(place->path, place->operations);
     if (file) {
         file->flags = flags;
         file->entry = place->entry;
         file->rule = place->rule;
     }
+    if (file && source && source->operations == file->operations)
+        file->operations->adopt(file, source);
+    file_release(source);
     return file;
 }
 

@@ -19,6 +19,7 @@ struct place {
     bool is_redirected;  /* it leads through something that the host does not have */
     bool is_unknown;     /* it starts at an inherited directory, or is too long to keep */
     bool is_descriptor;  /* /dev/fd/N or the like, for one of the host's descriptors */
+    int source;          /* that N if it is served inside, or -1 */
     bool sees_all_files; /* not only the visible ones; the caller may set it too */
 
     /* Set by place_classify. */
@@ -56,6 +57,10 @@ bool place_fall_back(struct place *place, long host_result);
 /* A file that is not open yet, or NULL when memory has run out. */
 struct file *place_file(const struct place *place, int flags);
 
+/* Only a rule that names a made-up file, or a directory of its type, makes it absent. One for all
+ * of / or /dev does not. */
+bool made_up_file_is_absent(const struct file_operations *type, const char *path);
+
 /* Whether a stored type may serve a path below the directory. */
 bool stored_files_lie_below(const char *directory);
 
@@ -64,6 +69,8 @@ enum link_kind { NOT_A_LINK, LINK_OF_HOST, LINK_INSIDE, LINK_TO_UNKNOWN, LINK_ST
 
 /* The links of /proc/self and /dev/fd. A target is absolute, whatever the root. */
 enum link_kind proc_link(const char *path, char target[PATH_CAPACITY]);
+/* The descriptor that such a link stands for, or -1. */
+int descriptor_named(const char *path);
 /* What follows /proc/self/ or one of its other names, or NULL. */
 const char *proc_self_name(const char *path);
 

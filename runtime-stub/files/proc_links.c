@@ -41,7 +41,8 @@ static enum link_kind link_to(struct file *file, char target[PATH_CAPACITY]) {
     return kind;
 }
 
-static int descriptor_named(const char *path, const char *own_name) {
+int descriptor_named(const char *path) {
+    const char *own_name = proc_self_name(path);
     static const char streams[][12] = {"/dev/stdin", "/dev/stdout", "/dev/stderr"};
     for (int fd = 0; fd < (int)COUNT_OF(streams); fd++)
         if (strcmp(path, streams[fd]) == 0)
@@ -56,7 +57,7 @@ enum link_kind proc_link(const char *path, char target[PATH_CAPACITY]) {
     const char *name = proc_self_name(path);
     if (!name && !starts_with(path, "/dev/"))
         return NOT_A_LINK;
-    int fd = descriptor_named(path, name);
+    int fd = descriptor_named(path);
     if (fd >= 0)
         return descriptor_is_closed(fd) ? LINK_STALE : link_to(descriptor_file(fd), target);
     if (name && strcmp(name, "cwd") == 0)

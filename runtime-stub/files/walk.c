@@ -98,6 +98,8 @@ static long follow_proc_link(struct place *place, const struct remainder *rest) 
     if (kind == NOT_A_LINK || kind == LINK_STALE)
         return kind == LINK_STALE ? -ENOENT : 0;
     place->is_descriptor = !*rest->next && (kind == LINK_OF_HOST || kind == LINK_TO_UNKNOWN);
+    if (!*rest->next && kind == LINK_INSIDE)
+        place->source = descriptor_named(place->path + place->root_length);
     place->is_unknown = kind == LINK_TO_UNKNOWN;
     if (place->is_unknown)
         return 0;
@@ -145,7 +147,8 @@ static void start_at_directory(struct place *place, int directory) {
 
 long place_find(struct place *place, int directory, const char *text, bool follow) {
     memset(place, 0, offsetof(struct place, path));
-    if (text[0] != '/' && descriptor_is_closed(directory))
+    place->source = -1;
+    if (text[0] != '/' && directory != AT_FDCWD && descriptor_is_closed(directory))
         return -EBADF;
     struct file *root_file = directory_get(&current_files()->root);
     const char *root = root_file ? root_file->path : "";

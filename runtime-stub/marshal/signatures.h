@@ -133,6 +133,7 @@ struct syscall_entry {
     const struct variants *variants;
     uint16_t refusal;       /* the errno where no signature applies */
     uint8_t argument_count; /* for the trace */
+    uint8_t group;          /* the enum syscall_group that the manifest must allow */
 };
 
 typedef long syscall_handler(const uint64_t arguments[6]);

@@ -15,7 +15,7 @@ enum descriptor_use {
     USE_READ,     /* reads content, or moves the offset */
     USE_WRITE,    /* changes content */
     USE_MODIFY,   /* changes the mode or the owner */
-    USE_EXTENDED, /* extended attributes, in either direction */
+    USE_EXTENDED, /* extended attributes, and other things that a file system may lack */
     USE_TRANSFER, /* the kernel moves content by itself: sendfile, splice, SCM_RIGHTS, FICLONE */
     USE_COUNT
 };

@@ -15,6 +15,7 @@ struct address_space {
     uint64_t stack_top, stack_limit;
     uint32_t copies_under_way; /* of files, into mappings that other threads can see already */
     uint64_t shared_changes;   /* counts new mappings and rights of shared memory */
+    bool stands_in_for_inside; /* some host memory does, in a learning run */
     bool is_inherited;         /* through fork */
     bool gs_is_claimed;
     bool heap_was_too_small, lack_was_reported;

@@ -28,11 +28,14 @@ static long advise_part(const struct mapping *mapping, uint64_t start, uint64_t 
         if (error || !(BIT(advice) & FORK_ADVICE))
             return error;
     }
-    if (advice == MADV_REMOVE ||
-        ((advice == MADV_FREE || advice == MADV_WIPEONFORK) && !holds_zeros(mapping)))
+    bool is_shared_zeros = mapping->is_shared && holds_zeros(mapping);
+    if ((advice == MADV_REMOVE && !is_shared_zeros) ||
+        ((advice == MADV_FREE || advice == MADV_WIPEONFORK) &&
+         (!holds_zeros(mapping) || is_shared_zeros)))
         return -EINVAL;
-    /* A copied file cannot be read again, so its pages stay. */
-    if (BIT(advice) & DISCARDING_ADVICE && mapping->kind != MAPPING_COPIED) {
+    /* A copied file cannot be read again, so its pages stay. Shared ones stay as on Linux. */
+    uint64_t discarding = is_shared_zeros ? BIT(MADV_REMOVE) : DISCARDING_ADVICE;
+    if (BIT(advice) & discarding && mapping->kind != MAPPING_COPIED) {
         pages_remove(start, end);
         if (is_sgx1())
             populate(mapping, start, end);

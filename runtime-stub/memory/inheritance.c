@@ -4,6 +4,15 @@
 
 #define RUN_IS_ANONYMOUS 0x100
 
+bool memory_may_be_copied(bool is_for_exec) {
+    lock_memory();
+    const struct mapping *mapping = is_for_exec ? NULL : next_mapping(0);
+    while (mapping && (mapping->fork_advice & (FORK_REFUSE | FORK_OMIT)) != FORK_REFUSE)
+        mapping = next_mapping(mapping->end);
+    unlock_memory();
+    return !mapping && !address_space()->stands_in_for_inside;
+}
+
 static bool find_run(const struct mapping *mapping, uint64_t from, struct page_run *run) {
     for (uint64_t stop; !mapping->fork_advice && from < mapping->end; from = stop) {
         stop = page_run_end(from, mapping->end, UINT8_MAX);

@@ -154,8 +154,9 @@ long memory_map_anonymous(struct mapping *mapping, const uint64_t arguments[6]) 
     bool covers_shared = flags & MAP_FIXED && !mapping->rights &&
                          mapping->start >= manifest()->enclave_size &&
                          memory_is_mapped(mapping->start, mapping->end);
-    if (mapping->is_shared || covers_shared)
+    if (covers_shared || (mapping->is_shared && !memory_stays_inside()))
         return memory_map_on_host(arguments, mapping->end - mapping->start, NULL);
+    mapping->fork_advice = mapping->is_shared ? FORK_REFUSE : 0;
     return memory_place(mapping, flags);
 }
 

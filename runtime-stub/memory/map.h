@@ -5,6 +5,9 @@
 /* Checks the call's arguments, and describes the mapping at the address that it asks for. */
 long memory_read_request(const uint64_t arguments[6], struct mapping *mapping);
 
+/* Whether a new memfd or anonymous shared mapping lies inside, where no child can share it. */
+bool memory_stays_inside(void);
+
 /* Each of these returns the address or an errno, and takes over the name, an arena string. */
 long memory_map_anonymous(struct mapping *mapping, const uint64_t arguments[6]);
 /* Inside the enclave. `mapping` gets the address that was chosen. */

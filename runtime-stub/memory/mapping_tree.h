@@ -12,6 +12,7 @@ struct mapping_summary {
 
 #define FORK_WIPE 0x1
 #define FORK_OMIT 0x2
+#define FORK_REFUSE 0x4 /* it is shared, but lies inside */
 
 /* Take a mapping out of the tree while its range or its rights change. */
 struct mapping {

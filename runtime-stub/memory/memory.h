@@ -76,6 +76,9 @@ void memory_report_small_heap(void);
 /* Switches the gate for a program that sets its own GS, here and in its fork children. */
 void memory_note_gs_claim(void);
 
+/* Whether a child can do without sharing anything that lies inside. */
+bool memory_may_be_copied(bool is_for_exec);
+
 /* For fork, with the other threads stopped: pages that a child cannot get from the image or as
  * fresh zeros. A run is readable while the parent holds it, whatever its rights. */
 struct page_run {

@@ -45,8 +45,16 @@ static long adopt(long result, struct mapping mapping, uint64_t size, uint64_t r
     return result;
 }
 
-static long check_request(uint64_t fixed_address, bool is_code) {
-    if (!policy_allows_shared_memory() || (is_code && !refuse_shared_code()))
+/* A learning run must go on after a fork, so it keeps nothing inside, and notes that it would. */
+bool memory_stays_inside(void) {
+    bool would = !policy_has(POLICY_SHARED_MEMORY);
+    address_space()->stands_in_for_inside |= would && policy()->learning_log;
+    return would && !policy()->learning_log;
+}
+
+static long check_request(uint64_t fixed_address, bool is_code, bool has_name) {
+    bool would_be_inside = !has_name && address_space()->stands_in_for_inside;
+    if ((!would_be_inside && !policy_allows_shared_memory()) || (is_code && !refuse_shared_code()))
         return -EACCES;
     if (fixed_address && fixed_address < manifest()->enclave_size) {
         report("shared memory cannot lie at 0x%lx, inside the enclave; let the system choose "
@@ -61,7 +69,7 @@ long memory_map_on_host(const uint64_t arguments[6], uint64_t size, char *name) 
     uint64_t rights = arguments[2] & PAGE_RIGHTS, flags = (uint32_t)arguments[3] & ~MAP_32BIT;
     bool is_fixed = flags & (MAP_FIXED | MAP_FIXED_NOREPLACE), has_file = !(flags & MAP_ANONYMOUS);
     uint64_t address = is_fixed || arguments[0] >= manifest()->enclave_size ? arguments[0] : 0;
-    long result = is_fixed && !address ? -EPERM : check_request(address, rights & PROT_EXEC);
+    long result = is_fixed && !address ? -EPERM : check_request(address, rights & PROT_EXEC, name);
     if (result) {
         arena_free(name);
         return result;
@@ -113,7 +121,7 @@ SYSCALL_HANDLER(shmat) {
     uint64_t id = (uint32_t)arguments[0], flags = (uint32_t)arguments[2] & ~SHM_REMAP;
     uint64_t address = flags & SHM_RND ? align_down(arguments[1], PAGE_SIZE) : arguments[1];
     struct shmid64_ds status;
-    long result = address % PAGE_SIZE ? -EINVAL : check_request(address, flags & SHM_EXEC);
+    long result = address % PAGE_SIZE ? -EINVAL : check_request(address, flags & SHM_EXEC, true);
     if (!result)
         result = forward_syscall_with(__NR_shmctl, (uint64_t[6]){id, IPC_STAT, (uint64_t)&status},
                                       FORWARD_RUNTIME_POINTERS);

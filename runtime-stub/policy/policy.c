@@ -20,6 +20,14 @@ bool policy_allows_shared_memory(void) {
     return policy_has(POLICY_SHARED_MEMORY) || refuse(&refusal, NULL);
 }
 
+bool policy_allows_sharing_child(void) {
+    static const struct refusal refusal = {
+        "shared",
+        "a new process, which would need a memfd or a shared mapping in the host's memory",
+        "memory", "shared"};
+    return refuse(&refusal, NULL);
+}
+
 bool policy_allows_host_signal(int signal) {
     static const struct refusal refusal = {"signal", "the host's signal", "signals", "allowed"};
     if (policy()->host_signals >> (signal - 1) & 1)
@@ -30,6 +38,21 @@ bool policy_allows_host_signal(int signal) {
     else
         format(name, sizeof name, "SIG%d", signal);
     return refuse(&refusal, name);
+}
+
+bool policy_allows_syscall_group(enum syscall_group group) {
+    static const struct refusal refusal = {"syscalls", "the system calls for the host's",
+                                           "syscalls", "allowed"};
+    static const struct {
+        uint32_t flag;
+        const char *name;
+    } groups[] = {
+        [GROUP_QUEUES] = {POLICY_QUEUES, "queues"},
+        [GROUP_SEMAPHORES] = {POLICY_SEMAPHORES, "semaphores"},
+        [GROUP_KEYRINGS] = {POLICY_KEYRINGS, "keyrings"},
+        [GROUP_ADMINISTRATION] = {POLICY_ADMINISTRATION, "administration"},
+    };
+    return policy_has(groups[group].flag) || refuse(&refusal, groups[group].name);
 }
 
 long policy_refuse_syscall(const char *name) {
@@ -68,8 +91,8 @@ bool policy_allows_unnamed_path(const char *path, bool changes) {
     if (changes)
         return refuse(&writing, path);
     return refuse_with_remedy(&reading, path,
-                              "to allow it, add to the manifest: [files] allowed = [\"%s\"] "
-                              "(or trusted, or absent)");
+                              "to allow it, add to the manifest: [files] trusted = [\"%s\"] "
+                              "(or absent; or allowed, if the host may choose what it holds)");
 }
 
 #define INCLUDE_REMEDY "it is not measured: build the image with --include %s"

@@ -18,12 +18,15 @@ static inline bool policy_has(uint32_t flag) {
 
 bool policy_allows_generated_code(void);
 bool policy_allows_shared_memory(void);
+bool policy_allows_sharing_child(void);
 bool policy_allows_host_signal(int signal);
 
 static inline bool policy_denies_syscall(uint64_t number) {
     return number < 64 * COUNT_OF(policy()->denied_syscalls) &&
            (policy()->denied_syscalls[number / 64] >> (number % 64) & 1);
 }
+
+bool policy_allows_syscall_group(enum syscall_group group);
 
 /* Reports a denied call and returns its errno. */
 long policy_refuse_syscall(const char *name);

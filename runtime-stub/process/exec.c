@@ -10,6 +10,7 @@
 #include "marshal/forward.h"
 #include "marshal/program_memory.h"
 #include "memory/memory.h"
+#include "process/spawn.h"
 #include "signals/signals.h"
 #include "threads/lifecycle.h"
 
@@ -159,7 +160,7 @@ static long try_exec(struct exec_plan *plan, int directory, const char *path, in
     if (result < 0)
         return result;
     if (current_process()->borrows_enclave)
-        return exec_in_new_enclave(plan);
+        return process_may_be_copied(true) ? exec_in_new_enclave(plan) : -ENOMEM;
     exec_in_place(plan);
 }
 

@@ -9,6 +9,7 @@
 #include "marshal/hooks.h"
 #include "marshal/program_memory.h"
 #include "memory/memory.h"
+#include "policy/policy.h"
 #include "process/exec.h"
 #include "process/snapshot.h"
 #include "process/spawn.h"
@@ -41,6 +42,11 @@ static long tell_parent(const struct clone_request *request, int pid, int pidfd)
     return pid;
 }
 
+bool process_may_be_copied(bool is_for_exec) {
+    return (files_may_be_copied(is_for_exec) && memory_may_be_copied(is_for_exec)) ||
+           policy_allows_sharing_child();
+}
+
 static long fork_into_new_enclave(const struct clone_request *request) {
     struct inheritance inheritance = {.process = current_process(), .clone_flags = request->flags};
     thread_image_capture(&inheritance.thread, request);
@@ -50,7 +56,8 @@ static long fork_into_new_enclave(const struct clone_request *request) {
     memory_write_back(0, UINT64_MAX, WRITE_BACK_KEEP);
     /* The host's copy of the descriptors and the snapshot must show the same moment. */
     threads_stop_others();
-    long pid = ask_for_process(OCALL_FORK, request, 0, &pidfd);
+    long pid =
+        process_may_be_copied(false) ? ask_for_process(OCALL_FORK, request, 0, &pidfd) : -ENOMEM;
     long result = pid < 0 ? pid : channel_open(&channel, CHANNEL_PARENT, BOOT_FORK_CHILD);
     if (result == 0)
         result = snapshot_send(&channel, &inheritance);

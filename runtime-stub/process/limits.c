@@ -4,6 +4,7 @@
 
 #include "marshal/forward.h"
 #include "marshal/program_memory.h"
+#include "policy/policy.h"
 #include "state/process.h"
 
 static struct kept_limit *kept_limit(int resource) {
@@ -33,7 +34,11 @@ static long exchange_limit(int pid, int resource, uint64_t new_address, uint64_t
         return forward_syscall(__NR_prlimit64,
                                (uint64_t[6]){pid, resource, new_address, old_address});
     if (!limit->known) {
-        long error = host_call(__NR_prlimit64, 0, resource, 0, (uint64_t)&limit->value);
+        /* With a low limit, the host could choose which library or trusted file fails to map. */
+        bool asks_host = resource == RLIMIT_STACK || !policy_has(POLICY_LOCKED);
+        limit->value = (struct resource_limit){RLIM64_INFINITY, RLIM64_INFINITY};
+        long error =
+            asks_host ? host_call(__NR_prlimit64, 0, resource, 0, (uint64_t)&limit->value) : 0;
         if (error)
             return error;
         limit->known = true;

@@ -4,6 +4,9 @@
 #include "threads/lifecycle.h"
 
 /* clone, for anything that is not a thread. */
+/* Whether a new enclave can be given this process's state. Reports a refusal. */
+bool process_may_be_copied(bool is_for_exec);
+
 long create_process(const struct clone_request *request);
 
 /* ENTER_START in a fork or exec child, before any use of the arena. */

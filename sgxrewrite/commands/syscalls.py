@@ -27,6 +27,12 @@ def describe(call: Syscall) -> str:
     return f"{call.number:3} {call.name:24} {status}{': ' if call.note else ''}{call.note}"
 
 
+def describe_verdict(call: Syscall) -> str:
+    if call.locked == "refused":
+        return f'refused, unless the manifest has [syscalls] allowed = ["{call.locked_as}"]'
+    return f"left to the host ({call.locked_as})" if call.locked == "listed" else "protected"
+
+
 @click.command()
 @click.argument("calls", nargs=-1)
 @click.option("--refused", is_flag=True, help="Show only the calls that do not work.")
@@ -40,6 +46,8 @@ def command(calls: Sequence[str], refused: bool, as_json: bool) -> None:
         return
     for call in shown:
         click.echo(describe(call))
+        if calls and call.works:
+            click.echo(f"    Under `locked`: {describe_verdict(call)}.")
         if calls and call.variants:
             text = f"{', '.join(call.variants)}. Any other gives {call.errno}."
             click.echo(textwrap.indent(textwrap.fill(text, 96), "    "))

@@ -6,12 +6,22 @@ import signal
 from dataclasses import dataclass, field
 from typing import Literal
 
+from sgxrewrite.support import abi
+
 Profile = Literal["open", "locked"]
 
 # True allows everything; otherwise only what is listed.
 Allowed = Literal[True] | tuple[str, ...]
 
 SIGNAL_COUNT = 64
+
+# The calls that `locked` refuses, and the flag of the compiled policy that allows each group.
+SYSCALL_GROUPS = {
+    "queues": abi.POLICY_QUEUES,
+    "semaphores": abi.POLICY_SEMAPHORES,
+    "keyrings": abi.POLICY_KEYRINGS,
+    "administration": abi.POLICY_ADMINISTRATION,
+}
 
 
 def signal_name(number: int) -> str:
@@ -72,10 +82,16 @@ class Manifest:
     # Not a manifest key. See `learning_log` in abi/policy.h.
     learning_log: str | None = None
 
+    allowed_syscalls: Allowed = True  # of SYSCALL_GROUPS
+
     @property
     def host_paths(self) -> tuple[str, ...]:
         """What the host stores, even where it lies inside a measured tree."""
         return (*self.allowed_files, *(each.path for each in self.encrypted_directories))
+
+
+def allowed_syscall_groups(manifest: Manifest) -> tuple[str, ...]:
+    return tuple(SYSCALL_GROUPS) if manifest.allowed_syscalls is True else manifest.allowed_syscalls
 
 
 LOCKED = Manifest(
@@ -87,5 +103,6 @@ LOCKED = Manifest(
     listen=(),
     host_signals=(),
     shared_memory=False,
+    allowed_syscalls=(),
 )
 PROFILES = {"open": Manifest(), "locked": LOCKED}

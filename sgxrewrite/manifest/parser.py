@@ -41,6 +41,7 @@ KEYS: dict[str, tuple[str, Callable[[object], object]]] = {
     "network.connect": ("connect", all_or_list_of(values.address)),
     "network.listen": ("listen", all_or_list_of(values.address)),
     "signals.allowed": ("host_signals", all_or_list_of(values.signal_name)),
+    "syscalls.allowed": ("allowed_syscalls", all_or_list_of(values.syscall_group)),
     "syscalls.denied": ("denied_syscalls", list_of(values.syscall_name)),
     "memory.shared": ("shared_memory", values.boolean),
     "memory.limit": ("memory_limit", values.size),
@@ -65,7 +66,12 @@ def read_manifest(path: AnyPath) -> Manifest:
     remedy = "give --manifest the path of a TOML file"
     with explain_os_errors(path, "read the manifest", remedy), open(path, "rb") as file:
         content = file.read(SIZE_LIMIT + 1)
-    return parse_manifest(content, printable(path))
+    manifest = parse_manifest(content, printable(path))
+    # What a failed download, a cut-off copy or `touch` leaves must not pass for a choice.
+    if not any(_settings(tomllib.loads(_decode(content, printable(path))))):
+        remedy = 'write profile = "locked" in it, or profile = "open" to leave all to the host'
+        raise SgxRewriteError(path, "the manifest sets nothing", remedy)
+    return manifest
 
 
 def parse_manifest(content: bytes | str, name: str = "manifest") -> Manifest:

@@ -10,7 +10,13 @@ import posixpath
 from collections.abc import Iterable, Mapping
 
 from sgxrewrite.manifest.addresses import parse_address
-from sgxrewrite.manifest.manifest import SIGNAL_NUMBERS, Allowed, Manifest
+from sgxrewrite.manifest.manifest import (
+    SIGNAL_NUMBERS,
+    SYSCALL_GROUPS,
+    Allowed,
+    Manifest,
+    allowed_syscall_groups,
+)
 from sgxrewrite.manifest.policy_versions import PolicyVersion, current_version
 from sgxrewrite.support import abi
 from sgxrewrite.support.errors import SgxRewriteError
@@ -95,6 +101,7 @@ def _flags(manifest: Manifest) -> int:
         abi.POLICY_SHARED_MEMORY: manifest.shared_memory,
         abi.POLICY_UNMEASURED_CODE: manifest.insecure_unmeasured_code,
         abi.POLICY_EXEC_OUTSIDE: manifest.insecure_exec_outside,
+        **{SYSCALL_GROUPS[name]: True for name in allowed_syscall_groups(manifest)},
     }
     return sum(flag for flag, is_set in flags.items() if is_set)
 

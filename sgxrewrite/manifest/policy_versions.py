@@ -31,6 +31,7 @@ _FIELDS_1 = frozenset(
 # Literal numbers, since those of support/abi.py move on.
 VERSIONS = {
     1: PolicyVersion(header_size=144, flag_count=10, fields=_FIELDS_1),
+    2: PolicyVersion(header_size=144, flag_count=14, fields=_FIELDS_1 | {"allowed_syscalls"}),
 }
 
 

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-from sgxrewrite.manifest.manifest import Allowed, Manifest
+from sgxrewrite.manifest.manifest import Allowed, Manifest, allowed_syscall_groups
 from sgxrewrite.manifest.parser import KEYS
 from sgxrewrite.support.errors import printable
 
@@ -38,6 +38,7 @@ def _unprotected(manifest: Manifest) -> Iterator[str]:
     files: Allowed = True if manifest.profile == "open" else manifest.allowed_files
     yield from _passed("files", files, "all that are not measured or encrypted")
     yield "standard streams and other inherited descriptors"
+    yield "pipes, socket pairs and event counters: their bytes, even between two enclaves"
     if manifest.working_directory is None:
         yield "working directory: the host chooses it"
     yield from _passed("arguments", manifest.allowed_arguments, "any")
@@ -45,12 +46,16 @@ def _unprotected(manifest: Manifest) -> Iterator[str]:
     yield from _passed("network, outgoing", manifest.connect, "any address")
     yield from _passed("network, listening", manifest.listen, "any address")
     yield from _passed("signals from the host", manifest.host_signals, "any")
+    yield from _passed("system calls on the host's objects", allowed_syscall_groups(manifest), "")
     if manifest.generated_code:
         yield "generated code: it runs, and is not measured"
     if manifest.shared_memory:
         yield "memory shared between processes: it is the host's"
     if manifest.encrypted_directories:
         yield "encrypted files: their names, sizes, access patterns, and rollback"
+    yield "processes: their ids, names, rights, limits and exit statuses"
+    yield "time: clocks and timers"
+    yield "the machine: its name, memory and mounts"
 
 
 def _passed(subject: str, allowed: Allowed, everything: str) -> Iterator[str]:

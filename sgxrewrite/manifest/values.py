@@ -9,7 +9,13 @@ from collections.abc import Callable, Collection, Iterable
 from typing import TypeVar
 
 from sgxrewrite.manifest.addresses import ADDRESS_FORMS, parse_address
-from sgxrewrite.manifest.manifest import PROFILES, SIGNAL_NUMBERS, Allowed, EncryptedDirectory
+from sgxrewrite.manifest.manifest import (
+    PROFILES,
+    SIGNAL_NUMBERS,
+    SYSCALL_GROUPS,
+    Allowed,
+    EncryptedDirectory,
+)
 from sgxrewrite.support import abi
 from sgxrewrite.support.syscalls import syscall_numbers
 
@@ -115,6 +121,10 @@ def profile(value: object) -> str:
 
 def signal_name(value: object) -> str:
     return one_of(value, SIGNAL_NUMBERS, "a signal")
+
+
+def syscall_group(value: object) -> str:
+    return one_of(value, SYSCALL_GROUPS, "a group of system calls")
 
 
 def syscall_name(value: object) -> str:

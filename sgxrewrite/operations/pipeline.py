@@ -9,9 +9,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
+from pathlib import PurePath
 from typing import TYPE_CHECKING, NamedTuple
 
 from sgxrewrite.image.blobs import Blob, BlobSink
@@ -82,6 +84,10 @@ class Pipeline:
 
     def resolver(self, root: Root) -> Resolver:
         trusted, holes = self.manifest.trusted_files, self.manifest.host_paths
+        # The most specific path decides, so an absent one counts only below a tree.
+        trees = {PurePath(os.fsdecode(os.path.abspath(it))) for it in (*trusted, *self._includes)}
+        absent = self.manifest.absent_files
+        holes += tuple(path for path in absent if trees.intersection(PurePath(path).parents))
         return Resolver(root, self._includes, trusted, self._leave_out, holes)
 
     def store(

@@ -21,6 +21,9 @@ class Syscall:
     errno: str | None  # of a refused call, or of a variant that is not listed
     note: str
     variants: tuple[str, ...]
+    locked: Literal["protected", "refused", "listed"] = "refused"
+    # The group in `syscalls.allowed` of a refused call, or the subject that `inspect` lists.
+    locked_as: str | None = None
 
     @property
     def works(self) -> bool:

@@ -18,7 +18,7 @@ from sgxrewrite import (
 from sgxrewrite.manifest.manifest import LOCKED, PROFILES
 from sgxrewrite.manifest.writer import manifest_text
 from sgxrewrite.operations.learning.needs import Needs, draft_manifest
-from support import cli, error_line, invoke, run_image
+from support import cli, compile_program, compile_text, error_line, invoke, run_image
 from support.small_objects import make_library, make_program
 
 
@@ -78,6 +78,17 @@ def test_executed_programs_are_watched_in_a_second_run_with_the_same_input(tmp_p
     assert learning.stdout == 2 * replay.stdout == 2 * b"piped\nfrom a file\n"
     assert manifest.included_code == ("/usr/bin/cat",)
     assert f"{tmp_path}/data" in manifest.trusted_files
+
+
+@pytest.mark.parametrize(("way", "is_shared"), [("keep", False), ("fork-mapping", True)])
+def test_shared_memory_is_learned_only_where_a_child_needs_it(way, is_shared, tmp_path):
+    manifest, _, replay = learn_and_replay(tmp_path, compile_program("files/sharing.c"), way)
+    assert (manifest.shared_memory, replay.stdout) == (is_shared, b"shared\n")
+
+
+def test_a_group_of_system_calls_is_learned(tmp_path):
+    program = compile_text("int msgctl(); int main(void) { return msgctl(-1, 2, 0) != -1; }")
+    assert learn_and_replay(tmp_path, program)[0].allowed_syscalls == ("queues",)
 
 
 def test_python_runs_locked(tmp_path):

@@ -3,6 +3,8 @@
 import contextlib
 import dataclasses
 import os
+import resource
+import shutil
 import signal
 import socket
 import subprocess
@@ -10,10 +12,8 @@ import subprocess
 import pytest
 
 import sgxrewrite
-from support import TIME_LIMIT, run_image
-from support.steps import LOCKED, check_steps, files, steps_image, steps_program
-
-ADVICE = "add to the manifest: "
+from support import TIME_LIMIT, build_image, compile_text, run, run_image
+from support.steps import LOCKED, advised_line, check_steps, files, steps_image, steps_program
 
 
 @pytest.fixture
@@ -29,11 +29,6 @@ def receiver():
         yield make
 
 
-def advised_line(refusal):
-    table, setting = refusal.partition(ADVICE)[2].partition(" (or ")[0].split(" ", 1)
-    return f"{table}\n{setting}\n"
-
-
 @pytest.mark.parametrize(
     "step",
     [
@@ -44,7 +39,6 @@ def advised_line(refusal):
         ("bind", "127.0.0.1", "0"),
         ("bind", "socket", "0"),
         ("generate",),
-        ("share",),
     ],
     ids=" ".join,
 )
@@ -54,6 +48,106 @@ def test_the_line_that_a_refusal_names_allows_the_call(step, tmp_path, receiver)
     [line] = check_steps(steps_image(LOCKED), [(step, "EACCES")] * 2, cwd=tmp_path)
     assert len(list(tmp_path.iterdir())) == 1
     assert check_steps(steps_image(LOCKED + advised_line(line)), [(step, "ok")], cwd=tmp_path) == []
+
+
+def test_a_refused_read_advises_trusted_first(tmp_path):
+    (tmp_path / "module.py").write_text("code")
+    step = ("read", tmp_path / "module.py")
+    [line] = check_steps(steps_image(LOCKED), [(step, "EACCES")])
+    assert advised_line(line).startswith("[files]\ntrusted = ")
+
+
+def test_a_shared_mapping_of_the_hosts_file_needs_its_line(tmp_path):
+    (tmp_path / "data").write_text("data")
+    manifest, step = LOCKED + files(allowed=[tmp_path / "data"]), ("share", tmp_path / "data")
+    [line] = check_steps(steps_image(manifest), [(step, "EACCES")])
+    assert check_steps(steps_image(manifest + advised_line(line)), [(step, "ok")]) == []
+
+
+@pytest.mark.parametrize("name", ["msgsnd", "mq_unlink", "semop", "add_key", "fsopen"])
+def test_the_hosts_objects_need_their_line(name):
+    [call] = (each for each in sgxrewrite.load_table() if each.name == name)
+    step = ("bad-call", str(call.number))
+    native = run(steps_program(), *step).stdout.decode().strip()
+    [line] = check_steps(steps_image(LOCKED), [(step, "EPERM")])
+    image = steps_image(LOCKED + advised_line(line))
+    assert (
+        check_steps(image, [(step, native)]) == check_steps(steps_image(), [(step, native)]) == []
+    )
+    assert f"objects: {call.locked_as}" in "\n".join(sgxrewrite.inspect(image).unprotected)
+
+
+def test_code_under_an_allowed_tree_comes_from_the_image(tmp_path):
+    library, program = tmp_path / "libone.so", tmp_path / "steps"
+    shutil.copy(compile_text("int one;", "-shared"), library)
+    shutil.copy(steps_program(), program)
+    sizes = [(("size", each), str(each.stat().st_size)) for each in (library, program)]
+    manifest = f'{LOCKED}code.include = ["{library}"]\n' + files(allowed=[f"{tmp_path}/", "/usr/"])
+    image = build_image(program, manifest=manifest)
+    for each in (library, program):
+        each.write_text("the host's")
+    expected = [
+        *sizes,
+        (("read-offset", program, "1"), "ELF\x02\x01\x01"),
+        (("write", program), "EROFS"),
+        (("write", tmp_path / "other"), "ok"),
+        (("dlopen", library), "loaded"),
+    ]
+    assert check_steps(image, expected) == []
+
+
+def test_absent_holds_for_made_up_and_trusted_files(tmp_path):
+    for name in ("kept", "left-out"):
+        (tmp_path / name).write_text(name)
+    keys = "/dev/attestation/keys"
+    absent = ["/", f"{keys}/_sgx_mrsigner", "/dev/attestation/quote", tmp_path / "left-out"]
+    image = steps_image(LOCKED + files(absent=absent, trusted=[f"{tmp_path}/"]))
+    rest = "attestation_type keys my_target_info report target_info user_report_data"
+    expected = [
+        *((("read", path), "ENOENT") for path in absent[1:]),
+        (("size", f"{keys}/../keys/_sgx_mrsigner"), "ENOENT"),
+        (("list", "/dev/attestation"), rest),
+        (("list", keys), "_sgx_mrenclave"),
+        (("list", tmp_path), "kept"),
+        (("size", f"{keys}/_sgx_mrenclave"), "16"),
+        (("write", "/dev/null"), "ok"),
+    ]
+    assert check_steps(image, expected) == []
+    gone = [(("read-at", "/dev/attestation", "keys/_sgx_mrsigner"), "ENOENT")]
+    check_steps(steps_image(LOCKED + files(absent=[f"{keys}/"])), gone)
+
+
+def limited(kind, soft, hard):
+    return {"preexec_fn": lambda: resource.setrlimit(kind, (soft, hard))}
+
+
+@pytest.mark.parametrize("profile", ["", LOCKED], ids=["open", "locked"])
+def test_a_trusted_file_opens_or_the_enclave_stops(profile, tmp_path):
+    (tmp_path / "settings").write_text("strict")
+    image = steps_image(profile + files(trusted=[tmp_path / "settings"]))
+    step = ("hoard", tmp_path / "settings", "100")
+    check_steps(image, [(step, "ok")], **limited(resource.RLIMIT_NOFILE, 20, 200))
+    stopped = run_image(image, *step, **limited(resource.RLIMIT_NOFILE, 20, 20))
+    assert (stopped.status, stopped.stdout) == (125, b"")
+    assert b"settings; raise `ulimit -n`" in stopped.stderr
+
+
+@pytest.mark.parametrize(("manifest", "seen"), [(None, 1 << 50), (LOCKED, -1)])
+def test_the_hosts_limit_on_addresses_does_not_bind_a_locked_image(manifest, seen):
+    options = limited(resource.RLIMIT_AS, 1 << 50, 1 << 50)
+    check_steps(steps_image(manifest), [(("address-limit",), str(seen))], **options)
+
+
+def test_no_link_leads_from_a_plain_directory_into_an_encrypted_one(tmp_path):
+    for name in ("plain", "safe"):
+        (tmp_path / name).mkdir()
+    image = steps_image(files(encrypted=[f"{tmp_path}/safe/"]))
+    expected = [
+        (("symlink", "../safe/file", "plain/relative"), "EPERM"),
+        (("symlink", tmp_path / "safe", "absolute"), "EPERM"),
+        (("symlink", "safe/file", "plain/harmless"), "ok"),
+    ]
+    assert len(check_steps(image, expected, cwd=tmp_path)) == 2
 
 
 def test_only_named_files_are_reached(tmp_path, backend):

@@ -79,7 +79,11 @@ def build_today(*options, manifest=MANIFEST):
 
 @pytest.mark.parametrize("name", IMAGES)
 def test_inspect_says_what_the_release_said(name):
-    assert_as_released(answer("inspect", f"{name}.sgx"), released_answer(f"inspect-{name}"))
+    today, released = answer("inspect", f"{name}.sgx"), released_answer(f"inspect-{name}")
+    # The release did not list all that it left to the host.
+    assert set(released.pop("unprotected")) < set(today["unprotected"])
+    assert any("queues, semaphores, keyrings" in line for line in today["unprotected"])
+    assert_as_released(today, released)
 
 
 @pytest.mark.parametrize("name", IMAGES)
@@ -164,7 +168,8 @@ def test_the_manifest_builds_the_same_policy_and_files_today():
     assert_as_released(today, {key: released[key] for key in same})
     differences = answer("diff", "ledger.sgx", "today.sgx")["differences"]
     changed = [each for each in differences if each["kind"] in {"setting", "file", "signature"}]
-    assert [each for each in changed if each["aspect"] != "patches_hash_root"] == []
+    [closed_hole] = [each for each in changed if each["aspect"] != "patches_hash_root"]
+    assert "syscalls.allowed" in closed_hole.values()
 
 
 @pytest.mark.parametrize("image", ["ledger.sgx", "today.sgx"])

@@ -23,6 +23,13 @@ def files(**lists):
     )
 
 
+def advised_line(refusal):
+    table, setting = (
+        refusal.partition("add to the manifest: ")[2].partition(" (or ")[0].split(" ", 1)
+    )
+    return f"{table}\n{setting}\n"
+
+
 def check_steps(image, expected, **options):
     """`expected` pairs each step with its answer. Returns the lines of stderr."""
     words = [str(word) for step, _ in expected for word in step]

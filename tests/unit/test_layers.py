@@ -17,7 +17,8 @@ LAYERS = {
     "runtime-stub": """
         base state boundary crypto cpu|policy marshal image memory files
         filesystems/measured|filesystems/proc|filesystems/devices|filesystems/attestation
-        filesystems/encrypted filesystems/types.c threads signals interpreter|process entry""",
+        filesystems/memfd|filesystems/encrypted filesystems/types.c threads signals
+        interpreter|process entry""",
     "loader": "base platform sim enclave host serve main",
     "sgxrewrite": """
         version.py support elf passes|manifest resolve image operations commands

@@ -56,6 +56,7 @@ def test_the_sample_of_format_1_is_read():
         connect=("10.0.0.0/8:5432", "[::1]:8000-8099", "unix:/run/app.sock"),
         listen=("*:443",),
         host_signals=("SIGTERM", "SIG40"),
+        allowed_syscalls=(),
         denied_syscalls=("ptrace", "mount"),
         shared_memory=False,
         memory_limit=2 << 30,
@@ -176,9 +177,19 @@ def test_rules_are_compiled_through_the_links_of_the_image():
         follow_links("/loop/x", links)
 
 
+@pytest.mark.parametrize(
+    "content", [b"", b"\r\n", b"\xef\xbb\xbf", b"# profile = ", b"[files]\n", "".encode("utf-16")]
+)
+def test_a_file_that_sets_nothing_is_not_taken_for_open(content, tmp_path):
+    (tmp_path / "app.toml").write_bytes(content)
+    with pytest.raises(SgxRewriteError, match=r'sets nothing.*profile = "open"'):
+        read_manifest(tmp_path / "app.toml")
+
+
 def test_what_is_left_unprotected_is_listed():
-    assert unprotected(dataclasses.replace(LOCKED, working_directory="/")) == [
-        "standard streams and other inherited descriptors"
+    least = unprotected(dataclasses.replace(LOCKED, working_directory="/"))
+    assert [line.split()[0].strip(":,") for line in least] == [
+        *("standard", "pipes", "processes", "time", "the")
     ]
     lines = unprotected(parse_manifest(SAMPLE))
     assert "files: /var/log/app/, /etc/resolv.conf" in lines

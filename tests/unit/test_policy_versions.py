@@ -98,7 +98,8 @@ def test_a_later_release_reads_both_versions(tmp_path, monkeypatch):
     write_sample(tmp_path / "later.sgx")
     released, later = verify(SAMPLE), verify(tmp_path / "later.sgx")
     assert released.mrenclave != later.mrenclave
-    assert released.policy == later.policy
+    # Version 1 had no way to refuse these.
+    assert released.policy == later.policy | {"syscalls": {"allowed": True, "denied": []}}
 
 
 @pytest.mark.parametrize("command", ["inspect", "verify"])

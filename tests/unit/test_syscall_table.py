@@ -8,13 +8,15 @@ from pathlib import Path
 
 import pytest
 
+from sgxrewrite.manifest.manifest import SYSCALL_GROUPS, Manifest
+from sgxrewrite.manifest.report import unprotected
 from sgxrewrite.support.syscalls import load_table
 from support import ROOT, error_line, invoke
 
 sys.path.append(str(ROOT / "syscall-table"))
-extract, kernel, model, page, reader, signatures = (
+extract, kernel, model, page, reader, signatures, verdicts = (
     importlib.import_module(name)
-    for name in ("extract", "kernel", "model", "page", "reader", "signatures")
+    for name in ("extract", "kernel", "model", "page", "reader", "signatures", "verdicts")
 )
 
 
@@ -51,6 +53,30 @@ def test_an_ioctl_that_encodes_its_size_agrees_with_its_entry():
 def test_enough_calls_work_and_the_rest_say_why():
     assert sum(call.works for call in load_table()) >= 310
     assert all(call.errno and call.note for call in load_table() if not call.works)
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [("", "lacks add_key;"), ("add_key read ", "read is there twice"), ("rseq ", "does not work")],
+)
+def test_a_call_without_one_verdict_does_not_build(change, complaint):
+    text = verdicts.VERDICTS.read_text().replace("add_key ", change)
+    with pytest.raises(model.TableError, match=complaint):
+        verdicts.add_verdicts(reader.read_table(), text)
+
+
+def test_what_is_left_to_the_host_is_listed_by_inspect_and_the_security_page():
+    subjects = {call.locked_as for call in load_table() if call.locked == "listed"}
+    security = (ROOT / "docs/guide/security.md").read_text().lower()
+    assert len(subjects) > 5
+    for subject in subjects:
+        assert any(line.startswith(subject) for line in unprotected(Manifest())), subject
+        assert f"\n| {subject}" in security
+
+
+def test_a_manifest_can_name_each_group_that_is_refused():
+    refused = {call.locked_as for call in load_table() if call.works and call.locked == "refused"}
+    assert refused == set(SYSCALL_GROUPS)
 
 
 def test_the_page_is_current():

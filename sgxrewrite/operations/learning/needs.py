@@ -107,6 +107,9 @@ def draft_manifest(base: Manifest, needs: Needs) -> Draft:
         connect=draft.widened(base.connect, subjects["connect"], values.address),
         listen=draft.widened(base.listen, subjects["listen"], values.address),
         host_signals=draft.widened(base.host_signals, subjects["signal"], values.signal_name),
+        allowed_syscalls=draft.widened(
+            base.allowed_syscalls, subjects["syscalls"], values.syscall_group
+        ),
     )
     return draft
 

@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -109,8 +110,31 @@ static int do_generate(char **words) {
 }
 
 static int do_share(char **words) {
+    return mmap(NULL, 4096, PROT_READ, MAP_SHARED, open(words[0], O_RDONLY), 0) == MAP_FAILED ? -1
+                                                                                              : 0;
+}
+
+static int do_symlink(char **words) {
+    return symlink(words[0], words[1]);
+}
+
+/* With arguments that make it fail on any host, and change nothing. */
+static int do_bad_call(char **words) {
+    return syscall(atol(words[0]), -1L, -1L, -1L, -1L, -1L, -1L);
+}
+
+/* Opens the file until that fails, or that often. */
+static int do_hoard(char **words) {
+    for (int left = atoi(words[1]); left > 0; left--)
+        if (open(words[0], O_RDONLY) < 0)
+            return -1;
+    return 0;
+}
+
+static int do_address_limit(char **words) {
     (void)words;
-    return mmap(NULL, 4096, PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0) == MAP_FAILED ? -1 : 0;
+    struct rlimit limit;
+    return getrlimit(RLIMIT_AS, &limit) ?: sprintf(answer, "%ld", (long)limit.rlim_cur);
 }
 
 static int do_exec(char **words) {
@@ -193,7 +217,11 @@ static const struct {
     {"dlopen", 1, do_dlopen},
     {"map-code", 1, do_map_code},
     {"generate", 0, do_generate},
-    {"share", 0, do_share},
+    {"share", 1, do_share},
+    {"symlink", 2, do_symlink},
+    {"bad-call", 1, do_bad_call},
+    {"hoard", 2, do_hoard},
+    {"address-limit", 0, do_address_limit},
     {"exec", 2, do_exec},
     {"connect", 2, do_connect},
     {"bind", 2, do_bind},
