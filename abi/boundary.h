@@ -56,9 +56,9 @@ enum ocall_code {
     OCALL_RETYPE_PAGES,
     /* (address, size): REMOVE_PAGES. */
     OCALL_REMOVE_PAGES,
-    /* (TCS address, clone flags): starts a host thread that enters with ENTER_THREAD and with the
-     * caller's signal mask. Waits until the slot's last thread has left. Returns the thread's id.
-     */
+    /* (TCS address, clone flags, `taken_ids`): starts a host thread that enters with ENTER_THREAD
+     * and with the caller's signal mask. Waits until the slot's last thread has left. Returns the
+     * thread's id. */
     OCALL_THREAD_START,
     /* (status): ends the host thread, as exit(2) does. */
     OCALL_THREAD_EXIT,
@@ -80,12 +80,13 @@ enum ocall_code {
      * read-only on an empty regular file, to stand for a file that the enclave serves. */
     OCALL_PLACEHOLDER,
 
-    /* (clone flags): a new host process builds the same enclave, enters it with BOOT_FORK_CHILD,
-     * and shares a channel with the calling thread. Returns its id. Under CLONE_PIDFD the staging
-     * area's first word is the descriptor. */
+    /* (clone flags, 0, `taken_ids`): a new host process builds the same enclave, enters it with
+     * BOOT_FORK_CHILD, and shares a channel with the calling thread. Returns its id. Under
+     * CLONE_PIDFD the staging area's first word is the descriptor. */
     OCALL_FORK,
-    /* (clone flags, TCS address): as OCALL_FORK, but the new process enters this enclave with
-     * ENTER_THREAD. Returns once it has ended or made OCALL_EXEC_ENCLAVE or OCALL_EXEC_HOST. */
+    /* (clone flags, TCS address, `taken_ids`): as OCALL_FORK, but the new process enters this
+     * enclave with ENTER_THREAD. Returns once it has ended or made OCALL_EXEC_ENCLAVE or
+     * OCALL_EXEC_HOST. */
     OCALL_VFORK,
     /* In a vfork child: builds the same enclave anew and enters it with BOOT_EXEC_CHILD, keeping
      * the channel. Returns only on failure. */
@@ -123,7 +124,32 @@ enum ocall_code {
     OCALL_LOG_USE,
     /* (host address of six words): makes DEBUGGER_SYSCALL with them, for gdb to catch. */
     OCALL_DEBUGGER,
+
+    /* Returns a number above all that it has returned to any process of the family. */
+    OCALL_NOTE_TICKET,
+    /* Gives the `signal_note` in the staging area to each process of the family that its signal
+     * will reach. Returns how many those are, or EAGAIN if the one process has too many notes. */
+    OCALL_NOTE_POST,
+    /* Moves this process's note with the lowest ticket to the staging area. Returns how many notes
+     * it had, that one included. */
+    OCALL_NOTE_TAKE,
     OCALL_CODE_COUNT
+};
+
+/* The ids that a new thread or process must not have. Its address may be 0, for none. */
+struct taken_ids {
+    uint64_t count;
+    uint64_t ids[];
+};
+
+/* Proves that a process of the family sent a signal. The tag covers all the rest. */
+struct signal_note {
+    uint64_t ticket;
+    int64_t target; /* as kill takes it */
+    int64_t tid;    /* 0 unless it is for one thread */
+    uint64_t signal;
+    uint64_t nonce[2], tag[2];
+    uint64_t content[6]; /* encrypted */
 };
 
 enum host_action { HOST_ACTION_DEFAULT, HOST_ACTION_IGNORE, HOST_ACTION_RELAY };

@@ -69,7 +69,7 @@ static void reset_thread(struct host_thread *thread, struct host_process *proces
     thread->counts = (struct exit_counts){};
 }
 
-static void wait_until_gone(struct host_thread *thread) {
+void thread_wait_until_gone(struct host_thread *thread) {
     for (uint32_t tid; (tid = __atomic_load_n(&thread->tid, __ATOMIC_ACQUIRE)) != 0;) {
         wait_while_equal(&thread->tid, tid);
     }
@@ -80,7 +80,7 @@ void threads_wait_until_others_gone(const struct host_thread *thread) {
     for (size_t i = 0; i < slots_in_use; i++) {
         struct host_thread *other = slots[i];
         if (other && other != thread && other->process == process && other != process->leader) {
-            wait_until_gone(other);
+            thread_wait_until_gone(other);
         }
     }
 }
@@ -135,7 +135,7 @@ struct host_thread *thread_prepare(uint64_t tcs, const struct host_thread *creat
     if (!thread) {
         return NULL;
     }
-    wait_until_gone(thread);
+    thread_wait_until_gone(thread);
     reset_thread(thread, creator->process, creator->shared->signal_mask);
     thread->shared->uses_exitless = false;
     thread->entry_code = ENTER_THREAD;

@@ -20,6 +20,7 @@ struct host_process {
     uint32_t timer_id_end;      /* above the id of every POSIX timer made so far */
     uint64_t ignored_relayed_signals; /* of ALWAYS_RELAYED_SIGNALS, those the program ignores */
     uint64_t fatal_signals;           /* caught only to write the counters */
+    uint32_t mailbox;                 /* its index plus 1, or 0 */
     bool is_vfork_child;
     bool has_written_stats;
     struct lock stats_lock;
@@ -71,6 +72,8 @@ void thread_become_only(struct host_thread *thread);
 
 /* The record for a new thread on this TCS, once the last has left it; NULL without memory. */
 struct host_thread *thread_prepare(uint64_t tcs, const struct host_thread *creator);
+
+void thread_wait_until_gone(struct host_thread *thread);
 
 /* Waits until every thread of the process has ended, except this one and the leader. */
 void threads_wait_until_others_gone(const struct host_thread *thread);

@@ -15,6 +15,7 @@
 #include "host/store.h"
 #include "platform/hardware.h"
 #include "serve/entry_loop.h"
+#include "serve/process/mailboxes.h"
 #include "serve/process/process.h"
 #include "serve/thread_lifecycle.h"
 #include "sim/sim.h"
@@ -73,6 +74,8 @@ int loader_main(int argument_count, char **arguments, char **environment) {
     } else {
         arguments = open_image(arguments);
         stats_open();
+        mailboxes_create();
+        mailbox_claim(thread->process);
     }
     settings_read(environment);
     platform_start(backend_starters[settings.backend], relay_signal);

@@ -7,6 +7,7 @@
 #include <linux/resource.h>
 
 #include "host/hidden_descriptors.h"
+#include "serve/process/mailboxes.h"
 
 #define DT_DIR 4
 #define LISTING_SIZE 2048
@@ -36,6 +37,7 @@ long guard_duplicate_onto(long number, const uint64_t *arguments) {
     }
     hidden_lock();
     long result = hidden_move_aside(target);
+    mailbox_keep(current_process());
     if (result >= 0) {
         result = host_syscall(number, source, target, arguments[2]);
     }

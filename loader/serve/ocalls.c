@@ -15,6 +15,7 @@
 #include "host/stats.h"
 #include "host/store.h"
 #include "serve/page_changes.h"
+#include "serve/process/mailboxes.h"
 #include "serve/process/process.h"
 #include "serve/quote/quoting.h"
 #include "serve/syscalls.h"
@@ -95,7 +96,7 @@ OCALL(remove_pages) {
 }
 
 OCALL(thread_start) {
-    return thread_start(thread, arguments[0], arguments[1]);
+    return thread_start(thread, arguments[0], arguments[1], (void *)arguments[2]);
 }
 
 /* thread_exit returns only in a leader that now finishes another thread's exec. */
@@ -145,11 +146,11 @@ OCALL(placeholder) {
 }
 
 OCALL(fork) {
-    return process_fork(thread, arguments[0]);
+    return process_fork(thread, arguments[0], (void *)arguments[2]);
 }
 
 OCALL(vfork) {
-    return process_vfork(thread, arguments[0], arguments[1]);
+    return process_vfork(thread, arguments[0], arguments[1], (void *)arguments[2]);
 }
 
 OCALL(exec_enclave) {
@@ -219,6 +220,18 @@ OCALL(debugger) {
     return 0;
 }
 
+OCALL(note_ticket) {
+    return note_ticket();
+}
+
+OCALL(note_post) {
+    return note_post(staging_of(thread));
+}
+
+OCALL(note_take) {
+    return note_take(thread->process, staging_of(thread));
+}
+
 static long (*const servers[OCALL_CODE_COUNT])(struct host_thread *, const uint64_t *) = {
     [OCALL_SYSCALL] = serve_syscall,
     [OCALL_INTERNAL_SYSCALL] = serve_internal_syscall,
@@ -254,6 +267,9 @@ static long (*const servers[OCALL_CODE_COUNT])(struct host_thread *, const uint6
     [OCALL_LOCK_WAKE] = serve_lock_wake,
     [OCALL_LOG_USE] = serve_log_use,
     [OCALL_DEBUGGER] = serve_debugger,
+    [OCALL_NOTE_TICKET] = serve_note_ticket,
+    [OCALL_NOTE_POST] = serve_note_post,
+    [OCALL_NOTE_TAKE] = serve_note_take,
 };
 
 /* Frees the staging pages of a large call. The enclave reads its answer after the OCALL has

@@ -9,6 +9,8 @@
 #include "host/signals.h"
 #include "host/stats.h"
 #include "serve/entry_loop.h"
+#include "serve/process/mailboxes.h"
+#include "serve/taken_ids.h"
 
 #define LEADER_POLL_NANOSECONDS 1000000
 
@@ -27,28 +29,51 @@ void thread_enter_at_start(struct host_thread *thread, const struct untrusted_bo
 
 static void begin_cloned_thread(void *argument) {
     struct host_thread *thread = argument;
+    while (id_is_taken(staging_of(thread), thread->tid)) {
+        host_syscall(__NR_exit, 0);
+    }
     platform_thread_start(thread->platform_area, thread);
     thread->shared->tid = thread->tid;
     if (thread->process->leader == thread) {
         thread->process->pid = (int)thread->tid;
+        mailbox_claim(thread->process);
     }
     reapply_signal_mask(thread);
     thread_run(thread);
 }
 
-long thread_clone(struct host_thread *thread, uint64_t flags, int *pidfd) {
+long thread_clone(struct host_thread *thread, uint64_t flags, int *pidfd,
+                  const struct taken_ids *taken) {
+    /* The child gets a copy, since a thread may look only after its creator has gone on. */
+    taken = taken ?: &(const struct taken_ids){};
+    memcpy(staging_of(thread), taken, sizeof *taken + taken->count * sizeof *taken->ids);
     /* The child must take no signal before it has an alternate stack and a GS base of its own. */
     uint64_t mask = block_all_signals();
     flags |= CLONE_VM | CLONE_CHILD_CLEARTID;
     flags |= flags & CLONE_THREAD ? CLONE_PARENT_SETTID : CLONE_CHILD_SETTID;
     void *parent_word = flags & CLONE_THREAD ? (void *)&thread->tid : pidfd;
-    long result = clone_onto_stack(flags, thread->stack_top, parent_word, &thread->tid, thread,
-                                   begin_cloned_thread);
+    long result;
+    for (uint64_t discarded = 0;;) {
+        result = clone_onto_stack(flags, thread->stack_top, parent_word, &thread->tid, thread,
+                                  begin_cloned_thread);
+        if (!id_is_taken(taken, result)) {
+            break;
+        }
+        thread_wait_until_gone(thread);
+        if (!(flags & CLONE_THREAD)) {
+            discard_child(result, flags, pidfd);
+        }
+        if (!may_try_another_id(taken, &discarded)) {
+            result = -EAGAIN;
+            break;
+        }
+    }
     set_signal_mask(mask);
     return result;
 }
 
-long thread_start(struct host_thread *creator, uint64_t tcs, uint64_t flags) {
+long thread_start(struct host_thread *creator, uint64_t tcs, uint64_t flags,
+                  const struct taken_ids *taken) {
     struct host_thread *thread = thread_prepare(tcs, creator);
     if (!thread) {
         return -EAGAIN;
@@ -57,7 +82,7 @@ long thread_start(struct host_thread *creator, uint64_t tcs, uint64_t flags) {
     thread->shared->uses_exitless = is_exitless && (flags & CLONE_FILES);
     flags &= CLONE_FS | CLONE_FILES | CLONE_SYSVSEM;
     __atomic_add_fetch(&creator->process->thread_count, 1, __ATOMIC_RELAXED);
-    long tid = thread_clone(thread, flags | CLONE_THREAD | CLONE_SIGHAND, NULL);
+    long tid = thread_clone(thread, flags | CLONE_THREAD | CLONE_SIGHAND, NULL, taken);
     if (tid < 0) {
         __atomic_sub_fetch(&creator->process->thread_count, 1, __ATOMIC_RELAXED);
     }

@@ -5,10 +5,13 @@
 /* Makes the thread's next entry ENTER_START, the first entry of a new enclave. */
 void thread_enter_at_start(struct host_thread *thread, const struct untrusted_boot *boot);
 
-/* clone(2), with the child in thread_run. Under CLONE_PIDFD the descriptor goes to `pidfd`. */
-long thread_clone(struct host_thread *thread, uint64_t flags, int *pidfd);
+/* clone(2), with the child in thread_run. Under CLONE_PIDFD the descriptor goes to `pidfd`. A
+ * child whose id is taken never enters the enclave. */
+long thread_clone(struct host_thread *thread, uint64_t flags, int *pidfd,
+                  const struct taken_ids *taken);
 
-long thread_start(struct host_thread *creator, uint64_t tcs, uint64_t flags);
+long thread_start(struct host_thread *creator, uint64_t tcs, uint64_t flags,
+                  const struct taken_ids *taken);
 
 /* Returns only in a leader that has taken over the slot of a thread in exec. */
 long thread_exit(struct host_thread *thread, int status);

@@ -37,6 +37,9 @@ static const struct answer_rule rules[OCALL_CODE_COUNT] = {
     [OCALL_QUOTE_TARGET] = {0, 0, MAY_FAIL},
     [OCALL_QUOTE] = {0, QUOTE_CAPACITY, MAY_FAIL},
     [OCALL_LOG_USE] = {0, 0, MAY_FAIL},
+    [OCALL_NOTE_TICKET] = {1, INT64_MAX, 0},
+    [OCALL_NOTE_POST] = {0, LARGEST_ID, MAY_FAIL},
+    [OCALL_NOTE_TAKE] = {0, INT32_MAX, 0},
 };
 
 void ocall_attach(uint64_t untrusted_thread) {

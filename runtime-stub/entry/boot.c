@@ -83,6 +83,7 @@ static void create_first_process(const struct untrusted_boot *boot) {
                          .first_stack_limit = larger(boot->stack_limit, SMALLEST_STACK_LIMIT),
                          .memory = address_space_create(),
                          .signals = signal_actions_create(boot->ignored_signals)};
+    random_fill(process->family_key, sizeof process->family_key);
     thread_become_only(process, NULL);
     catalog_start();
 

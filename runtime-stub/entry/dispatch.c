@@ -43,6 +43,8 @@ bool run_syscall(struct context *context) {
 
     long result = dispatch_syscall(number, arguments);
 
+    if ((result < 0 || host_signal_is_waiting(thread)) && number != __NR_rt_sigreturn)
+        signals_note_result(number, result);
     /* rt_sigreturn gives back any RAX, which is no result. */
     if (result < 0 && number != __NR_rt_sigreturn)
         thread->signals.interruption = interruption_of(thread, result);

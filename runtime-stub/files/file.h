@@ -19,6 +19,7 @@ struct file {
     struct lock lock;          /* held around most operations; see the table below */
     struct lock position_lock; /* held over a read, write, seek or listing at `position` */
     uint64_t position;
+    int pid;                /* of a pidfd */
     bool append_is_implied; /* O_APPEND was set by the type, until the program picks an offset */
     bool was_given_to_epoll;
     bool is_listed_by_host;             /* a directory whose position is the host's */
@@ -55,6 +56,7 @@ struct file_operations {
     /* For a file that is not open, O_NOFOLLOW in its flags asks for lstat. */
     long (*stat)(struct file *file, int fd, struct stat *status);
     long (*read)(struct file *file, int fd, void *buffer, size_t size, uint64_t offset);
+    bool read_may_wait; /* after EAGAIN from `read`, until the host's descriptor is readable */
     /* Under O_APPEND it moves *offset to the end first. It never adds the count to it. */
     long (*write)(struct file *file, int fd, const void *buffer, size_t size, uint64_t *offset);
     long (*truncate)(struct file *file, int fd, uint64_t size);

@@ -1,5 +1,6 @@
 /* Moves bytes between the program and a file that is served inside, through a buffer of ours. */
 #include <linux/fs.h>
+#include <linux/poll.h>
 #include <linux/uio.h>
 
 #include "boundary/arena.h"
@@ -124,6 +125,14 @@ static long transfer(struct file *file, int fd, struct cursor *cursor, size_t si
     return done ? (long)done : count;
 }
 
+/* A type's read must not block, since it holds locks. So the call waits here, and starts again. */
+static long await_input(int fd) {
+    struct pollfd entry = {.fd = fd, .events = POLLIN};
+    long result = forward_syscall_with(__NR_poll, (uint64_t[6]){(uint64_t)&entry, 1, -1},
+                                       FORWARD_RUNTIME_POINTERS);
+    return result == -EINTR ? OCALL_RESTARTABLE : result < 0 ? result : OCALL_NOT_STARTED;
+}
+
 long file_transfer_call(struct file *file, int fd, uint64_t number, const uint64_t arguments[6]) {
     bool has_flags = number == __NR_preadv2 || number == __NR_pwritev2;
     bool plain = number == __NR_read || number == __NR_write;
@@ -151,5 +160,6 @@ long file_transfer_call(struct file *file, int fd, uint64_t number, const uint64
     lock_acquire(&file->position_lock);
     long result = transfer(file, fd, &cursor, size, &file->position, writes);
     lock_release(&file->position_lock);
-    return result;
+    bool waits = file->operations->read_may_wait && !writes && !(file->flags & O_NONBLOCK);
+    return result == -EAGAIN && waits ? await_input(fd) : result;
 }

@@ -1,5 +1,4 @@
 /* Calls whose shape depends on more than their arguments, which the table cannot say. */
-#include <asm/siginfo.h>
 #include <linux/capability.h>
 #include <linux/fcntl.h>
 #include <linux/fs.h>
@@ -51,16 +50,6 @@ SYSCALL_HANDLER(semctl) {
         sized[4] = status.sem_nsems;
     }
     return forward_syscall(__NR_semctl, sized);
-}
-
-SYSCALL_HANDLER(mq_notify) {
-    sigevent_t event;
-    if (!arguments[1] || copy_from_program(&event, arguments[1], sizeof event))
-        return forward_syscall(__NR_mq_notify, arguments);
-    if (event.sigev_notify == SIGEV_THREAD)
-        return -ENOSYS;
-    return forward_syscall_with(__NR_mq_notify, (uint64_t[6]){arguments[0], (uint64_t)&event},
-                                FORWARD_RUNTIME_POINTERS);
 }
 
 SYSCALL_HANDLER(vmsplice) {

@@ -14,18 +14,33 @@
 #include "process/snapshot.h"
 #include "process/spawn.h"
 #include "signals/signals.h"
+#include "threads/relatives.h"
 
 #define FAILED_CHILD_STATUS 125
 
 /* Two enclaves cannot keep one table of descriptors, directories or handlers between them. */
 #define UNSUPPORTED_FLAGS (CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_INTO_CGROUP)
 
+/* Such a child has one id for its parent and another for itself, and both are the host's choice. */
+static bool enters_pid_namespace(const struct clone_request *request) {
+    return request->flags & CLONE_NEWPID || current_process()->forks_into_pid_namespace;
+}
+
+static enum kinship kinship_for(const struct clone_request *request) {
+    if (request->flags & CLONE_PARENT)
+        return COLLATERAL;
+    return request->exit_signal == SIGCHLD && signals_leave_no_zombies() ? UNAWAITED_CHILD : CHILD;
+}
+
 /* Returns the child's id, and under CLONE_PIDFD its descriptor. */
 static long ask_for_process(enum ocall_code code, const struct clone_request *request, uint64_t tcs,
                             int *pidfd) {
     uint64_t flags = request->flags | request->exit_signal;
     uint64_t descriptor;
-    long pid = ocall_exchange(code, flags, tcs, NULL, 0, &descriptor, sizeof descriptor);
+    size_t mark = staging_mark();
+    long pid = ocall(code, flags, tcs, enters_pid_namespace(request) ? 0 : stage_taken_ids());
+    staging_release(mark);
+    copy_from_untrusted(&descriptor, current_thread()->untrusted_staging, sizeof descriptor);
     bool has_pidfd = pid > 0 && (flags & CLONE_PIDFD);
     require_possible_answer(!has_pidfd || descriptor <= INT32_MAX, "OCALL", code, "descriptor");
     *pidfd = has_pidfd ? (int)descriptor : -1;
@@ -37,6 +52,7 @@ static long tell_parent(const struct clone_request *request, int pid, int pidfd)
         copy_to_program(request->parent_tid, &pid, sizeof pid);
     if (pidfd >= 0) {
         files_note_new_descriptor(pidfd, true);
+        signals_note_pidfd(pidfd, pid);
         copy_to_program(request->pidfd, &pidfd, sizeof pidfd);
     }
     return pid;
@@ -58,10 +74,19 @@ static long fork_into_new_enclave(const struct clone_request *request) {
     threads_stop_others();
     long pid =
         process_may_be_copied(false) ? ask_for_process(OCALL_FORK, request, 0, &pidfd) : -ENOMEM;
+    if (pid > 0) {
+        bool is_apart = enters_pid_namespace(request);
+        note_child(current_process(), (int)pid, kinship_for(request), is_apart);
+        inheritance.pid = is_apart ? 0 : (int)pid;
+        inheritance.pid_in_parent = (int)pid;
+    }
+    struct relatives *relatives = inheritance.relatives =
+        inheritance.pid ? relatives_for_child() : NULL;
     long result = pid < 0 ? pid : channel_open(&channel, CHANNEL_PARENT, BOOT_FORK_CHILD);
     if (result == 0)
         result = snapshot_send(&channel, &inheritance);
     threads_resume_others();
+    arena_free(relatives);
     if (pid < 0)
         return pid;
 
@@ -71,6 +96,7 @@ static long fork_into_new_enclave(const struct clone_request *request) {
     ocall(OCALL_CHANNEL_CLOSE, result < 0, 0, 0);
     if (result == 0)
         return tell_parent(request, (int)pid, pidfd);
+    note_child_reaped((int)pid);
     if (pidfd >= 0)
         host_call(__NR_close, pidfd);
     return -ENOMEM;
@@ -80,12 +106,15 @@ static void free_vfork_child(struct vfork_child *child) {
     if (child->process.files)
         files_destroy(child->process.files);
     exec_plan_free(child->exec_plan);
+    if (child->process.signals)
+        signals_forget_sources(child->process.signals);
     arena_free(child->process.signals);
     arena_free(child->process.threads);
+    arena_free(child->process.relatives);
     arena_free(child);
 }
 
-static struct vfork_child *create_vfork_child(uint64_t flags) {
+static struct vfork_child *create_vfork_child(const struct clone_request *request) {
     struct vfork_child *child = arena_allocate(sizeof *child);
     if (!child)
         return NULL;
@@ -94,7 +123,11 @@ static struct vfork_child *create_vfork_child(uint64_t flags) {
     child->process.pid = 0;
     child->process.borrows_enclave = true;
     child->process.threads = NULL;
-    child->process.entered_user_namespace |= (flags & CLONE_NEWUSER) != 0;
+    child->process.entered_user_namespace |= (request->flags & CLONE_NEWUSER) != 0;
+    child->process.adopts_orphans = child->process.forks_into_pid_namespace = false;
+    child->process.vfork_parent = enters_pid_namespace(request) ? NULL : parent;
+    child->process.vfork_kinship = kinship_for(request);
+    child->process.relatives = child->process.vfork_parent ? relatives_for_child() : NULL;
     child->process.files = files_copy();
     struct signal_actions *signals = child->process.signals = arena_allocate(sizeof *signals);
     if (!signals || !child->process.files) {
@@ -105,6 +138,8 @@ static struct vfork_child *create_vfork_child(uint64_t flags) {
     memcpy(signals->actions, parent->signals->actions, sizeof signals->actions);
     signals->handled = parent->signals->handled;
     lock_release(&parent->signals->lock);
+    signals->sources.ticket_floor = signals->sources.latest_ticket =
+        parent->signals->sources.latest_ticket;
     return child;
 }
 
@@ -122,7 +157,7 @@ static void send_exec_plan(struct vfork_child *child, struct inheritance *inheri
 
 /* A vfork child runs in its parent's memory, so it needs only a thread slot of this enclave. */
 static long lend_enclave(const struct clone_request *request) {
-    struct vfork_child *child = create_vfork_child(request->flags);
+    struct vfork_child *child = create_vfork_child(request);
     if (!child)
         return -ENOMEM;
     struct inheritance inheritance = {};
@@ -137,6 +172,12 @@ static long lend_enclave(const struct clone_request *request) {
             abort_enclave("a vfork child was killed while it ran in its parent's enclave");
     }
     if (pid > 0) {
+        if (!child->process.vfork_parent || !child->process.pid)
+            note_child(current_process(), (int)pid, child->process.vfork_kinship,
+                       !child->process.vfork_parent);
+        else if (child->process.pid != pid)
+            abort_enclave("the host gave a vfork child two ids");
+        inheritance.pid_in_parent = (int)pid;
         if (child->exec_plan)
             send_exec_plan(child, &inheritance);
         ocall(OCALL_CHANNEL_CLOSE, false, 0, 0);
@@ -173,6 +214,7 @@ static _Noreturn void start_exec_child(struct inheritance *inheritance) {
     struct process *process = inheritance->process;
     struct signal_actions *inherited_actions = process->signals;
     process->signals = signal_actions_create(signals_ignored());
+    process->signals->sources = inherited_actions->sources;
     arena_free(inherited_actions);
     process->memory = address_space_create();
 
@@ -200,11 +242,17 @@ void boot_child(const struct untrusted_boot *trusted_copy) {
     }
 
     struct process *process = current_process();
-    process->pid = 0; /* its one thread's id, once that is checked */
+    process->pid_in_parent = inheritance.pid_in_parent;
+    process->vfork_parent = NULL;
     process->borrows_enclave = false;
     files_note_threads(false);
     if (inheritance.exec_plan)
         start_exec_child(&inheritance);
+    signals_forget_sources(process->signals);
+    arena_free(process->relatives);
+    process->relatives = inheritance.relatives;
+    process->pid = inheritance.pid;
+    process->adopts_orphans = process->forks_into_pid_namespace = false;
     process->entered_user_namespace |= (inheritance.clone_flags & CLONE_NEWUSER) != 0;
     thread_become_only(process, &inheritance.thread);
     if (inheritance.clone_flags & CLONE_CLEAR_SIGHAND)

@@ -25,9 +25,10 @@ static long change_ids(uint64_t number, const uint64_t arguments[6]) {
     return result;
 }
 
-static long change_namespaces(uint64_t number, const uint64_t arguments[6], bool may_be_user) {
+static long change_namespaces(uint64_t number, const uint64_t arguments[6], uint64_t kinds) {
     long result = change_ids(number, arguments);
-    current_process()->entered_user_namespace |= result == 0 && may_be_user;
+    current_process()->entered_user_namespace |= result == 0 && kinds & CLONE_NEWUSER;
+    current_process()->forks_into_pid_namespace |= result == 0 && kinds & CLONE_NEWPID;
     return result;
 }
 
@@ -76,10 +77,9 @@ SYSCALL_HANDLER(setresgid) {
 }
 
 SYSCALL_HANDLER(unshare) {
-    return change_namespaces(__NR_unshare, arguments, arguments[0] & CLONE_NEWUSER);
+    return change_namespaces(__NR_unshare, arguments, arguments[0]);
 }
 
 SYSCALL_HANDLER(setns) {
-    int type = (int)arguments[1];
-    return change_namespaces(__NR_setns, arguments, !type || type & CLONE_NEWUSER);
+    return change_namespaces(__NR_setns, arguments, (uint32_t)arguments[1] ?: UINT64_MAX);
 }

@@ -11,6 +11,8 @@ struct inheritance {
     struct process *process;
     struct exec_plan *exec_plan; /* NULL for a fork */
     uint64_t clone_flags;
+    struct relatives *relatives; /* a fork child's own */
+    int pid, pid_in_parent;      /* the first is 0 if the child must ask the host */
     struct thread_image thread;
     /* Filled in by snapshot_send. */
     uint64_t arena_size;

@@ -6,7 +6,7 @@
 #include "boundary/ocall.h"
 #include "marshal/forward.h"
 #include "marshal/program_memory.h"
-#include "state/process.h"
+#include "signals/sources.h"
 
 #define CHILD_FLAGS (SA_NOCLDSTOP | SA_NOCLDWAIT)
 #define KNOWN_FLAGS                                                                                \
@@ -27,6 +27,11 @@ uint64_t signals_ignored(void) {
         if (current_process()->signals->actions[signal - 1].handler == HANDLER_IGNORE)
             ignored |= signal_bit(signal);
     return ignored;
+}
+
+bool signals_leave_no_zombies(void) {
+    const struct signal_action *action = &current_process()->signals->actions[SIGCHLD - 1];
+    return action->handler == HANDLER_IGNORE || action->flags & SA_NOCLDWAIT;
 }
 
 static enum host_action host_action_for(const struct signal_action *action) {
@@ -78,6 +83,7 @@ void signals_reset_handlers(void) {
 
 void signals_reset_for_exec(void) {
     signals_reset_handlers();
+    forget_notifications(signal_sources(), true);
     memset(&current_thread()->signals.alternate_stack, 0, sizeof(stack_t));
 }
 

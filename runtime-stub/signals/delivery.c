@@ -5,8 +5,7 @@
 #include "boundary/ocall.h"
 #include "marshal/forward.h"
 #include "memory/memory.h"
-#include "policy/policy.h"
-#include "state/process.h"
+#include "signals/sources.h"
 #include "threads/hooks.h"
 #include "threads/lifecycle.h"
 
@@ -46,51 +45,21 @@ bool take_held_signal(struct thread *thread, uint64_t wanted, siginfo_t *info) {
     return false;
 }
 
-void note_signal_from_inside(int signal) {
-    const struct process *process = current_process();
-    uint32_t *awaited = &process->signals->sent_from_inside[signal - 1];
-    /* Mark only a signal that will come back, since a spare mark would admit one of the host's. The
-     * kernel drops an ignored signal. Of a standard signal it keeps at most one for the process and
-     * one for each thread. */
-    bool is_dropped = process->signals->actions[signal - 1].handler == HANDLER_IGNORE &&
-                      !(current_thread()->signals.mask & signal_bit(signal));
-    if (!is_dropped && (signal >= SIGRTMIN || *awaited <= process->threads->count))
-        __atomic_add_fetch(awaited, 1, __ATOMIC_RELAXED);
-}
-
-bool claim_signal_from_inside(int signal) {
-    uint32_t *awaited = &current_process()->signals->sent_from_inside[signal - 1];
-    uint32_t count = __atomic_load_n(awaited, __ATOMIC_RELAXED);
-    while (count)
-        if (__atomic_compare_exchange_n(awaited, &count, count - 1, false, __ATOMIC_RELAXED,
-                                        __ATOMIC_RELAXED))
-            return true;
-    return false;
-}
-
-bool admit_host_signal(siginfo_t *info) {
-    return (claim_signal_from_inside(info->si_signo) ||
-            policy_allows_host_signal(info->si_signo)) &&
-           restore_timer_value(info);
-}
-
 static bool take_host_signal(struct thread *thread, siginfo_t *info) {
     struct untrusted_thread *untrusted = thread->untrusted;
     while (host_signal_is_waiting(thread)) {
         uint64_t *untrusted_info =
             untrusted->signal_queue[thread->signals.taken % SIGNAL_QUEUE_SIZE];
         copy_from_untrusted(info, (uint64_t)untrusted_info, sizeof *info);
-        write_untrusted(&untrusted->signals_taken, ++thread->signals.taken);
-        thread->signals.host_mask = ~0ULL;
         if (info->si_signo < 1 || info->si_signo > SIGNAL_COUNT ||
             signal_bit(info->si_signo) & UNBLOCKABLE_SIGNALS)
             abort_enclave("the host relayed a signal that cannot be caught");
         speculation_barrier();
-        /* A positive si_code would pass this signal off as a fault. Faults come only from the
-         * SSA. */
-        if (signal_bit(info->si_signo) & ALWAYS_RELAYED_SIGNALS && info->si_code > 0)
-            info->si_code = SI_USER;
-        if (admit_host_signal(info))
+        /* Before it counts as taken: an OCALL after that lets the next one in, out of turn. */
+        bool is_admitted = admit_host_signal(info);
+        write_untrusted(&untrusted->signals_taken, ++thread->signals.taken);
+        thread->signals.host_mask = ~0ULL;
+        if (is_admitted)
             return true;
     }
     return false;
@@ -99,18 +68,15 @@ static bool take_host_signal(struct thread *thread, siginfo_t *info) {
 /* Sends a relayed signal back to the kernel, to keep it pending or to take its default action.
  * Since it was relayed, this thread has blocked it, or it has lost its handler. */
 static void give_back(const struct thread *thread, const siginfo_t *info) {
-    size_t mark = staging_mark();
-    /* Staged here, since the marshaller would send only the fields that a program may set. */
-    uint64_t untrusted_info = staging_push(info, sizeof *info);
-    uint64_t pid = (uint64_t)thread->process->pid, tid = (uint64_t)thread->tid;
-    uint64_t signal = (uint64_t)info->si_signo;
-    note_signal_from_inside(info->si_signo);
+    siginfo_t sent = own_signal_info(info->si_signo, info->si_code);
+    sent.si_ptr = (void *)new_signal_token();
+    expect_signal(info, info->si_code == SI_TKILL ? thread->tid : 0, (uint64_t)sent.si_ptr);
     /* The kernel takes any si_code only from a caller that names its own thread. */
     if (info->si_code == SI_TKILL)
-        host_call_staged(__NR_rt_tgsigqueueinfo, pid, tid, signal, untrusted_info);
+        host_call(__NR_rt_tgsigqueueinfo, thread->process->pid, thread->tid, info->si_signo,
+                  (uint64_t)&sent);
     else
-        host_call_staged(__NR_rt_sigqueueinfo, tid, signal, untrusted_info);
-    staging_release(mark);
+        host_call(__NR_rt_sigqueueinfo, thread->tid, info->si_signo, (uint64_t)&sent);
 }
 
 void die_by_signal(int signal) {
@@ -211,4 +177,5 @@ void signals_leave_thread(struct thread *thread) {
     while (take_held_signal(thread, ~0ULL, &info) || take_host_signal(thread, &info))
         if (info.si_code != SI_TKILL && !(signal_bit(info.si_signo) & ALWAYS_RELAYED_SIGNALS))
             give_back(thread, &info);
+    forget_expected_signals(signal_sources(), thread->tid);
 }

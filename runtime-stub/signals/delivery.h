@@ -14,17 +14,6 @@ struct held_signal {
 bool take_held_signal(struct thread *thread, uint64_t wanted, siginfo_t *info);
 uint64_t held_signals(const struct thread *thread);
 
-/* Marks a signal that is about to pass through the host, so that the policy lets it back in. */
-void note_signal_from_inside(int signal);
-/* Takes such a mark away. False if there is none. */
-bool claim_signal_from_inside(int signal);
-
-/* False if the signal is to be dropped, as one that the host may not send. */
-bool admit_host_signal(siginfo_t *info);
-
-/* False for the signal of a timer that does not exist. */
-bool restore_timer_value(siginfo_t *info);
-
 /* The action to run now. Resets it if it asks for that. */
 struct signal_action take_signal_action(int signal);
 

@@ -4,7 +4,7 @@
 #include "boundary/ocall.h"
 #include "marshal/forward.h"
 #include "marshal/program_memory.h"
-#include "state/process.h"
+#include "signals/sources.h"
 #include "threads/lifecycle.h"
 
 #define STANDARD_SIGNALS 0x7fffffffULL
@@ -65,6 +65,9 @@ SYSCALL_HANDLER(rt_sigpending) {
                              FORWARD_RUNTIME_POINTERS);
     if (result)
         return result;
+    for (int signal = 1; signal <= SIGNAL_COUNT; signal++)
+        if (pending & signal_bit(signal) && !may_admit_signal(signal))
+            pending &= ~signal_bit(signal);
     pending = (pending | held_signals(thread)) & thread->signals.mask;
     return copy_to_program(arguments[0], &pending, arguments[1]);
 }
@@ -80,26 +83,26 @@ SYSCALL_HANDLER(rt_sigsuspend) {
     return -EINTR;
 }
 
+long take_wanted_signal(uint64_t wanted, siginfo_t *info, uint64_t timeout, unsigned options) {
+    enum { SET_ARGUMENT, INFO_ARGUMENT };
+    if (take_held_signal(current_thread(), wanted, info))
+        return info->si_signo;
+    uint64_t sent[6] = {(uint64_t)&wanted, (uint64_t)info, timeout, sizeof wanted};
+    options |= FORWARD_RUNTIME_POINTER(SET_ARGUMENT) | FORWARD_RUNTIME_POINTER(INFO_ARGUMENT);
+    long signal = forward_syscall_with(__NR_rt_sigtimedwait, sent, options);
+    if (signal < 0)
+        return signal;
+    if (signal < 1 || signal > SIGNAL_COUNT ||
+        !(wanted & ~UNBLOCKABLE_SIGNALS & signal_bit((int)signal)) || info->si_signo != signal)
+        abort_enclave("the host answered sigtimedwait with a signal that was not awaited");
+    return admit_host_signal(info) ? signal : OCALL_NOT_STARTED;
+}
+
 SYSCALL_HANDLER(rt_sigtimedwait) {
     uint64_t wanted;
     siginfo_t info;
-    long signal = read_mask(&wanted, arguments[0], arguments[3]);
-    if (signal)
-        return signal;
-    if (take_held_signal(current_thread(), wanted, &info))
-        return arguments[1] && copy_to_program(arguments[1], &info, sizeof info) ? -EFAULT
-                                                                                 : info.si_signo;
-    uint64_t forwarded[6] = {(uint64_t)&wanted, (uint64_t)&info, arguments[2], sizeof wanted};
-    enum { SET_ARGUMENT, INFO_ARGUMENT }; /* the timeout stays the program's */
-    signal = forward_syscall_with(__NR_rt_sigtimedwait, forwarded,
-                                  FORWARD_RUNTIME_POINTER(SET_ARGUMENT) |
-                                      FORWARD_RUNTIME_POINTER(INFO_ARGUMENT));
-    if (signal < 0)
-        return signal;
-    if (signal < 1 || signal > SIGNAL_COUNT || !(wanted & signal_bit((int)signal)) ||
-        info.si_signo != signal)
-        abort_enclave("the host answered sigtimedwait with a signal that was not awaited");
-    if (!admit_host_signal(&info))
-        return -EINTR;
-    return arguments[1] && copy_to_program(arguments[1], &info, sizeof info) ? -EFAULT : signal;
+    long signal = read_mask(&wanted, arguments[0], arguments[3])
+                      ?: take_wanted_signal(wanted, &info, arguments[2], 0);
+    return signal > 0 && arguments[1] && copy_to_program(arguments[1], &info, sizeof info) ? -EFAULT
+                                                                                           : signal;
 }

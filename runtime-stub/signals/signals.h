@@ -13,15 +13,26 @@ struct signal_action {
     uint64_t handler, flags, restorer, mask;
 };
 
-struct timer_value;
+#define NOTE_SENDER_COUNT 64
+
+/* What the process awaits from itself, its family and its timers. See signals/sources.h. */
+struct signal_sources {
+    struct lock lock;
+    struct expected_signal *expected;
+    struct notification *notifications;
+    uint64_t ticket_floor, latest_ticket;
+    struct note_sender {
+        int64_t tid;
+        uint64_t ticket;
+    } senders[NOTE_SENDER_COUNT];
+};
 
 /* Signal n is at index n - 1. */
 struct signal_actions {
     struct lock lock;
     struct signal_action actions[SIGNAL_COUNT];
     uint64_t handled;
-    struct timer_value *timer_values;
-    uint32_t sent_from_inside[SIGNAL_COUNT]; /* on their way through the host */
+    struct signal_sources sources;
 };
 
 static inline uint64_t signal_bit(int signal) {
@@ -35,10 +46,22 @@ static inline bool host_signal_is_waiting(const struct thread *thread) {
 /* For a host process whose actions are already like this. */
 struct signal_actions *signal_actions_create(uint64_t ignored);
 uint64_t signals_ignored(void);
+/* Whether the kernel reaps children by itself. */
+bool signals_leave_no_zombies(void);
 
 /* What an exec does: handlers become the default, and the alternate stack goes. */
 void signals_reset_for_exec(void);
 void signals_reset_handlers(void);
+
+/* For a new process, which inherits no pending signal and no timer, and takes no older note. */
+void signals_forget_sources(struct signal_actions *table);
+
+/* After a call that failed, or during which a signal came: the kernel may have raised one for it.
+ */
+void signals_note_result(uint64_t number, long result);
+
+/* Remembers whom a new descriptor's signals are for. Returns `fd`, which may be an errno. */
+long signals_note_pidfd(long fd, int pid);
 
 /* Sets the thread's mask, and tells the host at once if it must know. */
 void signals_set_mask(uint64_t mask);

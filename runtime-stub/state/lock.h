@@ -13,9 +13,10 @@
  *   8. the address space, which any copy to or from the          memory/address_space.h
  *      program's memory may take
  *   9. any one of the rest: a descriptor table, the claims on descriptors, epoll's cookies, the
- *      attestation state, signal actions, a thread group, the thread slots, the blobs, the
- *      cache of CPUID
- *  10. the arena                                                 boundary/arena.c
+ *      attestation state, signal actions, the sources of signals, a thread group, the thread
+ *      slots, the blobs, the cache of CPUID
+ *  10. the ids of relatives                                      threads/relatives.c
+ *  11. the arena                                                 boundary/arena.c
  *
  * close calls a type's `flush`, under lock 2, while it holds locks 4 and 5 of a stored file. So a
  * stored type must have no `flush`.

@@ -9,9 +9,11 @@ struct address_space;
 struct attestation;
 struct catalog_entry;
 struct files;
-
+struct relatives;
 struct signal_actions;
 struct thread_group;
+
+#define FAMILY_KEY_SIZE 32
 
 struct resource_limit {
     uint64_t soft, hard;
@@ -36,7 +38,17 @@ struct process {
     bool borrows_enclave;        /* a vfork child */
     uint64_t first_stack_limit;  /* the host's, until the program sets its own */
     int pid;
+    int pid_in_parent; /* differs only in a pid namespace that the program has asked for */
+    struct relatives *relatives; /* NULL while there are none */
+    bool adopts_orphans;
+    bool forks_into_pid_namespace;
+    struct process *vfork_parent; /* until the child knows its id, which it then enters there */
+    int vfork_kinship;
     uint32_t uid, euid, gid, egid;
+
+    /* The secret of all processes that descend from one start, by fork and exec. Never use it as it
+     * is: derive_key makes a key for each purpose. */
+    uint8_t family_key[FAMILY_KEY_SIZE];
 
     /* Set by each exec. The ranges lie on the program's first stack. */
     const struct catalog_entry *executable;

@@ -11,6 +11,7 @@
 #include "state/enclave.h"
 #include "state/process.h"
 #include "threads/hooks.h"
+#include "threads/relatives.h"
 #include "threads/slots.h"
 
 #include <linux/sched.h>
@@ -74,7 +75,11 @@ static uint32_t leave_group(const struct thread *thread) {
 }
 
 struct thread *thread_with_id(int tid) {
-    struct thread_group *group = current_process()->threads;
+    return thread_with_id_in(current_process(), tid);
+}
+
+struct thread *thread_with_id_in(const struct process *process, int tid) {
+    struct thread_group *group = process->threads;
     lock_acquire(&group->lock);
     struct thread *thread = group->first;
     while (thread && thread->tid != tid)
@@ -136,8 +141,14 @@ bool thread_reclaim(struct thread *thread) {
 
 static void learn_own_id(struct thread *thread) {
     record_id(thread, (long)read_untrusted(&thread->untrusted->tid));
-    if (!thread->process->pid)
-        thread->process->pid = thread->tid;
+    struct process *process = thread->process;
+    if (process->pid)
+        return;
+    process->pid = thread->tid;
+    /* Only in a pid namespace that the program made, not in one that the host started it in. */
+    process->adopts_orphans = process->pid == 1 && process->executable && !process->vfork_parent;
+    if (process->vfork_parent) /* before it runs, since its parent hears only when it has left */
+        note_child(process->vfork_parent, process->pid, process->vfork_kinship, false);
 }
 
 static void publish_own_id(struct thread *thread) {
@@ -150,7 +161,7 @@ void thread_become_only(struct process *process, const struct thread_image *imag
     if (process->threads)
         *process->threads = (struct thread_group){};
     join_group(thread, process);
-    thread->tid = 0;
+    thread->tid = process->pid;
     learn_own_id(thread);
     if (image) {
         apply_image(thread, image);
@@ -178,7 +189,10 @@ long create_thread(const struct clone_request *request) {
     struct thread *thread = prepare_held(current_process(), &image);
     if (!thread)
         return -EAGAIN;
-    long tid = ocall(OCALL_THREAD_START, thread_tcs_address(thread), request->flags, 0);
+    size_t mark = staging_mark();
+    long tid =
+        ocall(OCALL_THREAD_START, thread_tcs_address(thread), request->flags, stage_taken_ids());
+    staging_release(mark);
     if (is_error(tid)) {
         if (!withdraw_start(thread))
             abort_enclave("the host started a thread that it said it could not start");
@@ -186,6 +200,8 @@ long create_thread(const struct clone_request *request) {
         give_up_slot(thread);
         return tid == -ENOMEM || tid == -EINVAL ? tid : -EAGAIN;
     }
+    if (tid == current_process()->pid || kinship_of((int)tid) != STRANGER)
+        abort_enclave("the host gave a new thread the id of one of its relatives");
     record_id(thread, tid);
     if (request->flags & CLONE_PARENT_SETTID)
         copy_to_program(request->parent_tid, &thread->tid, sizeof thread->tid);

@@ -41,7 +41,8 @@ bool thread_reclaim(struct thread *thread);
 uint64_t thread_tcs_address(const struct thread *thread);
 
 /* Makes the caller the one thread of `process`, whatever its group held; `threads` may be NULL.
- * A fork child passes the image of its parent, anyone else NULL. */
+ * A child passes the image of its parent, anyone else NULL. The thread's id must be the process's,
+ * if that is known. */
 void thread_become_only(struct process *process, const struct thread_image *image);
 
 /* Returns once no other thread of the enclave runs program code or holds a lock. */
@@ -56,6 +57,7 @@ void thread_end_if_asked(struct thread *thread);
 
 /* The block stays readable even if its thread ends meanwhile. */
 struct thread *thread_with_id(int tid);
+struct thread *thread_with_id_in(const struct process *process, int tid);
 
 long create_thread(const struct clone_request *request);
 _Noreturn void thread_end(int status);

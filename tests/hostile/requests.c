@@ -6,6 +6,7 @@
 #include <linux/futex.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -40,6 +41,10 @@ static void use_signals(void) {
     sigaddset(&set, SIGUSR2);
     signal(SIGUSR1, SIG_IGN);
     sigprocmask(SIG_BLOCK, &set, NULL);
+    /* A value takes a note to any other process, of which this id names none. */
+    sigqueue(INT32_MAX, SIGUSR2, (union sigval){});
+    sigqueue(getpid(), SIGUSR2, (union sigval){});
+    sigtimedwait(&set, NULL, &(struct timespec){});
 }
 
 static void *spin(void *is_running) {

@@ -19,7 +19,8 @@ CODES = {
 # The codes that requests.c reaches. System calls have tests of their own.
 REACHED = """EXIT RESTRICT_PAGES RETYPE_PAGES REMOVE_PAGES THREAD_START THREAD_INTERRUPT
     SIGNAL_ACTION SIGNAL_MASK CLOCK CPUID PLACEHOLDER FORK VFORK EXEC_PREPARE EXEC_IN_PLACE
-    CHANNEL_SEND CHANNEL_RECEIVE CHANNEL_CLOSE QUOTE_TARGET QUOTE LOCK_SLEEP LOCK_WAKE"""
+    CHANNEL_SEND CHANNEL_RECEIVE CHANNEL_CLOSE QUOTE_TARGET QUOTE LOCK_SLEEP LOCK_WAKE
+    NOTE_POST NOTE_TAKE"""
 # The runtime makes these for itself; the program's calls of the same names are served inside.
 OWN_CALLS = "pread64 pwrite64 ftruncate mmap mincore msync mprotect mremap munmap futex nanosleep"
 

@@ -253,6 +253,10 @@ static void suit_handler(struct trial *trial) {
         memcpy(arguments, mapping, sizeof mapping);
     if (trial->number == __NR_close_range) /* not the standard streams */
         memcpy(arguments, (uint64_t[]){FIRST_DESCRIPTOR, 2 * FIRST_DESCRIPTOR, 0}, 24);
+    if (trial->number == __NR_signalfd || trial->number == __NR_signalfd4) {
+        arguments[1] = (uint64_t)"any mask";
+        arguments[2] = sizeof(uint64_t);
+    }
     if (trial->number == __NR_shmat)
         arguments[1] = arguments[2] = 0;
     if (trial->number == __NR_prlimit64)

@@ -10,13 +10,14 @@
 #include "host/signals.h"
 #include "host/syscall_window.h"
 #include "serve/descriptor_guards.h"
+#include "serve/process/mailboxes.h"
 #include "serve/process/process.h"
 #include "serve/thread_lifecycle.h"
 
 /* What one loader tells the next, as a list of decimal numbers. None of it is secret. */
 struct handover {
     uint64_t kept[HIDDEN_DEVICE]; /* by handle; 0 if closed */
-    uint64_t channel;
+    uint64_t channel, mailbox;
     uint64_t ignored_relayed_signals;
     struct exit_counts counts;
 };
@@ -67,6 +68,7 @@ bool handover_accept(struct host_thread *thread) {
     set_close_on_exec(&handover, FD_CLOEXEC);
     thread->process->ignored_relayed_signals = handover.ignored_relayed_signals;
     thread->counts = handover.counts;
+    thread->process->mailbox = mailboxes_map() ? (uint32_t)handover.mailbox : 0;
     return true;
 }
 
@@ -88,6 +90,7 @@ long exec_new_enclave(struct host_thread *thread) {
     }
     struct handover handover = {
         .channel = hidden_descriptor(thread->channel),
+        .mailbox = thread->process->mailbox,
         .ignored_relayed_signals = thread->process->ignored_relayed_signals,
         .counts = thread->counts,
     };

@@ -6,7 +6,9 @@
 #include "host/device.h"
 #include "host/store.h"
 #include "platform/platform.h"
+#include "serve/process/mailboxes.h"
 #include "serve/process/process.h"
+#include "serve/taken_ids.h"
 #include "serve/thread_lifecycle.h"
 
 #define NAMESPACE_FLAGS                                                                            \
@@ -24,6 +26,7 @@ static void become_fork_child(struct host_thread *thread, enum hidden_handle cha
     device_after_fork();
     store_after_fork();
     thread_become_only(thread);
+    mailbox_claim(thread->process);
     thread->channel = channel;
     hidden_close_channels_but(channel);
     enclave_drop_inherited();
@@ -38,7 +41,7 @@ static int *cleared_pidfd_word(const struct host_thread *thread) {
     return staging_of(thread);
 }
 
-long process_fork(struct host_thread *thread, uint64_t flags) {
+static long fork_once(struct host_thread *thread, uint64_t flags, const struct taken_ids *taken) {
     long childs_end = channel_open(thread);
     if (childs_end < 0) {
         return childs_end;
@@ -51,16 +54,33 @@ long process_fork(struct host_thread *thread, uint64_t flags) {
         return 0;
     }
     hidden_unlock();
+    bool is_discarded = id_is_taken(taken, pid);
+    if (is_discarded) {
+        host_syscall(__NR_kill, pid, SIGKILL);
+        discard_child(pid, flags, staging_of(thread));
+    }
     set_signal_mask(mask);
     hidden_close(childs_end);
     thread->channel_child = (int)pid;
-    if (pid < 0) {
+    if (pid < 0 || is_discarded) {
         channel_close(thread, false);
     }
     return pid;
 }
 
-long process_vfork(struct host_thread *thread, uint64_t flags, uint64_t tcs) {
+long process_fork(struct host_thread *thread, uint64_t flags, const struct taken_ids *taken) {
+    uint64_t discarded = 0;
+    do {
+        long pid = fork_once(thread, flags, taken);
+        if (pid <= 0 || !id_is_taken(taken, pid)) {
+            return pid;
+        }
+    } while (may_try_another_id(taken, &discarded));
+    return -EAGAIN;
+}
+
+long process_vfork(struct host_thread *thread, uint64_t flags, uint64_t tcs,
+                   const struct taken_ids *taken) {
     struct host_thread *child = thread_prepare(tcs, thread);
     long childs_end = child ? channel_open(thread) : -EAGAIN;
     if (childs_end < 0) {
@@ -80,7 +100,8 @@ long process_vfork(struct host_thread *thread, uint64_t flags, uint64_t tcs) {
     hidden_unlock();
     child->process->hidden.lock = (struct lock){};
 
-    long pid = thread_clone(child, (flags & HOST_FLAGS) | CLONE_VFORK, cleared_pidfd_word(thread));
+    long pid =
+        thread_clone(child, (flags & HOST_FLAGS) | CLONE_VFORK, cleared_pidfd_word(thread), taken);
     child->tid = 0; /* the kernel does not clear it if the child dumped core */
     hidden_close(childs_end);
     if (pid < 0) {

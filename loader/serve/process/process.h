@@ -2,8 +2,9 @@
 #pragma once
 #include "host/thread.h"
 
-long process_fork(struct host_thread *thread, uint64_t flags);
-long process_vfork(struct host_thread *thread, uint64_t flags, uint64_t tcs);
+long process_fork(struct host_thread *thread, uint64_t flags, const struct taken_ids *taken);
+long process_vfork(struct host_thread *thread, uint64_t flags, uint64_t tcs,
+                   const struct taken_ids *taken);
 
 long exec_new_enclave(struct host_thread *thread);
 long exec_in_place(struct host_thread *thread);

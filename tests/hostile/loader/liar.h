@@ -23,7 +23,7 @@ struct behaviour {
 
 /* Each list ends with an empty behaviour. */
 extern const struct behaviour lying_behaviours[], forging_behaviours[], spying_behaviours[],
-    false_result_behaviours[], eavesdropping_behaviours[];
+    false_result_behaviours[], eavesdropping_behaviours[], family_behaviours[];
 
 long enter_honestly(struct entry entry);
 

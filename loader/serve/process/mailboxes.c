@@ -1,0 +1,242 @@
+/* The family shares one memory file, with a mailbox for each process. A process owns mailbox N by a
+ * record lock on byte N, which the kernel drops when it ends or leaves the enclave by exec. Nobody
+ * waits for another here, since any process can be stopped or killed at any point. */
+#include "serve/process/mailboxes.h"
+
+#include <asm/signal.h>
+#include <linux/fcntl.h>
+#include <linux/memfd.h>
+#include <linux/mman.h>
+#include <linux/resource.h>
+
+#define MAILBOX_COUNT 4096
+#define NOTE_COUNT 1280
+/* The rest are kept for standard signals, which cannot be refused. */
+#define REAL_TIME_NOTE_COUNT 1024
+/* Of a standard signal the kernel keeps one. A few notes more, from each sender, cover those on
+ * their way. */
+#define MERGING_NOTES_OF_ONE 4
+#define MERGING_NOTES_OF_ALL 32
+
+enum { FREE, BUSY }; /* any other state is the ticket of a note that is there */
+#define FIRST_TICKET 2
+
+struct mailbox {
+    uint64_t states[NOTE_COUNT];
+    int senders[NOTE_COUNT];
+    struct signal_note notes[NOTE_COUNT];
+};
+
+static struct mailboxes {
+    uint64_t tickets_given;
+    uint32_t mailbox_end, next_to_try;
+    struct {
+        int pid;           /* as its owner sees it; only a hint */
+        uint32_t note_end; /* no place from here on has been used */
+    } owners[MAILBOX_COUNT];
+    struct mailbox all[MAILBOX_COUNT];
+} *family; /* NULL if it could not be made; signals then go without notes */
+
+bool mailboxes_map(void) {
+    long address = host_syscall(__NR_mmap, 0, sizeof *family, PROT_READ | PROT_WRITE, MAP_SHARED,
+                                hidden_descriptor(HIDDEN_FAMILY), 0);
+    if (address > 0) {
+        host_syscall(__NR_madvise, address, sizeof *family, MADV_DONTDUMP);
+        family = (struct mailboxes *)address;
+    }
+    return family;
+}
+
+void mailboxes_create(void) {
+    /* The limit on a file's size holds for a memory file too, and passing it raises SIGXFSZ. */
+    struct rlimit64 limit = {};
+    host_syscall(__NR_getrlimit, RLIMIT_FSIZE, &limit);
+    if (limit.rlim_max < sizeof *family) {
+        return;
+    }
+    long fd = host_syscall(__NR_memfd_create, "enclave-family", MFD_CLOEXEC);
+    if (fd < 0 || hidden_adopt(HIDDEN_FAMILY, (int)fd) < 0) {
+        return;
+    }
+    host_syscall(__NR_setrlimit, RLIMIT_FSIZE,
+                 &((struct rlimit64){limit.rlim_max, limit.rlim_max}));
+    host_syscall(__NR_ftruncate, hidden_descriptor(HIDDEN_FAMILY), sizeof *family);
+    host_syscall(__NR_setrlimit, RLIMIT_FSIZE, &limit);
+    mailboxes_map();
+}
+
+static long lock_mailbox(int command, uint32_t index, struct flock *lock) {
+    *lock = (struct flock){.l_type = F_WRLCK, .l_start = index, .l_len = 1};
+    return host_syscall(__NR_fcntl, hidden_descriptor(HIDDEN_FAMILY), command, lock);
+}
+
+static bool try_to_claim(struct host_process *process, uint32_t index) {
+    if (lock_mailbox(F_SETLK, index, &(struct flock){}) < 0) {
+        return false;
+    }
+    memset(family->all[index].states, FREE, family->owners[index].note_end * sizeof(uint64_t));
+    family->owners[index].pid = process->pid;
+    __atomic_fetch_max(&family->mailbox_end, index + 1, __ATOMIC_SEQ_CST);
+    process->mailbox = index + 1;
+    return true;
+}
+
+/* Tries a few used ones in turn before a fresh one, so that a fork's cost does not grow with the
+ * family, nor the memory with the number of forks. */
+void mailbox_claim(struct host_process *process) {
+    enum { USED_ONES_TO_TRY = 8 };
+    uint32_t end = family ? family->mailbox_end : 0;
+    for (uint32_t i = 0; i < MIN(end, USED_ONES_TO_TRY); i++) {
+        if (try_to_claim(process,
+                         __atomic_fetch_add(&family->next_to_try, 1, __ATOMIC_RELAXED) % end)) {
+            return;
+        }
+    }
+    for (uint32_t i = 0; family && i < MAILBOX_COUNT; i++) {
+        if (try_to_claim(process, (end + i) % MAILBOX_COUNT)) {
+            return;
+        }
+    }
+}
+
+void mailbox_keep(const struct host_process *process) {
+    if (process->mailbox) {
+        lock_mailbox(F_SETLK, process->mailbox - 1, &(struct flock){});
+    }
+}
+
+/* Its id as this process sees it, or 0. */
+static int owner_of(uint32_t index) {
+    struct flock lock;
+    if (index + 1 == current_process()->mailbox) {
+        return current_process()->pid;
+    }
+    return lock_mailbox(F_GETLK, index, &lock) == 0 && lock.l_type != F_UNLCK ? lock.l_pid : 0;
+}
+
+long note_ticket(void) {
+    return FIRST_TICKET +
+           (family ? (long)__atomic_fetch_add(&family->tickets_given, 1, __ATOMIC_SEQ_CST) : 0);
+}
+
+static uint64_t state_of(struct mailbox *mailbox, uint32_t place) {
+    return __atomic_load_n(&mailbox->states[place], __ATOMIC_SEQ_CST);
+}
+
+static bool change_state(struct mailbox *mailbox, uint32_t place, uint64_t from, uint64_t to) {
+    return __atomic_compare_exchange_n(&mailbox->states[place], &from, to, false, __ATOMIC_SEQ_CST,
+                                       __ATOMIC_SEQ_CST);
+}
+
+/* A process that ignores a signal never takes its notes, so they must not pile up. If there are
+ * `limit` like this one, from `sender` or with 0 from any, this drops the latest. */
+static void drop_merged_note(uint32_t index, const struct signal_note *note, int sender,
+                             uint32_t limit) {
+    struct mailbox *mailbox = &family->all[index];
+    uint32_t count = 0;
+    uint32_t latest_place = 0;
+    uint64_t latest = 0;
+    for (uint32_t place = 0; place < family->owners[index].note_end; place++) {
+        uint64_t state = state_of(mailbox, place);
+        const struct signal_note *other = &mailbox->notes[place];
+        if (state > BUSY && other->signal == note->signal && other->tid == note->tid &&
+            (!sender || mailbox->senders[place] == sender)) {
+            count++;
+            latest_place = state > latest ? place : latest_place;
+            latest = MAX(latest, state);
+        }
+    }
+    if (count >= limit) {
+        change_state(mailbox, latest_place, latest, FREE);
+    }
+}
+
+static bool put_note(uint32_t index, const struct signal_note *note) {
+    struct mailbox *mailbox = &family->all[index];
+    bool is_standard = note->signal < SIGRTMIN;
+    if (is_standard) {
+        drop_merged_note(index, note, current_process()->pid, MERGING_NOTES_OF_ONE);
+        drop_merged_note(index, note, 0, MERGING_NOTES_OF_ALL);
+    }
+    for (uint32_t place = 0; place < (is_standard ? NOTE_COUNT : REAL_TIME_NOTE_COUNT); place++) {
+        if (state_of(mailbox, place) == FREE && change_state(mailbox, place, FREE, BUSY)) {
+            __atomic_fetch_max(&family->owners[index].note_end, place + 1, __ATOMIC_SEQ_CST);
+            mailbox->notes[place] = *note;
+            mailbox->senders[place] = current_process()->pid;
+            return change_state(mailbox, place, BUSY, note->ticket);
+        }
+    }
+    return false;
+}
+
+static bool may_signal(int pid, const struct signal_note *note) {
+    return note->signal == SIGCONT || host_syscall(__NR_kill, pid, 0) == 0;
+}
+
+static long post_to_process(const struct signal_note *note) {
+    /* The hint fails for a stranger, and for a process in another pid namespace. */
+    for (int uses_hint = 1; uses_hint >= 0; uses_hint--) {
+        for (uint32_t index = 0; index < family->mailbox_end; index++) {
+            if ((!uses_hint || family->owners[index].pid == note->target) &&
+                owner_of(index) == note->target) {
+                return !may_signal((int)note->target, note) ? 0
+                       : put_note(index, note)              ? 1
+                                                            : -EAGAIN;
+            }
+        }
+    }
+    return 0;
+}
+
+static long post_to_group(const struct signal_note *note) {
+    enum { EVERY_OTHER_PROCESS = -1 };
+    long group = note->target ? -note->target : host_syscall(__NR_getpgid, 0);
+    long count = 0;
+    for (uint32_t index = 0; index < family->mailbox_end; index++) {
+        int pid = owner_of(index);
+        bool is_meant = note->target == EVERY_OTHER_PROCESS
+                            ? pid > 1 && pid != current_process()->pid
+                            : pid > 0 && host_syscall(__NR_getpgid, pid) == group;
+        count += is_meant && may_signal(pid, note) && put_note(index, note);
+    }
+    return count;
+}
+
+long note_post(const struct signal_note *note) {
+    if (!family) {
+        return 0;
+    }
+    return note->target > 0 ? post_to_process(note) : post_to_group(note);
+}
+
+/* Returns how many notes there are. */
+static long find_earliest(uint32_t index, uint32_t *earliest_place, uint64_t *earliest) {
+    long count = 0;
+    *earliest = UINT64_MAX;
+    for (uint32_t place = 0; place < family->owners[index].note_end; place++) {
+        uint64_t state = state_of(&family->all[index], place);
+        count += state > BUSY;
+        if (state > BUSY && state < *earliest) {
+            *earliest = state;
+            *earliest_place = place;
+        }
+    }
+    return count;
+}
+
+long note_take(const struct host_process *process, struct signal_note *note) {
+    uint32_t index = process->mailbox - 1;
+    uint32_t place = 0;
+    /* One pass could miss a note and yet see its sender's next, so two must agree. */
+    for (uint64_t ticket = 0, before = 0; process->mailbox; before = ticket) {
+        long count = find_earliest(index, &place, &ticket);
+        if (count == 0) {
+            break;
+        }
+        *note = family->all[index].notes[place];
+        if (ticket == before && change_state(&family->all[index], place, ticket, FREE)) {
+            return count;
+        }
+    }
+    return 0;
+}

@@ -1,0 +1,17 @@
+/* Carries the notes that go with signals between the processes of one family, which are all that
+ * descend from one start. abi/boundary.h says what the enclave expects of each call. */
+#pragma once
+#include "host/thread.h"
+
+/* At the first start, which makes the family's memory, and in a loader that inherits it. */
+void mailboxes_create(void);
+bool mailboxes_map(void);
+
+/* For each new process, before its enclave runs. */
+void mailbox_claim(struct host_process *process);
+/* After the family's descriptor has moved, since closing the old one gives up the claim. */
+void mailbox_keep(const struct host_process *process);
+
+long note_ticket(void);
+long note_post(const struct signal_note *note);
+long note_take(const struct host_process *process, struct signal_note *note);

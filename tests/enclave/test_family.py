@@ -1,0 +1,34 @@
+"""Signals and ids within the processes that descend from one start."""
+
+import pytest
+
+from support import build_image, run, run_image
+from support.differential import cases_of, check_case, runtime_program
+from support.steps import LOCKED
+
+PROFILES = {
+    "open": None,
+    "locked": LOCKED,
+    "locked-with-every-signal": LOCKED + "signals.allowed = true",
+}
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+@cases_of("family.c")
+def test_a_programs_own_signals_arrive(case, profile):
+    check_case(runtime_program("family.c"), case, "sim", manifest=PROFILES[profile], timeout=30)
+
+
+@cases_of("family.c")
+def test_they_arrive_under_the_strict_model(case):
+    check_case(runtime_program("family.c"), case, "strict", manifest=LOCKED, timeout=60)
+
+
+@pytest.mark.corpus  # it needs the right to make namespaces
+@cases_of("pid_namespaces.c")
+def test_in_a_pid_namespace(case):
+    program = runtime_program("pid_namespaces.c")
+    image = build_image(program, manifest=LOCKED + 'files.allowed = ["/proc/sys/kernel/"]')
+    unshare = ("unshare", "--map-root-user", "--pid", "--fork")
+    for outcome in (run(*unshare, program, case[0]), run_image(*unshare, image, case[0])):
+        assert (outcome.status, outcome.stdout, outcome.stderr) == (0, b"passed\n", b"")
