@@ -120,6 +120,15 @@ def test_a_relocated_pointer_counts_as_a_use(packing):
     assert_data_is_left_alone(text, f"-Wl,-pie,--no-dynamic-linker,-z,{packing}")
 
 
+@pytest.mark.parametrize("call", ["{}@PLT", "[rip + {}@GOTPCREL]"])
+@pytest.mark.parametrize(("callee", "returns"), [("abort", False), ("getpid", True)])
+def test_an_import_that_never_returns_is_known_by_its_name(call, callee, returns):
+    body = f"push rbx; call {call.format(callee)}; data: {SITE}; pop rbx; ret; data_end:"
+    text = ".intel_syntax noprefix; .globl main\n" + function("main", body)
+    program = compile_text(text, "-Wl,-z,noexecstack", suffix=".s")
+    assert touches_data(program, symbols(program)) == returns
+
+
 def test_a_jump_table_ends_where_the_next_table_starts():
     text = start(f"jmp [rdi*8 + cases]; {DATA} one: mov rsi, [rdi*8 + templates]; ret")
     assert_data_is_left_alone(text + rodata("cases: .quad one; templates: .quad data"))

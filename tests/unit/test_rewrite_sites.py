@@ -94,7 +94,7 @@ def test_nearly_all_system_calls_of_the_installed_functions_are_proven():
 
 
 def described_functions(path):
-    frames = run("readelf", "--debug-dump=frames", path).succeeded().stdout
+    frames = run("readelf", "--debug-dump=frames,no-follow-links", path).succeeded().stdout
     found = re.findall(rb"pc=([0-9a-f]+)\.\.([0-9a-f]+)", frames)
     return Ranges(range(int(start, 16), int(end, 16)) for start, end in found)
 
