@@ -11,7 +11,7 @@
 #define SIMULATED_QUOTE_VENDOR "sgxrewrite-model"
 
 /* In a SIGSTRUCT's `software_defined`: the signer's word that the measured policy is locked. No
- * report holds that field, so a copy of such a SIGSTRUCT follows each quote. */
+ * report holds that field, so the loader puts a copy of such a SIGSTRUCT behind each quote. */
 #define SIGNED_AS_LOCKED 0x1
 
 /* The enclave checks that `body` is its report's and that the size adds up. The rest is for the

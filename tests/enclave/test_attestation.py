@@ -23,11 +23,11 @@ def shell(script, build=(), **options):
     return run_image(build_image(BUSYBOX, *build), "sh", "-c", script, **options)
 
 
-def test_the_files_are_gramines(backend):
+def test_the_files_are_gramines_and_one_more(backend):
     outcome = shell("ls . keys; cat attestation_type; echo; wc -c *_info report", backend=backend)
     assert outcome.succeeded().stdout.split() == (
-        b".: attestation_type keys my_target_info quote report target_info user_report_data "
-        b"keys: _sgx_mrenclave _sgx_mrsigner "
+        b".: attestation_type keys my_target_info quote quote_with_profile report target_info "
+        b"user_report_data keys: _sgx_mrenclave _sgx_mrsigner "
         b"dcap 512 my_target_info 512 target_info 432 report 1456 total"
     ).split(b" ")
 
@@ -162,7 +162,7 @@ def test_a_locked_images_sigstruct_follows_a_quote_if_it_fits(size, has_room, tm
         head = struct.pack("<HH44x384sI", 3, 2, request[1][:384], size - 436)
         return {1: 0, 2: head.ljust(request[4], b"\0")}
 
-    arguments = ["sh", "-c", "cat /dev/attestation/quote | cat"]
+    arguments = ["sh", "-c", "cat /dev/attestation/quote_with_profile | cat"]
     manifest = f'profile = "locked"\narguments.fixed = {arguments}\nsignals.allowed = true'
     image = build_image(BUSYBOX, manifest=manifest)
     [sigstruct] = sgxrewrite.export(image, sigstruct=tmp_path / "sigstruct")

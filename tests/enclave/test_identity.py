@@ -15,7 +15,7 @@ from support.released import KEY, unpack
 
 OPEN = """
 application = { product_id = 7, version = 3 }
-arguments = { fixed = ["/dev/attestation/quote"] }
+arguments = { fixed = ["/dev/attestation/quote_with_profile"] }
 """
 LOCKED = f'profile = "locked"\n{OPEN}'
 NOT_LOCKED = {
@@ -112,6 +112,13 @@ def test_the_proof_is_the_sigstruct_and_needs_no_kss(options, backend, tmp_path)
     assert require_locked(quote).profile == "locked"
 
 
+def test_nothing_follows_a_locked_images_plain_quote(backend):
+    quote = quote_of(image_of(LOCKED.replace("quote_with_profile", "quote")), backend).read_bytes()
+    assert len(quote) == 436 + int.from_bytes(quote[432:436], "little")
+    with pytest.raises(sgxrewrite.SgxRewriteError, match=r"/quote_with_profile, or .* --image"):
+        require_locked(quote)
+
+
 def test_the_host_cannot_make_the_proof():
     quote = quote_of(image_of(OPEN)).read_bytes()
     real = Sigstruct.decode(quote_of(image_of(LOCKED)).read_bytes()[-abi.SIGSTRUCT.size :])
@@ -144,6 +151,6 @@ def test_signing_later_keeps_the_proof(tmp_path):
 
 
 def test_the_profile_does_not_change_the_seal_key():
-    manifests = (it.replace("/quote", "/keys/_sgx_mrsigner") for it in (OPEN, LOCKED))
+    manifests = (it.replace("quote_with_profile", "keys/_sgx_mrsigner") for it in (OPEN, LOCKED))
     one, other = (run_image(image_of(each)).succeeded().stdout for each in manifests)
     assert one == other and len(one) == 16

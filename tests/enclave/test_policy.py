@@ -102,7 +102,8 @@ def test_absent_holds_for_made_up_and_trusted_files(tmp_path):
     keys = "/dev/attestation/keys"
     absent = ["/", f"{keys}/_sgx_mrsigner", "/dev/attestation/quote", tmp_path / "left-out"]
     image = steps_image(LOCKED + files(absent=absent, trusted=[f"{tmp_path}/"]))
-    rest = "attestation_type keys my_target_info report target_info user_report_data"
+    rest = "attestation_type keys my_target_info quote_with_profile report target_info"
+    rest += " user_report_data"
     expected = [
         *((("read", path), "ENOENT") for path in absent[1:]),
         (("size", f"{keys}/../keys/_sgx_mrsigner"), "ENOENT"),

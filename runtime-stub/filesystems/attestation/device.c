@@ -33,6 +33,7 @@ static const struct node nodes[] = {
     {"keys", DIRECTORY_MODE, 0, NULL, NULL},
     {"my_target_info", READ_ONLY, sizeof(struct sgx_targetinfo), read_own_target_info, NULL},
     {"quote", READ_ONLY, 0, read_quote, NULL},
+    {"quote_with_profile", READ_ONLY, 0, read_quote_with_profile, NULL},
     {"report", READ_ONLY, sizeof(struct sgx_report), read_report, NULL},
     {"target_info", WRITABLE, sizeof(struct sgx_targetinfo), read_target_info, write_target_info},
     {"user_report_data", WRITABLE, SGX_REPORTDATA_SIZE, read_report_data, write_report_data},

@@ -90,7 +90,7 @@ static long try_quote(struct sgx_quote *quote, uint64_t untrusted_buffer) {
     return size;
 }
 
-long read_quote(uint8_t *content) {
+long read_quote_with_profile(uint8_t *content) {
     size_t mark = staging_mark();
     uint64_t untrusted_buffer = staging_allocate(QUOTE_CAPACITY);
     long size = untrusted_buffer ? -EAGAIN : -ENOMEM;
@@ -98,4 +98,11 @@ long read_quote(uint8_t *content) {
         size = try_quote((struct sgx_quote *)content, untrusted_buffer);
     staging_release(mark);
     return size == -EAGAIN ? -EIO : size;
+}
+
+/* Some verifiers refuse any byte after a quote. */
+long read_quote(uint8_t *content) {
+    const struct sgx_quote *quote = (const struct sgx_quote *)content;
+    long size = read_quote_with_profile(content);
+    return size < 0 ? size : (long)(sizeof *quote + quote->signature_size);
 }

@@ -20,6 +20,10 @@ LARGEST_QUOTE = 1 << 20
 UP_TO_DATE = "UpToDate"
 MISMATCH_REMEDY = "do not trust its sender, or correct what you expect"
 NOT_VOUCHED = "no SIGSTRUCT that says so follows the quote"
+GET_IT_VOUCHED = (
+    "do not trust its sender until it sends /dev/attestation/quote_with_profile, "
+    "or you check the quote with --image"
+)
 UNKNOWN_SIGNER = "anyone can sign this measurement as locked; add --mrsigner or --image"
 
 
@@ -136,7 +140,8 @@ def _check_identity(
     )
     if mismatch := expected.first_mismatch(found):
         cause = f"its {mismatch.field.replace('_', ' ')} {mismatch.detail}"
-        raise SgxRewriteError(name, cause, MISMATCH_REMEDY)
+        lacks_proof = mismatch.field == "profile" and image is None
+        raise SgxRewriteError(name, cause, GET_IT_VOUCHED if lacks_proof else MISMATCH_REMEDY)
     return info
 
 
