@@ -2,8 +2,8 @@
 
 A report has no field for that which every processor offers: ISVEXTPRODID and ISVFAMILYID need KSS,
 ISVPRODID and ISVSVN go into the seal keys, and the report data is the program's to choose. So the
-signer says it in the SIGSTRUCT, and in `quote_with_profile` a copy of that follows the quote. It is a
-statement about one MRENCLAVE, which covers the policy. The host can withhold it, but not make one.
+signer says it in the SIGSTRUCT, and in `quote_with_profile` a copy of that follows the quote. It
+speaks of one MRENCLAVE, which covers the policy. The host can withhold it, but cannot make one.
 """
 
 from __future__ import annotations
