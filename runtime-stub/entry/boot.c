@@ -76,10 +76,8 @@ static void put_program_first(struct start_strings *strings, const char *path) {
 static void create_first_process(const struct untrusted_boot *boot) {
     struct process *process = arena_require(sizeof *process);
     *process =
-        (struct process){.uid = (uint32_t)boot->uid,
-                         .euid = (uint32_t)boot->euid,
-                         .gid = (uint32_t)boot->gid,
-                         .egid = (uint32_t)boot->egid,
+        (struct process){.users = {.real = (uint32_t)boot->uid, .effective = (uint32_t)boot->euid},
+                         .groups = {.real = (uint32_t)boot->gid, .effective = (uint32_t)boot->egid},
                          .first_stack_limit = larger(boot->stack_limit, SMALLEST_STACK_LIMIT),
                          .memory = address_space_create(),
                          .signals = signal_actions_create(boot->ignored_signals)};

@@ -156,6 +156,11 @@ static uint8_t stream_bit(int fd) {
 
 void files_note_new_descriptor(int fd, bool may_close_on_exec) {
     uintptr_t cell = CELL_KNOWN_OPEN | (may_close_on_exec ? CELL_CLOSE_ON_EXEC : 0);
+    /* The table could not keep such a number closed, nor put a secret file in its place. */
+    if ((unsigned)fd >= DESCRIPTOR_LIMIT && policy_has(POLICY_LOCKED))
+        abort_enclave("the host gave descriptor %d, which is too high for a locked image; set "
+                      "`ulimit -n` to at most %u",
+                      fd, DESCRIPTOR_LIMIT);
     if (!exchange_cell(current_files(), fd, &cell))
         return;
     if (cell & CELL_KNOWN_OPEN)
@@ -196,6 +201,8 @@ long descriptor_install(int fd, struct file *file, bool close_on_exec) {
 /* A program that closes a standard stream counts on its next file to take that number. Only there
  * is the rule sure: other numbers may have gone to the loader, or to a call of another thread. */
 long descriptor_install_new(int fd, int lowest, struct file *file, bool close_on_exec) {
+    if (fd < lowest)
+        abort_enclave("the host gave an impossible answer: descriptor %d, below %d", fd, lowest);
     for (int skipped = lowest; file && file->operations && skipped < fd && stream_bit(skipped);
          skipped++)
         if (current_files()->vacant_streams & stream_bit(skipped) && descriptor_is_closed(skipped))

@@ -25,7 +25,8 @@ void forget_range(uint64_t start, uint64_t end) {
 }
 
 /* Enters what the host says it has mapped. `required` is the address it had to choose, if any. */
-static long adopt(long result, struct mapping mapping, uint64_t size, uint64_t required) {
+static long adopt(long result, struct mapping mapping, uint64_t size, uint64_t required,
+                  bool may_replace) {
     if (is_error(result)) {
         arena_free(mapping.name);
         return result;
@@ -35,7 +36,7 @@ static long adopt(long result, struct mapping mapping, uint64_t size, uint64_t r
     mapping.kind = MAPPING_HOST;
     mapping.is_shared = true;
     require_untrusted_range(mapping.start, size);
-    if (required)
+    if (required && may_replace)
         forget_range(required, required + size);
     const struct mapping *next = next_mapping(mapping.start);
     if (mapping.start % PAGE_SIZE || (required && mapping.start != required) ||
@@ -88,7 +89,7 @@ long memory_map_on_host(const uint64_t arguments[6], uint64_t size, char *name) 
     result = -ENOMEM;
     if (memory_may_grow(size, 0))
         result = host_call(__NR_mmap, address, size, rights, flags, fd, mapping.offset);
-    result = adopt(result, mapping, size, is_fixed ? address : 0);
+    result = adopt(result, mapping, size, is_fixed ? address : 0, !(flags & MAP_FIXED_NOREPLACE));
     unlock_memory();
     return result;
 }
@@ -102,10 +103,21 @@ static bool may_be_replaced(uint64_t start, uint64_t size) {
             host_call(__NR_mmap, start, size, PROT_NONE, flags) == (long)start);
 }
 
+/* The parts of a range become one mapping as it moves, so a private part could gain rights. */
+static bool mixes_private_and_shared(const struct mapping *first, uint64_t end) {
+    for (const struct mapping *part = first; part && part->start < end;
+         part = mapping_at(part->end))
+        if (part->forbidden_rights != first->forbidden_rights)
+            return true;
+    return false;
+}
+
 long remap_shared(const struct mapping *mapping, const uint64_t arguments[6]) {
     uint64_t start = arguments[0], flags = arguments[3];
     uint64_t old_size = align_up(arguments[1], PAGE_SIZE), size = align_up(arguments[2], PAGE_SIZE);
-    uint64_t required = flags & MREMAP_FIXED ? arguments[4] : 0;
+    uint64_t required = flags & MREMAP_FIXED ? arguments[4] : flags & MREMAP_MAYMOVE ? 0 : start;
+    if (mixes_private_and_shared(mapping, start + smaller(old_size, size)))
+        return -EFAULT;
     if (flags & MREMAP_FIXED && !may_be_replaced(required, size))
         return -EINVAL;
     struct mapping moved = *mapping;
@@ -114,7 +126,7 @@ long remap_shared(const struct mapping *mapping, const uint64_t arguments[6]) {
     long result = host_call(__NR_mremap, start, old_size, size, flags, required);
     if (result >= 0 && !(flags & MREMAP_DONTUNMAP))
         forget_range(start, start + old_size);
-    return adopt(result, moved, size, required);
+    return adopt(result, moved, size, required, flags & MREMAP_FIXED);
 }
 
 SYSCALL_HANDLER(shmat) {
@@ -136,7 +148,7 @@ SYSCALL_HANDLER(shmat) {
     if (address && range_is_mapped(address, address + size))
         flags |= arguments[2] & SHM_REMAP;
     result = host_call(__NR_shmat, id, address, flags);
-    result = adopt(result, mapping, size, address);
+    result = adopt(result, mapping, size, address, flags & SHM_REMAP);
     unlock_memory();
     return result;
 }

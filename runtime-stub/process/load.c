@@ -186,6 +186,8 @@ static uint64_t build_stack(const struct program *program, const char *path,
     uint64_t random_bytes = push(&top, random, sizeof random);
     struct context features = {.registers[RAX] = 1};
     emulate_cpuid(&features);
+    process->users.saved = process->users.effective;
+    process->groups.saved = process->groups.effective;
     const uint64_t auxiliary[][2] = {
         {AT_MINSIGSTKSZ, SIGNAL_FRAME_LIMIT},
         {AT_HWCAP, features.registers[RDX]},
@@ -197,10 +199,10 @@ static uint64_t build_stack(const struct program *program, const char *path,
         {AT_BASE, linker_base},
         {AT_FLAGS, 0},
         {AT_ENTRY, executable.bias + program->executable.header.e_entry},
-        {AT_UID, process->uid},
-        {AT_EUID, process->euid},
-        {AT_GID, process->gid},
-        {AT_EGID, process->egid},
+        {AT_UID, process->users.real},
+        {AT_EUID, process->users.effective},
+        {AT_GID, process->groups.real},
+        {AT_EGID, process->groups.effective},
         {AT_SECURE, 0},
         {AT_RANDOM, random_bytes},
         {AT_HWCAP2, HWCAP2_FSGSBASE},

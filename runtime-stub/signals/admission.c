@@ -14,7 +14,7 @@ siginfo_t own_signal_info(int signal, int code) {
     info.si_signo = signal;
     info.si_code = code;
     info.si_pid = current_process()->pid;
-    info.si_uid = current_process()->uid;
+    info.si_uid = current_process()->users.real;
     return info;
 }
 

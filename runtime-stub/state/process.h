@@ -25,6 +25,10 @@ struct kept_limit {
     bool known; /* false until the program first reads or sets the limit */
 };
 
+struct ids {
+    uint32_t real, effective, saved;
+};
+
 struct process {
     struct address_space *memory; /* shared with a vfork child */
     struct thread_group *threads;
@@ -44,7 +48,7 @@ struct process {
     bool forks_into_pid_namespace;
     struct process *vfork_parent; /* until the child knows its id, which it then enters there */
     int vfork_kinship;
-    uint32_t uid, euid, gid, egid;
+    struct ids users, groups;
 
     /* The secret of all processes that descend from one start, by fork and exec. Never use it as it
      * is: derive_key makes a key for each purpose. */

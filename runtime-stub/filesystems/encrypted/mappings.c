@@ -140,13 +140,20 @@ static void show_write(struct shared_mapping *mapping, uint64_t position, const 
         memset(mapping->pages[index].hash, 0, sizeof mapping->pages[index].hash);
 }
 
+/* The host chooses inode numbers, so bytes are shown only where the authenticated ids agree too. */
+static bool maps_file(const struct shared_mapping *mapping, const struct open_file *file) {
+    const struct key_source *own = &mapping->file.store.key_source;
+    return is_same_file(mapping->file.identity, file->identity) &&
+           !memcmp(own->file_id, file->store.key_source.file_id, sizeof own->file_id);
+}
+
 /* Copies a page's changes into the other mappings of that page. Otherwise writing one of those back
  * would undo them. */
 static void show_to_others(struct shared_mapping *mapping, int fd, size_t index,
                            const uint8_t *content) {
     uint64_t offset = mapping->offset + index * PAGE_SIZE;
     FOR_EACH_MAPPING (other) {
-        if (other == mapping || !is_same_file(other->file.identity, mapping->file.identity) ||
+        if (other == mapping || !maps_file(other, &mapping->file) ||
             offset - other->offset >= other->copy.page_count * PAGE_SIZE)
             continue;
         uint8_t old[PAGE_SIZE];
@@ -303,14 +310,14 @@ void mappings_follow_close(const struct file *file) {
     lock_release(&shared_copies_lock);
 }
 
-void mappings_follow_write(struct identity identity, const void *bytes, size_t size,
+void mappings_follow_write(const struct open_file *file, const void *bytes, size_t size,
                            uint64_t offset) {
     static const uint8_t zeros[PAGE_SIZE];
     if (!first_shared_copy())
         return;
     lock_acquire(&shared_copies_lock);
     FOR_EACH_MAPPING (mapping) {
-        if (!is_same_file(mapping->file.identity, identity))
+        if (!maps_file(mapping, file))
             continue;
         uint64_t end =
             smaller(offset + size, mapping->offset + mapping->copy.page_count * PAGE_SIZE);

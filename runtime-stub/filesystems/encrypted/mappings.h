@@ -9,5 +9,5 @@ void mappings_follow_rename(struct identity identity, const char *host_path);
 /* A close has dropped the lock that keeps other processes from mapping the file. */
 void mappings_follow_close(const struct file *file);
 /* NULL stands for zeros. */
-void mappings_follow_write(struct identity identity, const void *bytes, size_t size,
+void mappings_follow_write(const struct open_file *file, const void *bytes, size_t size,
                            uint64_t offset);

@@ -21,7 +21,7 @@ static long end_with_resize(struct open_file *opened, long result, uint64_t size
         result = store_resize(&opened->store, size);
     end_change(opened);
     if (result == 0 && size < old_size)
-        mappings_follow_write(opened->identity, NULL, old_size - size, size);
+        mappings_follow_write(opened, NULL, old_size - size, size);
     return result;
 }
 
@@ -111,7 +111,7 @@ static long encrypted_write(struct file *file, int fd, const void *buffer, size_
         result = store_write(&opened->store, buffer, size, *offset);
     end_change(opened);
     if (result > 0)
-        mappings_follow_write(opened->identity, buffer, result, *offset);
+        mappings_follow_write(opened, buffer, result, *offset);
     return result;
 }
 

@@ -64,8 +64,8 @@ static long memfd_stat(struct file *file, int, struct stat *status) {
     *status = (struct stat){.st_dev = MEMFD_DEVICE,
                             .st_ino = content->inode,
                             .st_mode = S_IFREG | (content->seals & F_SEAL_EXEC ? 0666 : 0777),
-                            .st_uid = current_process()->euid,
-                            .st_gid = current_process()->egid,
+                            .st_uid = current_process()->users.effective,
+                            .st_gid = current_process()->groups.effective,
                             .st_size = (long)content->size,
                             .st_blksize = PAGE_SIZE,
                             .st_blocks = (long)(align_up(content->size, PAGE_SIZE) / 512)};
