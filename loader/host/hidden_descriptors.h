@@ -50,5 +50,6 @@ uint32_t hidden_next(uint32_t fd);
 
 bool is_hidden(uint32_t fd);
 
-/* Runs `action`, and if descriptors have run out, runs it again under the hard limit. */
+/* Runs `action`, and if descriptors have run out, runs it again under the hard limit. Hold the
+ * lock, or another thread could take the raised limit for the program's. */
 long with_spare_descriptors(long (*action)(void *), void *argument);

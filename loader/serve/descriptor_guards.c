@@ -26,6 +26,14 @@ long guard_descriptor([[maybe_unused]] long number, const uint64_t *arguments) {
     return is_hidden(arguments[0]) ? -EBADF : GUARD_PROCEED;
 }
 
+/* The loader raises the limit on descriptors for a moment, under this lock. */
+long guard_limit(long number, const uint64_t *arguments) {
+    hidden_lock();
+    long result = host_syscall(number, arguments[0], arguments[1], arguments[2], arguments[3]);
+    hidden_unlock();
+    return result;
+}
+
 long guard_duplicate_onto(long number, const uint64_t *arguments) {
     uint32_t source = arguments[0];
     uint32_t target = arguments[1];

@@ -8,6 +8,7 @@
 
 /* For a call whose first argument is a descriptor. */
 long guard_descriptor(long number, const uint64_t *arguments);
+long guard_limit(long number, const uint64_t *arguments);
 long guard_duplicate_onto(long number, const uint64_t *arguments);
 long guard_close_range(long number, const uint64_t *arguments);
 long guard_listing(long number, const uint64_t *arguments);

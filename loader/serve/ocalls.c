@@ -137,8 +137,12 @@ static long create_placeholder(void *flags) {
 
 OCALL(placeholder) {
     unsigned flags = MFD_ALLOW_SEALING | (arguments[0] ? MFD_CLOEXEC : 0);
-    long fd = arguments[1] ? with_spare_descriptors(create_placeholder, &flags)
-                           : create_placeholder(&flags);
+    long fd = create_placeholder(&flags);
+    if (fd == -EMFILE && arguments[1]) {
+        hidden_lock();
+        fd = with_spare_descriptors(create_placeholder, &flags);
+        hidden_unlock();
+    }
     if (fd >= 0) {
         host_syscall(__NR_fcntl, fd, F_ADD_SEALS, F_SEAL_GROW | F_SEAL_WRITE | F_SEAL_SEAL);
     }

@@ -29,11 +29,15 @@ static uint64_t class_size(unsigned size_class) {
     return (size_class % 2 ? 48ULL : 32ULL) << (size_class / 2);
 }
 
+static uint64_t room(void) {
+    return is_sgx1() ? manifest()->sgx1_arena_size : ARENA_LIMIT;
+}
+
 bool arena_prepare_copy(size_t size) {
     if (size <= committed)
         return true;
     size = align_up(size, GROWTH);
-    if (size > (is_sgx1() ? manifest()->sgx1_arena_size : ARENA_LIMIT))
+    if (size > room())
         return false;
     pages_add_for_runtime(ARENA_BASE + committed, size - committed);
     committed = size;
@@ -50,7 +54,7 @@ size_t arena_size(void) {
     return arena->used;
 }
 
-void *arena_allocate(size_t size) {
+static void *allocate(size_t size, uint64_t limit) {
     if (size > ARENA_LIMIT)
         return NULL;
     unsigned size_class = 0;
@@ -62,7 +66,8 @@ void *arena_allocate(size_t size) {
     bool is_reused = block;
     if (is_reused) {
         arena->free_blocks[size_class] = block->next_free;
-    } else if (arena_prepare_copy(arena->used + class_size(size_class))) {
+    } else if (arena->used + class_size(size_class) <= limit &&
+               arena_prepare_copy(arena->used + class_size(size_class))) {
         block = (struct block *)(ARENA_BASE + arena->used);
         arena->used += class_size(size_class);
         block->size_class = size_class;
@@ -72,6 +77,14 @@ void *arena_allocate(size_t size) {
     if (is_reused)
         memset(block + 1, 0, size);
     return block ? block + 1 : NULL;
+}
+
+void *arena_allocate(size_t size) {
+    return allocate(size, ARENA_LIMIT);
+}
+
+void *arena_allocate_for_program(size_t size) {
+    return allocate(size, smaller(room() / 2, manifest()->memory_limit ?: ARENA_LIMIT));
 }
 
 void *arena_require(size_t size) {

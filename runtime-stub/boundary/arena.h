@@ -8,6 +8,8 @@ void arena_start(void);
 
 /* Zeroed and 16-aligned, or NULL when memory has run out. */
 void *arena_allocate(size_t size);
+/* The same, but the arena grows neither past the manifest's limit nor past half of its room. */
+void *arena_allocate_for_program(size_t size);
 /* For where there is no way back: ends the enclave instead of returning NULL. */
 void *arena_require(size_t size);
 void arena_free(void *memory);

@@ -92,49 +92,45 @@ void files_drop_close_on_exec(void) {
     files_note_threads(false);
 }
 
-struct duplication {
-    uint64_t number;
-    const uint64_t *arguments;
-    int wanted; /* the new descriptor, or the lowest that will do */
-    bool is_exact, close_on_exec;
-};
-
 /* Few programs look at dup2's result. They would go on to write the file's content to what the
  * number meant before, so the host must not be able to make it fail. */
-static void judge_failure(const struct file *file, const struct duplication *call) {
-    bool matters = file_must_work(file) || (call->is_exact && file->operations);
-    bool may_be_too_high = (unsigned)call->wanted >= USUAL_DESCRIPTOR_LIMIT &&
-                           !(call->is_exact && descriptor_bits(call->wanted) & CELL_KNOWN_OPEN);
-    if (matters && !may_be_too_high)
+static void judge_failed_redirection(const struct file *file, int target) {
+    if (file->operations &&
+        ((unsigned)target < USUAL_DESCRIPTOR_LIMIT || descriptor_bits(target) & CELL_KNOWN_OPEN))
         abort_enclave("the host did not copy the descriptor of %s; raise `ulimit -n`", file->path);
 }
 
-static long copy_descriptor(const struct duplication *call) {
-    int source = (int)call->arguments[0];
-    struct file *file = descriptor_identity(source);
+static long copy_descriptor(uint64_t number, const uint64_t arguments[6], int target,
+                            bool close_on_exec) {
+    struct file *file = descriptor_identity((int)arguments[0]);
     if (!file)
         return -EBADF;
-    long fd = host_call(call->number, source, call->arguments[1], call->arguments[2]);
-    if (fd >= 0 && call->is_exact)
-        return descriptor_install((int)fd, file, call->close_on_exec);
+    long fd = host_call(number, arguments[0], arguments[1], arguments[2]);
     if (fd >= 0)
-        return descriptor_install_new((int)fd, call->wanted, file, call->close_on_exec);
-    judge_failure(file, call);
+        return descriptor_install((int)fd, file, close_on_exec);
+    if (target >= 0)
+        judge_failed_redirection(file, target);
     file_release(file);
     return fd;
 }
 
-static long duplicate(struct duplication call) {
-    int source = (int)call.arguments[0];
+/* `target` is -1 if the host chooses it. */
+static long duplicate(uint64_t number, const uint64_t arguments[6], int target,
+                      bool close_on_exec) {
+    int source = (int)arguments[0];
     if (!current_files()->has_stored_files)
-        return copy_descriptor(&call);
-    bool suspends = call.is_exact && is_stored(source);
+        return copy_descriptor(number, arguments, target, close_on_exec);
+    if (is_error(source) && (unsigned)target < STANDARD_STREAM_COUNT)
+        abort_enclave("the program redirected stream %d to a file that did not open, and so would "
+                      "write its content in plain",
+                      target);
+    bool suspends = target >= 0 && is_stored(source);
     if (suspends)
-        host_writes_suspend(call.wanted);
-    struct file *replaced = begin_closing(call.is_exact ? call.wanted : -1);
+        host_writes_suspend(target);
+    struct file *replaced = begin_closing(target);
     long fd = OCALL_NOT_STARTED; /* if the source has become a stored one meanwhile */
-    if (suspends || !call.is_exact || !is_stored(source))
-        fd = copy_descriptor(&call);
+    if (suspends || target < 0 || !is_stored(source))
+        fd = copy_descriptor(number, arguments, target, close_on_exec);
     end_closing(replaced);
     if (suspends)
         host_writes_resume();
@@ -144,11 +140,11 @@ static long duplicate(struct duplication call) {
 static long duplicate_onto(uint64_t number, const uint64_t arguments[6], bool close_on_exec) {
     int target = (int)arguments[1];
     flush(descriptor_file(target), target);
-    return duplicate((struct duplication){number, arguments, target, true, close_on_exec});
+    return duplicate(number, arguments, target, close_on_exec);
 }
 
 SYSCALL_HANDLER(dup) {
-    return duplicate((struct duplication){__NR_dup, .arguments = arguments});
+    return duplicate(__NR_dup, arguments, -1, false);
 }
 
 SYSCALL_HANDLER(dup2) {
@@ -180,8 +176,7 @@ static long set_close_on_exec(uint64_t number, const uint64_t arguments[6], bool
 SYSCALL_HANDLER(fcntl) {
     int command = (int)arguments[1];
     if (command == F_DUPFD || command == F_DUPFD_CLOEXEC)
-        return duplicate((struct duplication){__NR_fcntl, arguments, (int)arguments[2], false,
-                                              command == F_DUPFD_CLOEXEC});
+        return duplicate(__NR_fcntl, arguments, -1, command == F_DUPFD_CLOEXEC);
     if (command == F_SETFD)
         return set_close_on_exec(__NR_fcntl, arguments, arguments[2] & FD_CLOEXEC);
     return forward_syscall(__NR_fcntl, arguments);

@@ -24,6 +24,10 @@ bool caller_may_be_linker(int open_flags) {
 
 /* A search along a path tries many names. Only one that the host has is worth a refusal. */
 static long ask_host_for(const struct place *place, int directory, const char *text, int mode) {
+    /* A rule for all paths is no reason to keep quiet about code that is missing from the image. */
+    const struct path_rule *rule = place->is_unknown ? NULL : policy_path_rule(place->path);
+    if (rule && rule->protection == PATH_ABSENT && rule->length)
+        return -ENOENT;
     if (place->is_redirected && !place->is_unknown)
         text = place->path + place->root_length;
     return host_call(__NR_faccessat, directory, (uint64_t)text, mode);
@@ -120,5 +124,6 @@ long find_code_to_map(const struct file *file, const struct catalog_entry **entr
         *entry = code_at(&place);
         return 0;
     }
-    return policy_allows_unmeasured_code(file ? file->path : NULL) ? 0 : -EACCES;
+    bool has_name = file && !(file->operations && file->operations->adopt);
+    return policy_allows_unmeasured_code(has_name ? file->path : NULL) ? 0 : -EACCES;
 }

@@ -75,11 +75,17 @@ long file_ioctl_call(struct file *file, int fd, const uint64_t arguments[6]) {
     unsigned request = arguments[1];
     if (fd != (int)arguments[0])
         return -EXDEV; /* the source of a clone */
+    if (request == FIONBIO) {
+        int is_on;
+        return copy_from_program(&is_on, arguments[2], sizeof is_on)
+                   ?: set_status_flags(file, (int)(status_flags(file) & ~O_NONBLOCK) |
+                                                 (is_on ? O_NONBLOCK : 0));
+    }
     if (file->operations->ioctl)
         return file->operations->ioctl(file, arguments);
     struct stat status;
     if (request != FIONREAD || file_stat(file, fd, &status) < 0)
-        return request == FIONBIO ? 0 : -ENOTTY;
+        return -ENOTTY;
     int unread = (int)(status.st_size - file->position);
     return copy_to_program(arguments[2], &unread, sizeof unread);
 }

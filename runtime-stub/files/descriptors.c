@@ -154,7 +154,21 @@ static uint8_t stream_bit(int fd) {
     return (unsigned)fd < STANDARD_STREAM_COUNT ? 1 << fd : 0;
 }
 
-void files_note_new_descriptor(int fd, bool may_close_on_exec) {
+/* A program that closes a standard stream counts on its next file to take that number. Only there
+ * is the rule sure: other numbers may have gone to the loader, or to a call of another thread. */
+static void require_lowest(int fd, int lowest) {
+    if (fd < lowest)
+        abort_enclave("the host gave an impossible answer: descriptor %d, below %d", fd, lowest);
+    if (!policy_has(POLICY_LOCKED) && !current_files()->has_stored_files)
+        return;
+    for (int skipped = lowest; skipped < fd && stream_bit(skipped); skipped++)
+        if (current_files()->vacant_streams & stream_bit(skipped) && descriptor_is_closed(skipped))
+            abort_enclave("the host gave an impossible answer: descriptor %d, while %d is free", fd,
+                          skipped);
+}
+
+void files_note_new_descriptor(int fd, int lowest, bool may_close_on_exec) {
+    require_lowest(fd, lowest);
     uintptr_t cell = CELL_KNOWN_OPEN | (may_close_on_exec ? CELL_CLOSE_ON_EXEC : 0);
     /* The table could not keep such a number closed, nor put a secret file in its place. */
     if ((unsigned)fd >= DESCRIPTOR_LIMIT && policy_has(POLICY_LOCKED))
@@ -171,7 +185,7 @@ void files_note_new_descriptor(int fd, bool may_close_on_exec) {
 void files_note_standard_streams(uint64_t open_streams) {
     for (int fd = 0; fd < STANDARD_STREAM_COUNT; fd++) {
         if (open_streams >> fd & 1)
-            files_note_new_descriptor(fd, false);
+            files_note_new_descriptor(fd, fd, false);
         else if (policy_has(POLICY_LOCKED))
             /* The next file opened, a secret one perhaps, would be taken for the stream. */
             abort_enclave("descriptor %d is closed, which a locked image does not allow; "
@@ -196,19 +210,6 @@ long descriptor_install(int fd, struct file *file, bool close_on_exec) {
         return fd;
     host_call(__NR_close, fd);
     return -EMFILE;
-}
-
-/* A program that closes a standard stream counts on its next file to take that number. Only there
- * is the rule sure: other numbers may have gone to the loader, or to a call of another thread. */
-long descriptor_install_new(int fd, int lowest, struct file *file, bool close_on_exec) {
-    if (fd < lowest)
-        abort_enclave("the host gave an impossible answer: descriptor %d, below %d", fd, lowest);
-    for (int skipped = lowest; file && file->operations && skipped < fd && stream_bit(skipped);
-         skipped++)
-        if (current_files()->vacant_streams & stream_bit(skipped) && descriptor_is_closed(skipped))
-            abort_enclave("the host gave an impossible answer: descriptor %d, while %d is free", fd,
-                          skipped);
-    return descriptor_install(fd, file, close_on_exec);
 }
 
 struct file *descriptor_remove(int fd) {

@@ -59,8 +59,6 @@ struct file *descriptor_identity(int fd);
 
 /* Takes over the reference. Without room, it closes `fd` and returns an errno; otherwise `fd`. */
 long descriptor_install(int fd, struct file *file, bool close_on_exec);
-/* For a number that the host chose, and that must be the first free one from `lowest` on. */
-long descriptor_install_new(int fd, int lowest, struct file *file, bool close_on_exec);
 /* Marks it as closed, and hands over its reference, if any. Call it before the host closes `fd`,
  * since another thread may be given that number at once. */
 struct file *descriptor_remove(int fd);

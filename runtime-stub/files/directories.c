@@ -39,8 +39,12 @@ SYSCALL_HANDLER(fchdir) {
     struct file *directory = descriptor_file((int)arguments[0]);
     if (!directory || !directory->operations)
         return change_directory(__NR_fchdir, directory, forward_unhooked(__NR_fchdir, arguments));
-    return change_directory(__NR_fchdir, directory,
-                            host_call(__NR_chdir, (uint64_t)file_host_path(directory)));
+    struct stat status;
+    bool is_directory =
+        file_stat(directory, (int)arguments[0], &status) == 0 && S_ISDIR(status.st_mode);
+    long result =
+        is_directory ? host_call(__NR_chdir, (uint64_t)file_host_path(directory)) : -ENOTDIR;
+    return change_directory(__NR_fchdir, directory, result);
 }
 
 SYSCALL_HANDLER(getcwd) {

@@ -1,6 +1,6 @@
 /* epoll's `data` is mostly a pointer that the program follows, and frees once the registration has
  * ended. So the host may neither see it nor choose it, nor bring an old one back. It stays here,
- * and the host gets a token that is never used twice. */
+ * and the host gets a token that never stands for another. */
 #include "files/epoll.h"
 
 #include <linux/eventpoll.h>
@@ -83,7 +83,7 @@ static void note_process(struct epoll *epoll) {
     epoll->pid = current_process()->pid;
 }
 
-/* A change gets a new token too. An event that is under way with the old one is dropped, and is not
+/* A new cookie gets a new token. An event that is under way with the old one is dropped, and is not
  * lost, since the kernel looks at the file again. */
 static long change(struct epoll *epoll, struct file *file, const uint64_t arguments[6],
                    struct epoll_event event) {
@@ -97,7 +97,9 @@ static long change(struct epoll *epoll, struct file *file, const uint64_t argume
     if (!added)
         return -ENOMEM;
     note_process(epoll);
-    uint64_t token = (uint64_t)epoll->pid << SERIAL_BITS | ++epoll->serial;
+    bool keeps_token = old && old->cookie == event.data && (int)arguments[1] == EPOLL_CTL_MOD;
+    uint64_t token =
+        keeps_token ? old->token : (uint64_t)epoll->pid << SERIAL_BITS | ++epoll->serial;
     struct epoll_event sent = {event.events, token};
     long result = host_call(__NR_epoll_ctl, arguments[0], arguments[1], fd, (uint64_t)&sent);
     if (result < 0) {
@@ -152,7 +154,8 @@ static size_t redeem_tokens(struct epoll *epoll, struct epoll_event *events, siz
     for (size_t i = 0; i < count; i++) {
         struct registration *found = *link_to_token(epoll, events[i].data);
         if (!was_issued(epoll, events[i].data))
-            abort_enclave("the host reported an epoll event that this process did not register");
+            abort_enclave("the host reported an epoll event that this process did not register; "
+                          "processes that register files each need an epoll of their own");
         uint32_t reported = found ? events[i].events & found->events : 0;
         if (!reported || found->last_batch == epoll->batch)
             continue;

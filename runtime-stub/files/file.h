@@ -44,7 +44,7 @@ struct file_operations {
     /* Whether a path that the image does not hold is this type's. `rule` may be NULL. */
     bool (*serves)(const char *path, const struct path_rule *rule);
     bool host_may_describe; /* unless locked, getxattr and its like go to the host's such file */
-    bool host_may_refuse;   /* a descriptor for it; see file_must_work */
+    bool host_may_refuse;   /* a placeholder for it, which is then an error like any other */
 
     /* Returns a new descriptor: the real file's, or one from open_placeholder. */
     long (*open)(struct file *file, unsigned mode);
@@ -108,10 +108,7 @@ static inline bool file_is_stored(const struct file *file) {
 /* The `ready` of a file that never makes its reader or its writer wait. */
 unsigned always_ready(struct file *file);
 
-/* A program that cannot open such a file falls back to defaults, which the host could so choose.
- * A descriptor for it is therefore had, or the enclave stops. */
-bool file_must_work(const struct file *file);
-
+/* For a trusted file, and under `locked` for any, it succeeds or stops the enclave. */
 long open_placeholder(const struct file *file);
 
 /* For a made-up file that the host has too: the host's status, unless the image is locked. */

@@ -21,7 +21,7 @@ static long open_inside(const struct place *place, const struct open_call *call)
     long fd = file->operations->open(file, call->mode);
 
     if (fd >= 0)
-        return descriptor_install_new((int)fd, 0, file, call->flags & O_CLOEXEC);
+        return descriptor_install((int)fd, file, call->flags & O_CLOEXEC);
     file_release(file);
     return fd;
 }

@@ -1,4 +1,6 @@
 /* Calls on a path, other than opening it. */
+#include <asm/statfs.h>
+
 #include "boundary/report.h"
 #include "files/calls.h"
 #include "files/hooks.h"
@@ -6,6 +8,8 @@
 #include "marshal/hooks.h"
 #include "marshal/program_memory.h"
 #include "policy/policy.h"
+
+#define READ_ONLY_MOUNT 0x21 /* ST_RDONLY, and ST_VALID to say that the flags count */
 
 enum question { ASK_STATUS = 1, ASK_ACCESS, ASK_LINK, ASK_ENTER, ASK_ATTRIBUTES };
 
@@ -116,6 +120,12 @@ static bool serve_file(struct path_call *call, struct file *file, int fd) {
         return serve_stored_file(call, file);
     if (call->inquiry.question == ASK_ACCESS)
         return answer(call, file_access(file, fd, call->arguments[call->inquiry.path_index + 1]));
+    if (call->number == __NR_statfs && file->operations == &measured_operations) {
+        struct statfs image = {
+            .f_bsize = PAGE_SIZE, .f_namelen = NAME_MAX, .f_flags = READ_ONLY_MOUNT};
+        return answer(call, file_access(file, fd, 0)
+                                ?: copy_to_program(call->arguments[1], &image, sizeof image));
+    }
     /* The host may describe its own devices and file systems. */
     bool host_may_describe = file->operations->host_may_describe && !policy_has(POLICY_LOCKED);
     if (call->number == __NR_statfs || (host_may_describe && !changes(call->subject)))
@@ -178,6 +188,15 @@ static bool hide_host_link(struct path_call *call, struct place *place) {
 }
 
 static long enter(struct path_call *call, struct place *place) {
+    /* A host that has entered a directory which the program has not would misplace relative paths.
+     */
+    if (place->operations && !place->operations->is_stored) {
+        struct file *file = place_file(place, O_DIRECTORY);
+        long error = file ? file_access(file, -1, 0) : -ENOMEM;
+        file_release(file);
+        if (error)
+            return error;
+    }
     long result = forward(call, place);
     place_fall_back(place, result);
     if (place->is_unknown)
@@ -214,7 +233,7 @@ __attribute__((noinline)) static bool links_to_stored_file(uint64_t address,
         place_find(&place, AT_FDCWD, target[0] == '/' ? target : text, true) < 0)
         return false;
     const struct path_rule *rule = policy_path_rule(place.path);
-    if (!rule || rule->protection != PATH_ENCRYPTED)
+    if (!(rule && rule->protection == PATH_ENCRYPTED) && !leads_to_stored_files(&place))
         return false;
     report("refused a link to %s: what is written through it would not be encrypted; use that "
            "path itself",

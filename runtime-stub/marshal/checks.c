@@ -26,7 +26,8 @@ static bool may_close_on_exec(const struct call *call) {
 
 void accept_descriptor(const struct call *call, long fd) {
     require_possible(call, fd >= 0 && fd <= LARGEST_INT, "descriptor");
-    files_note_new_descriptor((int)fd, may_close_on_exec(call));
+    int lowest = call->number == __NR_fcntl ? (int)call->sent[2] : 0;
+    files_note_new_descriptor((int)fd, lowest, may_close_on_exec(call));
 }
 
 static int64_t largest_count(const struct call *call, uint64_t capacity) {

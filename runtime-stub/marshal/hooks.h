@@ -9,8 +9,8 @@ bool files_intercept_descriptor(uint64_t number, const uint64_t arguments[6], in
 bool files_intercept_paths(uint64_t number, const uint64_t arguments[6], struct path_subject *paths,
                            size_t count, long *result);
 
-/* Ends the enclave if the host calls a descriptor new that is known to be open. */
-void files_note_new_descriptor(int fd, bool may_close_on_exec);
+/* Ends the enclave if the descriptor cannot be the first free one from `lowest` on. */
+void files_note_new_descriptor(int fd, int lowest, bool may_close_on_exec);
 
 /* memory/ is asked where the page map lacks a page of a buffer. Returns how many of the bytes allow
  * the access, and commits their pages if asked. It takes the address space's lock. */

@@ -1,6 +1,6 @@
 /* The program's pages across fork. */
 #include "boundary/gate.h"
-#include "memory/address_space.h"
+#include "memory/shared_copies.h"
 
 #define RUN_IS_ANONYMOUS 0x100
 
@@ -71,4 +71,11 @@ void memory_restore_pages(uint64_t address, uint64_t size, uint64_t state, const
     pages_remove(address, address + size);
     pages_add(address, address + size, (uint8_t)state, content);
     unlock_memory();
+}
+
+void memory_finish_adoption(void) {
+    struct mapping_info next = {};
+    for (uint64_t gap = 0; first_shared_copy() && memory_next_mapping(gap, &next); gap = next.end)
+        memory_write_back(gap, next.start - gap, WRITE_BACK_UNMAP);
+    memory_write_back(next.end, ~next.end, WRITE_BACK_UNMAP);
 }

@@ -94,3 +94,5 @@ void memory_release_run(const struct page_run *run);
 void memory_adopt(void);
 void memory_restore_pages(uint64_t address, uint64_t size, uint64_t state, const void *content);
 bool memory_run_is_anonymous(const struct page_run *run);
+/* Last, once the child can make calls: tells the files whose shared mappings it did not get. */
+void memory_finish_adoption(void);

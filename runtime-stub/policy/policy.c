@@ -66,8 +66,9 @@ const struct path_rule *policy_path_rule(const char *path) {
     const struct path_rule *rules = policy_data(policy()->paths.offset);
     size_t length = policy()->paths.count && path[1] ? strlen(path) : 0;
     for (const struct path_rule *rule = rules; rule < rules + policy()->paths.count; rule++) {
+        bool is_tree = rule->is_tree || rule->protection == PATH_ABSENT;
         bool ends_well = rule->length == length ||
-                         (rule->is_tree && rule->length < length && path[rule->length] == '/');
+                         (is_tree && rule->length < length && path[rule->length] == '/');
         if (ends_well && memcmp(path, policy_data(rule->path), rule->length) == 0)
             return rule;
     }

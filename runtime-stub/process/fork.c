@@ -51,7 +51,7 @@ static long tell_parent(const struct clone_request *request, int pid, int pidfd)
     if (request->flags & CLONE_PARENT_SETTID)
         copy_to_program(request->parent_tid, &pid, sizeof pid);
     if (pidfd >= 0) {
-        files_note_new_descriptor(pidfd, true);
+        files_note_new_descriptor(pidfd, pidfd, true);
         signals_note_pidfd(pidfd, pid);
         copy_to_program(request->pidfd, &pidfd, sizeof pidfd);
     }
@@ -257,6 +257,7 @@ void boot_child(const struct untrusted_boot *trusted_copy) {
     thread_become_only(process, &inheritance.thread);
     if (inheritance.clone_flags & CLONE_CLEAR_SIGHAND)
         signals_reset_handlers();
+    memory_finish_adoption();
     ocall(OCALL_CHANNEL_CLOSE, false, 0, 0);
     return_to_program();
 }

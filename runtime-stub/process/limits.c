@@ -16,6 +16,8 @@ static struct kept_limit *kept_limit(int resource) {
         return &process->stack_limit;
     case RLIMIT_AS:
         return &process->address_space_limit;
+    case RLIMIT_NOFILE:
+        return policy_has(POLICY_LOCKED) ? &process->descriptor_limit : NULL;
     default:
         return NULL;
     }
@@ -28,6 +30,15 @@ static bool may_raise_limits(void) {
            sets[0].effective & CAP_TO_MASK(CAP_SYS_RESOURCE);
 }
 
+/* The host's hard limit stays as high as it was. The image's files can then still be opened when
+ * clients have used up all that a server allows itself. */
+static long limit_host_descriptors(struct resource_limit wanted) {
+    struct resource_limit now;
+    long error = host_call(__NR_prlimit64, 0, RLIMIT_NOFILE, 0, (uint64_t)&now);
+    wanted.hard = error ? wanted.hard : larger(wanted.hard, now.hard);
+    return host_call(__NR_prlimit64, 0, RLIMIT_NOFILE, (uint64_t)&wanted);
+}
+
 static long exchange_limit(int pid, int resource, uint64_t new_address, uint64_t old_address) {
     struct kept_limit *limit = kept_limit(resource);
     if (!limit || (pid && pid != current_process()->pid && pid != current_thread()->tid))
@@ -35,7 +46,8 @@ static long exchange_limit(int pid, int resource, uint64_t new_address, uint64_t
                                (uint64_t[6]){pid, resource, new_address, old_address});
     if (!limit->known) {
         /* With a low limit, the host could choose which library or trusted file fails to map. */
-        bool asks_host = resource == RLIMIT_STACK || !policy_has(POLICY_LOCKED);
+        bool asks_host =
+            (resource != RLIMIT_AS && resource != RLIMIT_DATA) || !policy_has(POLICY_LOCKED);
         limit->value = (struct resource_limit){RLIM64_INFINITY, RLIM64_INFINITY};
         long error =
             asks_host ? host_call(__NR_prlimit64, 0, resource, 0, (uint64_t)&limit->value) : 0;
@@ -52,6 +64,9 @@ static long exchange_limit(int pid, int resource, uint64_t new_address, uint64_t
             return -EINVAL;
         if (wanted.hard > old.hard && !may_raise_limits())
             return -EPERM;
+        long error = resource == RLIMIT_NOFILE ? limit_host_descriptors(wanted) : 0;
+        if (error)
+            return error;
         limit->value = wanted;
     }
     return old_address ? copy_to_program(old_address, &old, sizeof old) : 0;

@@ -19,7 +19,7 @@ struct resource_limit {
     uint64_t soft, hard;
 };
 
-/* A limit on memory, which stays inside: on the host it would apply to the loader. */
+/* A limit that stays inside: on the host it would apply to the loader. */
 struct kept_limit {
     struct resource_limit value;
     bool known; /* false until the program first reads or sets the limit */
@@ -37,7 +37,7 @@ struct process {
     struct attestation *attestation;
 
     uint8_t **catalog_chunks; /* those read so far; shared with a vfork child */
-    struct kept_limit data_limit, stack_limit, address_space_limit;
+    struct kept_limit data_limit, stack_limit, address_space_limit, descriptor_limit;
     bool entered_user_namespace; /* its ids can then change unasked, so none is cached */
     bool borrows_enclave;        /* a vfork child */
     uint64_t first_stack_limit;  /* the host's, until the program sets its own */

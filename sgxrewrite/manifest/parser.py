@@ -68,7 +68,8 @@ def read_manifest(path: AnyPath) -> Manifest:
         content = file.read(SIZE_LIMIT + 1)
     manifest = parse_manifest(content, printable(path))
     # What a failed download, a cut-off copy or `touch` leaves must not pass for a choice.
-    if not any(_settings(tomllib.loads(_decode(content, printable(path))))):
+    settings = _settings(tomllib.loads(_decode(content, printable(path))))
+    if all(key == (VERSION_KEY,) for key, _ in settings):
         remedy = 'write profile = "locked" in it, or profile = "open" to leave all to the host'
         raise SgxRewriteError(path, "the manifest sets nothing", remedy)
     return manifest

@@ -53,6 +53,7 @@ def _unprotected(manifest: Manifest) -> Iterator[str]:
         yield "memory shared between processes: it is the host's"
     if manifest.encrypted_directories:
         yield "encrypted files: their names, sizes, access patterns, and rollback"
+    yield "signals: when they arrive, and whether"
     yield "processes: their ids, names, rights, limits and exit statuses"
     yield "time: clocks and timers"
     yield "the machine: its name, memory and mounts"

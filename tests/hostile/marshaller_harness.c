@@ -141,7 +141,7 @@ long policy_check_address(enum address_use, const void *, size_t) {
     return 0;
 }
 
-void files_note_new_descriptor(int fd, bool may_close_on_exec) {
+void files_note_new_descriptor(int fd, int lowest, bool may_close_on_exec) {
     if (fd <= 2)
         abort_enclave("open already");
 }

@@ -56,7 +56,14 @@ int main(int count, char **words) {
     meet();
     if (!strcmp(way, "after-exec"))
         return open_file() < 3;
-    if (!strcmp(way, "dup2")) {
+    if (!strcmp(way, "swap")) {
+        close(STDIN_FILENO);
+        close(STDOUT_FILENO);
+        socket(AF_UNIX, SOCK_STREAM, 0);
+        open_file();
+    } else if (!strcmp(way, "open-and-redirect")) {
+        dup2(open_file(), STDOUT_FILENO);
+    } else if (!strcmp(way, "dup2")) {
         dup2(fd, STDOUT_FILENO);
     } else if (!strcmp(way, "dup3")) {
         dup3(fd, STDOUT_FILENO, 0);

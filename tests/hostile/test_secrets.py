@@ -69,7 +69,9 @@ def test_a_memfd_is_overheard_only_if_memory_may_be_shared(overheard):
     assert overheard("memfd", profile=LOCKED + "memory.shared = true\n").status == LIAR_WON
 
 
-@pytest.mark.parametrize("way", ["close", "close_range", "close-dup", "dup2", "dup3"])
+@pytest.mark.parametrize(
+    "way", ["close", "close_range", "close-dup", "dup2", "dup3", "swap", "open-and-redirect"]
+)
 def test_an_honest_host_lets_a_stream_be_replaced(overheard, way, tmp_path):
     assert overheard(way).succeeded().stdout == b""
     assert (tmp_path / "file").stat().st_size > 0
@@ -97,6 +99,15 @@ def test_a_host_that_fails_a_redirection_is_caught(overheard, call, error):
 @pytest.mark.parametrize("call", ["dup2", "dup3"])
 def test_a_redirection_that_the_host_only_claims_sends_ciphertext(overheard, call):
     assert b"SECRET" not in overheard(call, call=call, result=1).succeeded().stdout
+
+
+def test_a_host_that_swaps_two_closed_streams_is_caught(overheard):
+    assert_stopped(overheard("swap", call="socket", result=1), "while 0 is free")
+
+
+def test_a_host_that_fails_the_open_before_a_redirection_is_caught(overheard):
+    outcome = overheard("open-and-redirect", call="openat", result=-errno.ENOENT)
+    assert_stopped(outcome, "a file that did not open")
 
 
 def test_an_exec_does_not_let_the_host_give_out_a_streams_number(overheard):

@@ -178,7 +178,16 @@ def test_rules_are_compiled_through_the_links_of_the_image():
 
 
 @pytest.mark.parametrize(
-    "content", [b"", b"\r\n", b"\xef\xbb\xbf", b"# profile = ", b"[files]\n", "".encode("utf-16")]
+    "content",
+    [
+        b"",
+        b"\r\n",
+        b"\xef\xbb\xbf",
+        b"# profile = ",
+        b"[files]\n",
+        b"format = 1",
+        "".encode("utf-16"),
+    ],
 )
 def test_a_file_that_sets_nothing_is_not_taken_for_open(content, tmp_path):
     (tmp_path / "app.toml").write_bytes(content)
@@ -189,7 +198,7 @@ def test_a_file_that_sets_nothing_is_not_taken_for_open(content, tmp_path):
 def test_what_is_left_unprotected_is_listed():
     least = unprotected(dataclasses.replace(LOCKED, working_directory="/"))
     assert [line.split()[0].strip(":,") for line in least] == [
-        *("standard", "pipes", "processes", "time", "the")
+        *("standard", "pipes", "signals", "processes", "time", "the")
     ]
     lines = unprotected(parse_manifest(SAMPLE))
     assert "files: /var/log/app/, /etc/resolv.conf" in lines

@@ -49,7 +49,7 @@ static uint8_t *stored_at(const struct content *content, uint64_t offset) {
 static bool add_chunk(struct content *content, size_t index) {
     if (index >= content->chunk_count) {
         size_t count = 2 * index + 1;
-        uint8_t **chunks = arena_allocate(count * sizeof *chunks);
+        uint8_t **chunks = arena_allocate_for_program(count * sizeof *chunks);
         if (!chunks)
             return false;
         memcpy(chunks, content->chunks, content->chunk_count * sizeof *chunks);
@@ -57,7 +57,7 @@ static bool add_chunk(struct content *content, size_t index) {
         content->chunks = chunks;
         content->chunk_count = count;
     }
-    content->chunks[index] = arena_allocate(CHUNK_SIZE);
+    content->chunks[index] = arena_allocate_for_program(CHUNK_SIZE);
     return content->chunks[index];
 }
 
@@ -141,7 +141,8 @@ static long save_view(struct shared_copy *copy, size_t first, size_t end,
         if (view->is_writable && has_readers && part &&
             copy_from_program(page, address_in(view, offset), part) == 0 &&
             !store(view->content, page, part, offset))
-            abort_enclave("no memory is left to keep the content of a memfd");
+            abort_enclave("no memory is left to keep the content of a memfd; close it before it is "
+                          "unmapped, or raise the manifest's memory settings");
         view->is_unmapped[i] = reason == WRITE_BACK_UNMAP;
         copy->mapped_count -= view->is_unmapped[i];
     }

@@ -171,7 +171,7 @@ SYSCALL_HANDLER(memfd_create) {
         result = open_placeholder(file);
     }
     if (result >= 0)
-        return descriptor_install_new((int)result, 0, file, flags & MFD_CLOEXEC);
+        return descriptor_install((int)result, file, flags & MFD_CLOEXEC);
     file_release(file);
     return result;
 }

@@ -14,6 +14,7 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -131,6 +132,17 @@ static int do_hoard(char **words) {
     return 0;
 }
 
+static int do_limit_descriptors(char **words) {
+    struct rlimit limit = {atoi(words[0]), atoi(words[0])};
+    if (setrlimit(RLIMIT_NOFILE, &limit) < 0 || getrlimit(RLIMIT_NOFILE, &limit) < 0)
+        return -1;
+    return sprintf(answer, "%ld", (long)limit.rlim_max);
+}
+
+static int do_statfs(char **words) {
+    return statfs(words[0], &(struct statfs){});
+}
+
 static int do_address_limit(char **words) {
     (void)words;
     struct rlimit limit;
@@ -220,6 +232,8 @@ static const struct {
     {"share", 1, do_share},
     {"symlink", 2, do_symlink},
     {"bad-call", 1, do_bad_call},
+    {"limit-descriptors", 1, do_limit_descriptors},
+    {"statfs", 1, do_statfs},
     {"hoard", 2, do_hoard},
     {"address-limit", 0, do_address_limit},
     {"exec", 2, do_exec},

@@ -79,6 +79,17 @@ CASE(a_fork_child_gets_the_events_of_its_parents_registrations) {
     CHECK_EQUAL(ready(epoll), 1);
 }
 
+CASE(a_fork_child_changes_the_events_of_its_parents_registration) {
+    int epoll = epoll_create1(0), fd = eventfd(0, 0);
+    control(epoll, EPOLL_CTL_ADD, fd, EPOLLIN | EPOLLOUT, 1);
+    pid_t child = fork();
+    if (!child) {
+        control(epoll, EPOLL_CTL_MOD, fd, EPOLLOUT, 1);
+        _exit(0);
+    }
+    CHECK(wait_status(child, 0) == 0 && ready(epoll) == 1);
+}
+
 /* Linux reports the closed file, and an image does not. Neither waits for ever. */
 CASE(a_wait_ends_though_a_child_holds_a_closed_file) {
     int epoll = epoll_create1(0), fd = eventfd(1, 0), ends[2];

@@ -2,6 +2,7 @@
 #include "cases.h"
 
 #include <spawn.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 
 #define FROZEN (F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK)
@@ -28,6 +29,7 @@ CASE(it_is_a_file) {
     int fd = memfd_create("a/name", MFD_CLOEXEC);
     CHECK_EQUAL(fcntl(fd, F_GETFD), FD_CLOEXEC);
     CHECK_EQUAL(fcntl(fd, F_GETFL) & O_ACCMODE, O_RDWR);
+    CHECK(ioctl(fd, FIONBIO, &(int){1}) == 0 && fcntl(fd, F_GETFL) & O_NONBLOCK);
     CHECK_EQUAL(write(fd, "hello", 5), 5);
     CHECK_EQUAL(pwrite(fd, "far", 3, 5 * GIB), 3);
     CHECK_EQUAL(lseek(fd, 0, SEEK_END), 5 * GIB + 3);
@@ -131,6 +133,19 @@ CASE(seals_hold) {
     pid_t child = fork();
     if (!child)
         _exit(byte_at(fd, 0));
+    CHECK_EQUAL(WEXITSTATUS(wait_status(child, 0)), 's');
+}
+
+CASE(a_child_forgets_a_mapping_that_it_did_not_get) {
+    int fd = memfd_create("", MFD_ALLOW_SEALING);
+    CHECK(write(fd, "s", 1) == 1 && fcntl(fd, F_ADD_SEALS, FROZEN) == 0);
+    char *memory = map_shared(fd, PAGE, PROT_READ, 0);
+    CHECK_EQUAL(madvise(memory, PAGE, MADV_DONTFORK), 0);
+    pid_t child = fork();
+    if (!child) {
+        *(char *)mmap(memory, PAGE, READ_WRITE, ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) = 'p';
+        _exit(byte_at(fd, 0));
+    }
     CHECK_EQUAL(WEXITSTATUS(wait_status(child, 0)), 's');
 }
 

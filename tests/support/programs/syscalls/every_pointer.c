@@ -363,7 +363,7 @@ static void refusals(void) {
     CALL(quotactl, 0x80000400, "missing", 0, text);
     CALL(quotactl_fd, STDIN_FILENO, 0x80000400, 0, text);
     CALL(init_module, text, 0, "");
-    CALL(finit_module, -1, "", 0);
+    CALL(finit_module, 9999, "", 0);
     CALL(delete_module, "", 0);
 }
 
