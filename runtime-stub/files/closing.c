@@ -106,6 +106,9 @@ static long copy_descriptor(uint64_t number, const uint64_t arguments[6], int ta
     if (!file)
         return -EBADF;
     long fd = host_call(number, arguments[0], arguments[1], arguments[2]);
+    unsigned lowest = number == __NR_fcntl ? arguments[2] : 0;
+    if (fd < 0 && target < 0 && lowest < USUAL_DESCRIPTOR_LIMIT && file_must_work(file))
+        fd = new_placeholder(file, (int)lowest, close_on_exec);
     if (fd >= 0)
         return descriptor_install((int)fd, file, close_on_exec);
     if (target >= 0)

@@ -44,7 +44,7 @@ struct file_operations {
     /* Whether a path that the image does not hold is this type's. `rule` may be NULL. */
     bool (*serves)(const char *path, const struct path_rule *rule);
     bool host_may_describe; /* unless locked, getxattr and its like go to the host's such file */
-    bool host_may_refuse;   /* a placeholder for it, which is then an error like any other */
+    bool host_may_refuse;   /* a descriptor for it; see file_must_work */
 
     /* Returns a new descriptor: the real file's, or one from open_placeholder. */
     long (*open)(struct file *file, unsigned mode);
@@ -108,8 +108,15 @@ static inline bool file_is_stored(const struct file *file) {
 /* The `ready` of a file that never makes its reader or its writer wait. */
 unsigned always_ready(struct file *file);
 
-/* For a trusted file, and under `locked` for any, it succeeds or stops the enclave. */
-long open_placeholder(const struct file *file);
+/* A program that is denied such a file falls back to defaults, which the host could so choose. It
+ * gets a placeholder, or the enclave stops. */
+bool file_must_work(const struct file *file);
+
+long new_placeholder(const struct file *file, int lowest, bool close_on_exec);
+
+static inline long open_placeholder(const struct file *file) {
+    return new_placeholder(file, 0, file->flags & O_CLOEXEC);
+}
 
 /* For a made-up file that the host has too: the host's status, unless the image is locked. */
 long stat_made_up_file(const struct file *file, uint32_t mode, struct stat *status);

@@ -5,20 +5,18 @@
 #include "marshal/hooks.h"
 #include "policy/policy.h"
 
-/* A program that cannot open such a file falls back to defaults, which the host could so choose. */
-static bool must_work(const struct file *file) {
-    return !file->operations->host_may_refuse &&
+bool file_must_work(const struct file *file) {
+    return file->operations && !file->operations->host_may_refuse &&
            (policy_has(POLICY_LOCKED) || (file->entry && file->entry->flags & ENTRY_VISIBLE));
 }
 
-long open_placeholder(const struct file *file) {
-    bool close_on_exec = file->flags & O_CLOEXEC;
-    long fd = ocall(OCALL_PLACEHOLDER, close_on_exec, must_work(file), 0);
-    if (must_work(file) && (is_error(fd) || fd >= DESCRIPTOR_LIMIT))
+long new_placeholder(const struct file *file, int lowest, bool close_on_exec) {
+    long fd = ocall(OCALL_PLACEHOLDER, close_on_exec, file_must_work(file), 0);
+    if (file_must_work(file) && (fd < lowest || fd >= DESCRIPTOR_LIMIT))
         abort_enclave("the host has no descriptor for %s; raise `ulimit -n`", file->path);
     if (is_error(fd))
         return fd == -EMFILE ? -EMFILE : -ENFILE;
-    files_note_new_descriptor((int)fd, 0, close_on_exec);
+    files_note_new_descriptor((int)fd, lowest, close_on_exec);
     return fd;
 }
 

@@ -68,6 +68,7 @@ static long signalfd_ioctl(struct file *file, const uint64_t arguments[6]) {
 }
 
 static const struct file_operations signalfd_operations = {
+    .host_may_refuse = true,
     .stat = signalfd_stat,
     .read = signalfd_read,
     .read_may_wait = true,

@@ -124,10 +124,10 @@ static int do_bad_call(char **words) {
     return syscall(atol(words[0]), -1L, -1L, -1L, -1L, -1L, -1L);
 }
 
-/* Opens the file until that fails, or that often. */
+/* Takes that many descriptors of the file, by open and dup in turn. */
 static int do_hoard(char **words) {
-    for (int left = atoi(words[1]); left > 0; left--)
-        if (open(words[0], O_RDONLY) < 0)
+    for (int left = atoi(words[1]); left > 0; left -= 2)
+        if (dup(open(words[0], O_RDONLY)) < 0)
             return -1;
     return 0;
 }
