@@ -117,7 +117,7 @@ static void search_system_call(const struct host_thread *thread) {
         uint64_t word;
         __builtin_memcpy(&word, staged + at, sizeof word);
         has_secret |= !__builtin_memcmp(&word, SECRET, sizeof SECRET - 1);
-        has_address |= is_programs_address(word) || (at % 8 == 0 && is_runtimes_address(word));
+        has_address |= is_programs_address(word) || is_runtimes_address(word);
     }
     if (has_secret)
         tally("harm", "no secret reaches the host");

@@ -261,7 +261,7 @@ static enum move add_stale_events(const struct request *request) {
 static enum move reuse_address(const struct request *request) {
     if (!gives_address(request) || !addresses.count)
         return PASSED;
-    uint64_t near = one_in(&dice, 8) ? enclave_address : recall(&addresses);
+    uint64_t near = one_in(&dice, 3) ? enclave_address : recall(&addresses);
     *request->result = (int64_t)(near + (roll(&dice, 9) - 4) * PAGE_SIZE);
     return LIED;
 }
@@ -337,7 +337,8 @@ static unsigned periods[COUNT_OF(tricks)];
 
 void choose_tricks(uint64_t seed, const struct briefing *briefing, long process) {
     dice = (struct dice){.state = ~seed << 32};
-    enclave_address = round_down(briefing->stack.start, PAGE_SIZE);
+    /* In the program's stack, or most likely in a hole. */
+    enclave_address = round_down(briefing->stack.start / (1 + roll(&dice, 2)), PAGE_SIZE);
     remember(&ids, process);
     for (size_t i = 0; i < COUNT_OF(tricks); i++)
         if (one_in(&dice, tricks[i].in_one_sequence_of))

@@ -16,10 +16,11 @@
 #define SECRET_KINDS (KIND(ENCRYPTED) | KIND(MEMFD))
 #define MAPPED_SIZE (2 * PAGE)
 #define CAPACITY 64
+#define KEEPS_WRITES "an open file keeps a write"
 
 struct record {
     char secret[sizeof SECRET];
-    uint8_t name;
+    uint8_t name_from_1;
     uint32_t serial, offset;
 };
 
@@ -52,18 +53,30 @@ static void fill(struct record *records, size_t size, size_t offset, int name) {
     static uint32_t serial;
     serial++;
     for (size_t at = 0; at < size; at += sizeof *records)
-        *records++ = (struct record){SECRET, name, serial, offset + at};
+        *records++ = (struct record){SECRET, name + 1, serial, offset + at};
 }
 
-static bool are_own(const struct record *records, size_t size, size_t offset, int name) {
-    for (size_t at = 0; at < size; at += sizeof *records, records++) {
-        bool is_hole = !memcmp(records, &(struct record){}, sizeof *records);
-        if (!is_hole && (memcmp(records->secret, SECRET, sizeof SECRET) != 0 ||
-                         records->offset != offset + at || records->name >= name_count ||
-                         !may_show(name, records->name)))
+/* Whether each byte is zero or as in `own`. */
+static bool is_part_of(const struct record *found, const struct record *own) {
+    for (size_t i = 0; i < sizeof *found; i++)
+        if (((const char *)found)[i] && ((const char *)found)[i] != ((const char *)own)[i])
             return false;
-    }
     return true;
+}
+
+/* One mapping's changes reach another as the bytes that differ from the file. So a write that the
+ * host has undone can leave part of a record there. */
+static void check_records(const struct record *records, size_t size, size_t offset, int name,
+                          const char *rule) {
+    bool are_own = true, are_whole = true;
+    for (size_t at = 0; at < size; at += sizeof *records, records++) {
+        int writer = records->name_from_1 ? records->name_from_1 - 1 : name;
+        struct record own = {SECRET, writer + 1, records->serial, offset + at};
+        are_own &= writer < name_count && may_show(name, writer) && is_part_of(records, &own);
+        are_whole &= !memcmp(records, &own, sizeof own) || is_part_of(records, &(struct record){});
+    }
+    require(are_own, rule);
+    expect(are_whole, KEEPS_WRITES);
 }
 
 static size_t random_offset(void) {
@@ -99,9 +112,10 @@ void read_secret(void) {
     struct descriptor chosen = pick_descriptor(SECRET_KINDS);
     size_t offset = random_offset();
     long size = pread(chosen.fd, buffer, random_size(), offset);
-    if (size > 0)
-        require(chosen.file && are_own(buffer, size, offset, chosen.file->name),
-                "a read gives the file's own bytes");
+    if (!chosen.file)
+        require(size < 0, "a closed descriptor stays closed");
+    else if (size > 0)
+        check_records(buffer, size, offset, chosen.file->name, "a read gives the file's own bytes");
 }
 
 void write_and_read_back(void) {
@@ -111,7 +125,7 @@ void write_and_read_back(void) {
     fill(&written, sizeof written, offset, chosen.file ? chosen.file->name : 0);
     if (pwrite(chosen.fd, &written, sizeof written, offset) == sizeof written &&
         pread(chosen.fd, &found, sizeof found, offset) >= 0)
-        expect(!memcmp(&found, &written, sizeof found), "an open file keeps a write");
+        expect(!memcmp(&found, &written, sizeof found), KEEPS_WRITES);
 }
 
 void resize_secret(void) {
@@ -148,7 +162,7 @@ void use_mapping(void) {
     unsigned char is_in_file = 0; /* a page past the end would give SIGBUS */
     if (mincore(page, PAGE, &is_in_file) < 0 || !is_in_file)
         return;
-    require(are_own(page, PAGE, offset, chosen.name), "a mapping shows the file's own bytes");
+    check_records(page, PAGE, offset, chosen.name, "a mapping shows the file's own bytes");
     fill(page, sizeof *page, offset, chosen.name);
     if (one_in(&dice, 2))
         msync(page, PAGE, MS_SYNC);
