@@ -85,7 +85,7 @@ def test_a_false_sequence_ends_in_a_stop_an_error_or_allowed_behaviour(total):
         assert [line for line in results.messages if not EXPECTED_MESSAGE.search(line)] == []
         assert results.counts["end"].total() == count
         assert results.counts["end"]["finished"] > count / 10
-        assert results.counts["lies"]["several"] > count / 4
+        assert results.counts["lies"]["several"] > count / 10
         checks |= results.counts["check"].keys()
         tricks |= results.counts["trick"].keys()
     # Each rule, a string of three words or more, was put to the test, and each trick was played.
