@@ -11,7 +11,6 @@
 #include "host/thread.h"
 #include "platform/platform.h"
 
-#define KEEPER_NAME "sgx-device"
 #define KEEPER_REQUESTS 0 /* the keeper's descriptor of its socket */
 #define INIT_PID 1
 

@@ -12,5 +12,6 @@ void device_keep_access(void);
 void device_after_fork(void);
 
 /* The keeper is the loader, started with this variable. It ends with its last client. */
+#define KEEPER_NAME "sgx-device"
 #define KEEPER_VARIABLE "SGXREWRITE_DEVICE_KEEPER"
 int device_run_keeper(void);

@@ -84,7 +84,9 @@ static long move_high(enum hidden_handle handle, int fd) {
     if (high < 0) {
         return high;
     }
+    lock_acquire(&table()->in_use[handle]);
     hidden_record(handle, (int)high);
+    lock_release(&table()->in_use[handle]);
     host_syscall(__NR_close, fd);
     return handle;
 }
@@ -115,6 +117,19 @@ long hidden_adopt_channel(int fd) {
 int hidden_descriptor(enum hidden_handle handle) {
     uint32_t fd = __atomic_load_n(&table()->fds[handle], __ATOMIC_RELAXED);
     return fd ? (int)fd : -1;
+}
+
+long hidden_call(long number, enum hidden_handle handle, uint64_t second, uint64_t third,
+                 uint64_t fourth) {
+    lock_acquire(&table()->in_use[handle]);
+    long result = host_syscall(number, hidden_descriptor(handle), second, third, fourth);
+    lock_release(&table()->in_use[handle]);
+    return result;
+}
+
+void hidden_reset_locks(struct hidden_descriptors *hidden) {
+    hidden->lock = (struct lock){};
+    memset(hidden->in_use, 0, sizeof hidden->in_use);
 }
 
 int image_descriptor(void) {

@@ -22,6 +22,7 @@ struct hidden_descriptors {
     uint32_t lowest;                   /* no hidden descriptor is below it */
     uint32_t handle_end;               /* no handle from this one on is in use */
     uint32_t fds[HIDDEN_HANDLE_COUNT]; /* 0 if closed */
+    struct lock in_use[HIDDEN_HANDLE_COUNT];
 };
 
 /* Moves `fd` high, close-on-exec. It is closed even on failure. */
@@ -29,8 +30,14 @@ long hidden_adopt(enum hidden_handle handle, int fd);
 /* For a descriptor that is already high. */
 void hidden_record(enum hidden_handle handle, int fd);
 
-/* -1 if it is closed. */
+/* -1 if it is closed. With threads, the number holds only under hidden_lock. */
 int hidden_descriptor(enum hidden_handle handle);
+/* A system call with the descriptor as its first argument. It may block: only a move of this one
+ * descriptor waits for it. */
+long hidden_call(long number, enum hidden_handle handle, uint64_t second, uint64_t third,
+                 uint64_t fourth);
+/* For a new process's copy of the table, whose locks other threads may have held. */
+void hidden_reset_locks(struct hidden_descriptors *hidden);
 void hidden_close(enum hidden_handle handle);
 void hidden_close_channels_but(enum hidden_handle kept);
 

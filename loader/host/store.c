@@ -59,8 +59,7 @@ static long map_file(void *argument) {
     struct stored_blob *blob = argument;
     char name[2 * ROOT_SIZE + 1];
     name_blob(name, blob->root);
-    long fd =
-        host_syscall(__NR_openat, hidden_descriptor(HIDDEN_STORE), name, O_RDONLY | O_CLOEXEC);
+    long fd = hidden_call(__NR_openat, HIDDEN_STORE, (uint64_t)name, O_RDONLY | O_CLOEXEC, 0);
     if (fd < 0) {
         return fd;
     }
@@ -82,7 +81,8 @@ static struct stored_blob find_blob(const uint8_t root[ROOT_SIZE]) {
     struct stored_blob blob = {};
     memcpy(blob.root, root, ROOT_SIZE);
     blob.address = with_spare_descriptors(map_file, &blob);
-    if (mapped.count < REMEMBERED_BLOBS) {
+    /* A failure ends only this process, and another may share its memory or have forked since. */
+    if (blob.address >= 0 && mapped.count < REMEMBERED_BLOBS) {
         mapped.blobs[mapped.count] = blob;
         __atomic_store_n(&mapped.count, mapped.count + 1, __ATOMIC_RELEASE);
     }

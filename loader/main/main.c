@@ -64,6 +64,7 @@ int loader_main(int argument_count, char **arguments, char **environment) {
     boot_note_inherited_signals();
     struct host_thread *thread = thread_create_first();
     if (environment_value(KEEPER_VARIABLE)) {
+        image.name = KEEPER_NAME; /* for messages, since it reads no image */
         settings_read(environment);
         platform_start(backend_starters[settings.backend], relay_signal);
         return device_run_keeper();

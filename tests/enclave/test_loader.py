@@ -30,6 +30,24 @@ def test_hardware_or_a_locked_image_never_falls_back(backend, manifest):
         assert "SGX hardware" in error_line(outcome, 125)
 
 
+@pytest.mark.skipif(HAS_HARDWARE, reason="the keeper would start")
+def test_the_keeper_says_why_it_cannot_start():
+    outcome = run_image(build_image(TRUE), backend="hw", env={"SGXREWRITE_DEVICE_KEEPER": "1"})
+    assert "sgx-device: cannot run on SGX hardware" in error_line(outcome, 125)
+
+
+def test_a_spawned_child_keeps_every_setting():
+    program = compile_text(
+        "#include <unistd.h>\n"
+        "int main(int count, char **arguments) {\n"
+        "    if (count > 1) return getsid(0) < 0;\n"
+        '    if (vfork() == 0) _exit(execl("/proc/self/exe", "self", "child", NULL));\n'
+        "}"
+    )
+    settings = {f"SGXREWRITE_UNUSED_{i}": "1" for i in range(100)} | {"SGXREWRITE_TRACE": "1"}
+    assert b"getsid" in run_image(build_image(program), env=settings).stderr
+
+
 def test_an_unknown_backend_is_an_error():
     assert "use hw, sim or strict" in error_line(run_image(build_image(TRUE), backend="x"), 125)
 

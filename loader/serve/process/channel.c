@@ -29,8 +29,7 @@ long channel_open(struct host_thread *thread) {
 static long transfer(struct host_thread *thread, long call, uint64_t address, uint64_t size,
                      int flags) {
     for (uint64_t done = 0; done < size;) {
-        int socket = hidden_descriptor(thread->channel);
-        long result = host_syscall(call, socket, address + done, size - done, flags);
+        long result = hidden_call(call, thread->channel, address + done, size - done, flags);
         if (result <= 0 && result != -EINTR) {
             return result < 0 ? result : -EPIPE;
         }

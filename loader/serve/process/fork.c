@@ -22,7 +22,7 @@
  * one of its own. */
 static void become_fork_child(struct host_thread *thread, enum hidden_handle channel) {
     platform_after_fork();
-    thread->process->hidden.lock = (struct lock){};
+    hidden_reset_locks(&thread->process->hidden);
     device_after_fork();
     store_after_fork();
     thread_become_only(thread);
@@ -98,7 +98,7 @@ long process_vfork(struct host_thread *thread, uint64_t flags, uint64_t tcs,
     hidden_lock();
     child->process->hidden = thread->process->hidden;
     hidden_unlock();
-    child->process->hidden.lock = (struct lock){};
+    hidden_reset_locks(&child->process->hidden);
 
     long pid =
         thread_clone(child, (flags & HOST_FLAGS) | CLONE_VFORK, cleared_pidfd_word(thread), taken);

@@ -53,6 +53,20 @@ CASE(every_number_can_be_taken) {
         CHECK_EQUAL(write(fd, ".", 1), 1);
 }
 
+static void *take_high_numbers(void *source) {
+    for (int i = 0;; i++) {
+        int fd = 1008 + i % 16;
+        if (dup2((long)source, fd) == fd)
+            close(fd);
+    }
+}
+
+CASE(a_thread_takes_their_numbers_during_a_fork) {
+    start_thread(take_high_numbers, (void *)(long)open("/dev/null", O_RDWR));
+    for (int i = 0; i < 20; i++)
+        check_fork_works();
+}
+
 CASE(close_range_closes_around_them) {
     raise_limit();
     dup2(1, 900);
