@@ -125,13 +125,14 @@ enum ocall_code {
     /* (host address of six words): makes DEBUGGER_SYSCALL with them, for gdb to catch. */
     OCALL_DEBUGGER,
 
-    /* Returns a number above all that it has returned to any process of the family. */
+    /* Returns a number above all that it has returned to any process of the family. Its *lane*, the
+     * number modulo TICKET_LANES, has no other ticket that is yet to be posted. */
     OCALL_NOTE_TICKET,
     /* Gives the `signal_note` in the staging area to each process of the family that its signal
      * will reach. Returns how many those are, or EAGAIN if the one process has too many notes. */
     OCALL_NOTE_POST,
     /* Moves this process's note with the lowest ticket to the staging area. Returns how many notes
-     * it had, that one included. */
+     * it had, that one included. Until that is 1 or 0, tickets given since do not count. */
     OCALL_NOTE_TAKE,
     OCALL_CODE_COUNT
 };
@@ -142,6 +143,8 @@ struct taken_ids {
     uint64_t ids[];
 };
 
+#define TICKET_LANES 1024
+
 /* Proves that a process of the family sent a signal. The tag covers all the rest. */
 struct signal_note {
     uint64_t ticket;
@@ -149,7 +152,7 @@ struct signal_note {
     int64_t tid;    /* 0 unless it is for one thread */
     uint64_t signal;
     uint64_t nonce[2], tag[2];
-    uint64_t content[6]; /* encrypted */
+    uint64_t content[5]; /* encrypted */
 };
 
 enum host_action { HOST_ACTION_DEFAULT, HOST_ACTION_IGNORE, HOST_ACTION_RELAY };

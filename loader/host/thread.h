@@ -21,6 +21,8 @@ struct host_process {
     uint64_t ignored_relayed_signals; /* of ALWAYS_RELAYED_SIGNALS, those the program ignores */
     uint64_t fatal_signals;           /* caught only to write the counters */
     uint32_t mailbox;                 /* its index plus 1, or 0 */
+    uint64_t last_ticket_to_take;     /* while the enclave collects its notes, and otherwise 0 */
+    bool lack_of_mailbox_was_reported;
     bool is_vfork_child;
     bool has_written_stats;
     struct lock stats_lock;
@@ -48,6 +50,10 @@ struct host_thread {
     uint32_t tid; /* a futex; the kernel clears it once the thread has left its stack */
     enum hidden_handle channel;
     int channel_child; /* the process that OCALL_FORK made */
+    struct posted_note {
+        uint64_t *state; /* of its place in a mailbox; NULL once its signal has been sent */
+        uint64_t ticket;
+    } posted_note;
     void *stack_top;
     void *platform_area;
     struct host_process vfork_process; /* used if this thread is a vfork child */

@@ -52,7 +52,9 @@ OCALL(syscall) {
 }
 
 OCALL(internal_syscall) {
-    return run_syscall(thread, run_internal_syscall);
+    long result = run_syscall(thread, run_internal_syscall);
+    note_settle(thread, result);
+    return result;
 }
 
 OCALL(exitless_finish) {

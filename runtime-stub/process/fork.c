@@ -102,6 +102,14 @@ static long fork_into_new_enclave(const struct clone_request *request) {
     return -ENOMEM;
 }
 
+/* Of a copy of its parent's structure, clears what a child does not inherit. */
+static void start_afresh(struct process *child, uint64_t flags, struct relatives *relatives) {
+    child->relatives = relatives;
+    child->pid = child->pid_in_parent = 0;
+    child->has_had_child = child->adopts_orphans = child->forks_into_pid_namespace = false;
+    child->entered_user_namespace |= (flags & CLONE_NEWUSER) != 0;
+}
+
 static void free_vfork_child(struct vfork_child *child) {
     if (child->process.files)
         files_destroy(child->process.files);
@@ -120,14 +128,12 @@ static struct vfork_child *create_vfork_child(const struct clone_request *reques
         return NULL;
     struct process *parent = current_process();
     child->process = *parent;
-    child->process.pid = 0;
     child->process.borrows_enclave = true;
     child->process.threads = NULL;
-    child->process.entered_user_namespace |= (request->flags & CLONE_NEWUSER) != 0;
-    child->process.adopts_orphans = child->process.forks_into_pid_namespace = false;
     child->process.vfork_parent = enters_pid_namespace(request) ? NULL : parent;
     child->process.vfork_kinship = kinship_for(request);
-    child->process.relatives = child->process.vfork_parent ? relatives_for_child() : NULL;
+    start_afresh(&child->process, request->flags,
+                 child->process.vfork_parent ? relatives_for_child() : NULL);
     child->process.files = files_copy();
     struct signal_actions *signals = child->process.signals = arena_allocate(sizeof *signals);
     if (!signals || !child->process.files) {
@@ -209,13 +215,9 @@ SYSCALL_HANDLER(vfork) {
         &(struct clone_request){.flags = CLONE_VM | CLONE_VFORK, .exit_signal = SIGCHLD});
 }
 
-/* The host's execve has already reset the handlers and closed the descriptors. */
+/* The host's execve has already closed the descriptors. */
 static _Noreturn void start_exec_child(struct inheritance *inheritance) {
     struct process *process = inheritance->process;
-    struct signal_actions *inherited_actions = process->signals;
-    process->signals = signal_actions_create(signals_ignored());
-    process->signals->sources = inherited_actions->sources;
-    arena_free(inherited_actions);
     process->memory = address_space_create();
 
     inheritance->thread.signal_mask = inheritance->exec_plan->signal_mask;
@@ -242,18 +244,18 @@ void boot_child(const struct untrusted_boot *trusted_copy) {
     }
 
     struct process *process = current_process();
+    if (!inheritance.exec_plan) {
+        signals_forget_sources(process->signals);
+        arena_free(process->relatives);
+        start_afresh(process, inheritance.clone_flags, inheritance.relatives);
+        process->pid = inheritance.pid;
+    }
     process->pid_in_parent = inheritance.pid_in_parent;
     process->vfork_parent = NULL;
     process->borrows_enclave = false;
     files_note_threads(false);
     if (inheritance.exec_plan)
         start_exec_child(&inheritance);
-    signals_forget_sources(process->signals);
-    arena_free(process->relatives);
-    process->relatives = inheritance.relatives;
-    process->pid = inheritance.pid;
-    process->adopts_orphans = process->forks_into_pid_namespace = false;
-    process->entered_user_namespace |= (inheritance.clone_flags & CLONE_NEWUSER) != 0;
     thread_become_only(process, &inheritance.thread);
     if (inheritance.clone_flags & CLONE_CLEAR_SIGHAND)
         signals_reset_handlers();

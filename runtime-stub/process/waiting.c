@@ -57,7 +57,10 @@ SYSCALL_HANDLER(waitid) {
     }
     /* Linux fills in three ints before the padding, and three after it. */
     uint64_t address = arguments[2], size = 3 * sizeof(int);
-    return !address ? 0 : copy_to_program(address, &info, size) ?: copy_to_program(address + offsetof(siginfo_t, si_pid), &info.si_pid, size);
+    if (address && (copy_to_program(address, &info, size) ||
+                    copy_to_program(address + offsetof(siginfo_t, si_pid), &info.si_pid, size)))
+        return -EFAULT;
+    return 0;
 }
 
 SYSCALL_HANDLER(prctl) {

@@ -21,14 +21,6 @@ struct signal_actions *signal_actions_create(uint64_t ignored) {
     return table;
 }
 
-uint64_t signals_ignored(void) {
-    uint64_t ignored = 0;
-    for (int signal = 1; signal <= SIGNAL_COUNT; signal++)
-        if (current_process()->signals->actions[signal - 1].handler == HANDLER_IGNORE)
-            ignored |= signal_bit(signal);
-    return ignored;
-}
-
 bool signals_leave_no_zombies(void) {
     const struct signal_action *action = &current_process()->signals->actions[SIGCHLD - 1];
     return action->handler == HANDLER_IGNORE || action->flags & SA_NOCLDWAIT;
@@ -83,7 +75,7 @@ void signals_reset_handlers(void) {
 
 void signals_reset_for_exec(void) {
     signals_reset_handlers();
-    forget_notifications(signal_sources(), true);
+    forget_expected_signals(signal_sources(), ORDER_UNTIL_EXEC);
     memset(&current_thread()->signals.alternate_stack, 0, sizeof(stack_t));
 }
 

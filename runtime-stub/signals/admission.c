@@ -30,6 +30,11 @@ static bool is_about_child(const siginfo_t *info) {
            info->si_code <= CLD_CONTINUED;
 }
 
+static bool names_child(const siginfo_t *info) {
+    return is_about_child(info) &&
+           (current_process()->adopts_orphans || kinship_of(info->si_pid) >= CHILD);
+}
+
 /* Keeps of the host's siginfo what is harmless. A handler may read si_value, or si_addr in the
  * place of the sender, whatever the code says. */
 static siginfo_t harmless_part(const siginfo_t *untrusted_info) {
@@ -37,54 +42,51 @@ static siginfo_t harmless_part(const siginfo_t *untrusted_info) {
     /* A positive code would pass this signal off as a fault. Faults come only from the SSA. */
     if (signal_bit(info.si_signo) & ALWAYS_RELAYED_SIGNALS && info.si_code > 0)
         info.si_code = SI_USER;
-    info.si_addr = untrusted_info->si_addr;
     if (!may_be_address((uint64_t)untrusted_info->si_ptr))
         info.si_value = untrusted_info->si_value;
     if (is_about_child(&info)) {
         info.si_utime = untrusted_info->si_utime;
         info.si_stime = untrusted_info->si_stime;
-    } else if (policy_has(POLICY_LOCKED) && info.si_code > 0) {
-        info.si_band &= info.si_code == SI_KERNEL ? 0 : LOWEST_PAGE - 1;
-    } else if (policy_has(POLICY_LOCKED) && info.si_code != SI_TIMER) {
+    }
+    info.si_addr = untrusted_info->si_addr;
+    if (policy_has(POLICY_LOCKED) && info.si_code != SI_TIMER && !names_child(&info)) {
         info.si_pid = 0; /* so that the host cannot pass for one of the family */
-        info.si_uid = UNKNOWN_USER;
+        info.si_uid = info.si_code == SI_KERNEL ? 0 : UNKNOWN_USER;
     }
     return info;
 }
 
-static bool admit_child_signal(siginfo_t *info) {
-    if (current_process()->adopts_orphans || !signal_needs_record(SIGCHLD) ||
-        kinship_of(info->si_pid) >= CHILD)
-        return true;
-    /* An orphan's signal may have merged with a child's. */
-    info->si_pid = 0;
-    return has_relative(CHILD);
+/* The host can repeat a former child's SIGCHLD, so it needs only that there has been one. */
+static bool may_have_child(void) {
+    return current_process()->has_had_child || current_process()->adopts_orphans;
 }
 
 bool admit_host_signal(siginfo_t *info) {
     const siginfo_t untrusted_info = *info;
-    bool has_token = is_signal_token((uint64_t)untrusted_info.si_ptr), is_known = false;
+    bool has_token = has_signal_token(&untrusted_info);
     *info = harmless_part(&untrusted_info);
-    if (!has_token &&
-        (is_about_child(info) ? admit_child_signal(info) : claim_notification(info, &is_known)))
+    if (!has_token && is_about_child(info) && may_have_child())
         return true;
-    if (has_token || signal_needs_record(info->si_signo)) {
+    int signal = info->si_signo, tid = current_thread()->tid;
+    /* Notes are left outside until they are needed, which holds back a sender that floods. */
+    enum claim claim = claim_signal(&untrusted_info, tid, false, info);
+    if (claim == UNEXPECTED && (has_token || signal_needs_record(signal))) {
         collect_signal_notes();
-        enum claim claim = claim_signal(&untrusted_info, info);
-        if (claim != UNEXPECTED || has_token)
-            return claim == CLAIMED;
+        /* The kernel keeps one siginfo for all pending signals of a standard number, so a record's
+         * own may never come. Only a signal that the host may send is taken to be the host's. */
+        bool may_stand_in = has_token || !(policy()->host_signals & signal_bit(signal));
+        claim = claim_signal(&untrusted_info, tid, may_stand_in, info);
     }
-    /* A deleted timer's signal has no value to carry. */
-    return (is_known || info->si_code != SI_TIMER) && policy_allows_host_signal(info->si_signo);
+    /* Neither a token nor a deleted timer's signal has a value to carry. */
+    bool is_void = claim == UNEXPECTED && (has_token || info->si_code == SI_TIMER);
+    return claim == CLAIMED || (!is_void && policy_allows_host_signal(signal));
 }
 
 bool may_admit_signal(int signal) {
-    if (!signal_needs_record(signal))
+    if (!signal_needs_record(signal) || (signal == SIGCHLD && may_have_child()))
         return true;
     collect_signal_notes();
-    return is_signal_expected(signal) || is_notification_due(signal) ||
-           (signal == SIGCHLD && (has_relative(CHILD) || has_relative(REAPED_CHILD))) ||
-           policy_allows_host_signal(signal);
+    return is_signal_expected(signal) || policy_allows_host_signal(signal);
 }
 
 void signals_note_result(uint64_t number, long result) {
@@ -100,9 +102,6 @@ void signals_note_result(uint64_t number, long result) {
 }
 
 void signals_forget_sources(struct signal_actions *table) {
-    struct signal_sources *sources = &table->sources;
-    forget_expected_signals(sources, -1);
-    forget_notifications(sources, false);
-    uint64_t latest = sources->latest_ticket;
-    *sources = (struct signal_sources){.ticket_floor = latest, .latest_ticket = latest};
+    forget_expected_signals(&table->sources, EVERY_RECORD);
+    table->sources.ticket_floor = table->sources.latest_ticket;
 }

@@ -70,7 +70,8 @@ static bool take_host_signal(struct thread *thread, siginfo_t *info) {
 static void give_back(const struct thread *thread, const siginfo_t *info) {
     siginfo_t sent = own_signal_info(info->si_signo, info->si_code);
     sent.si_ptr = (void *)new_signal_token();
-    expect_signal(info, info->si_code == SI_TKILL ? thread->tid : 0, (uint64_t)sent.si_ptr);
+    expect_signal(info, info->si_code == SI_TKILL ? thread->tid : ANY_THREAD,
+                  (uint64_t)sent.si_ptr);
     /* The kernel takes any si_code only from a caller that names its own thread. */
     if (info->si_code == SI_TKILL)
         host_call(__NR_rt_tgsigqueueinfo, thread->process->pid, thread->tid, info->si_signo,

@@ -9,7 +9,6 @@
 struct note_content {
     uint8_t info[SENT_INFO_SIZE];
     uint64_t token;
-    int64_t sender; /* a thread's id */
 };
 
 static_assert(sizeof(struct note_content) == sizeof((struct signal_note){}.content));
@@ -29,7 +28,7 @@ long post_signal_note(const siginfo_t *info, int target, int tid, uint64_t token
                                .tid = tid,
                                .signal = info->si_signo};
     __atomic_fetch_max(&signal_sources()->latest_ticket, note.ticket, __ATOMIC_RELAXED);
-    struct note_content content = {.token = token, .sender = current_thread()->tid};
+    struct note_content content = {.token = token};
     memcpy(content.info, info, sizeof content.info);
     random_fill(note.nonce, sizeof note.nonce);
     uint8_t key[AES_KEY_SIZE];
@@ -38,18 +37,12 @@ long post_signal_note(const siginfo_t *info, int target, int tid, uint64_t token
     return ocall_exchange(OCALL_NOTE_POST, 0, 0, &note, sizeof note, NULL, 0);
 }
 
-/* One thread's notes come in the order of their tickets. The latest ticket of a sender that has
- * lost its place becomes the floor for all such, so no note counts twice. */
-static bool is_first_sight(struct signal_sources *sources, int64_t sender, uint64_t ticket) {
-    struct note_sender *place = sources->senders;
-    for (struct note_sender *each = place; each < sources->senders + NOTE_SENDER_COUNT; each++)
-        if (place->tid != sender && (each->tid == sender || each->ticket < place->ticket))
-            place = each;
-    if (ticket <= (place->tid == sender ? place->ticket : sources->ticket_floor))
+/* The notes of one lane come in the order of their tickets, so none counts twice. */
+static bool is_first_sight(struct signal_sources *sources, uint64_t ticket) {
+    uint64_t *latest = &sources->lanes[ticket % TICKET_LANES];
+    if (ticket <= larger(*latest, sources->ticket_floor))
         return false;
-    if (place->tid != sender)
-        sources->ticket_floor = larger(sources->ticket_floor, place->ticket);
-    *place = (struct note_sender){sender, ticket};
+    *latest = ticket;
     __atomic_fetch_max(&sources->latest_ticket, ticket, __ATOMIC_RELAXED);
     return true;
 }
@@ -64,14 +57,14 @@ static void accept_note(struct signal_sources *sources, const struct signal_note
     /* Who is in a process group is the host's word. */
     bool is_ours =
         note->target <= 0 || note->target == process->pid || note->target == process->pid_in_parent;
-    if (!is_ours || !is_first_sight(sources, content.sender, note->ticket))
+    if (!is_ours || !is_first_sight(sources, note->ticket))
         return;
     siginfo_t info = own_signal_info(0, 0);
     memcpy(&info, content.info, sizeof content.info);
     /* A pid namespace hides the sender, and gives the first thread another id. */
     bool is_from_outside = note->target > 0 && note->target != process->pid;
     info.si_pid = is_from_outside ? 0 : info.si_pid;
-    add_expected_signal(&info, is_from_outside ? 0 : (int)note->tid, content.token);
+    add_expected_signal(&info, is_from_outside ? ANY_THREAD : (int)note->tid, content.token);
 }
 
 void collect_signal_notes(void) {

@@ -11,95 +11,47 @@
 
 #define WITHOUT_END (1ULL << 62)
 
-/* `code` and `id` name it: SI_TIMER and the timer, SI_MESGQ and the queue's descriptor, or
- * SI_KERNEL and an interval timer's signal. */
-struct notification {
-    struct notification *next;
-    int code, id, signal;
-    sigval_t value;
-    uint64_t due; /* how many times */
-};
-
-/* With the lock held. Points to NULL if there is none. */
-static struct notification **link_to(int code, int id) {
-    struct notification **link = &signal_sources()->notifications;
-    while (*link && ((*link)->code != code || (*link)->id != id))
+/* Takes the lock. A new order has no signal, unless it is an interval timer's. */
+static struct expected_signal **open_order(int code, int id) {
+    lock_acquire(&signal_sources()->lock);
+    struct expected_signal **link = &signal_sources()->expected;
+    while (*link && !(is_order(*link) && (*link)->key == signal_key(code, id)))
         link = &(*link)->next;
+    *link = *link ?: arena_require(sizeof **link);
+    (*link)->key = signal_key(code, id);
+    (*link)->tid = code == SI_KERNEL ? LASTING_ORDER : ORDER_UNTIL_EXEC;
+    if (code == SI_KERNEL)
+        (*link)->info.si_signo = id;
     return link;
 }
 
-/* With the lock held. A new one has no signal. */
-static struct notification *find_or_add(int code, int id) {
-    struct notification **link = link_to(code, id);
-    if (!*link)
-        *(*link = arena_require(sizeof **link)) = (struct notification){.code = code, .id = id};
-    return *link;
+static void close_order(struct expected_signal **link) {
+    if (!(*link)->info.si_signo)
+        remove_expected_signal(link);
+    lock_release(&signal_sources()->lock);
 }
 
-/* Returns what it replaces. */
-static struct notification store(struct notification new) {
-    lock_acquire(&signal_sources()->lock);
-    struct notification *record = find_or_add(new.code, new.id), old = *record;
-    new.next = old.next;
-    *record = new;
-    if (!new.signal) {
-        *link_to(new.code, new.id) = old.next;
-        arena_free(record);
-    }
-    lock_release(&signal_sources()->lock);
+/* Takes the count and the siginfo of `new`. Returns what it replaces. */
+static struct expected_signal replace_order(int code, int id, struct expected_signal new) {
+    struct expected_signal **link = open_order(code, id), old = **link;
+    (*link)->due = new.due;
+    (*link)->info = new.info;
+    close_order(link);
     return old;
-}
-
-bool claim_notification(siginfo_t *info, bool *is_known) {
-    int code = info->si_code;
-    int id = code == SI_TIMER ? info->si_tid : code == SI_MESGQ ? info->si_int : info->si_signo;
-    lock_acquire(&signal_sources()->lock);
-    struct notification *record = *link_to(code, id);
-    *is_known = record && record->signal == info->si_signo;
-    bool is_due = *is_known && record->due;
-    if (*is_known) {
-        info->si_value = record->value;
-        record->due -= is_due;
-    }
-    lock_release(&signal_sources()->lock);
-    return is_due;
-}
-
-bool is_notification_due(int signal) {
-    lock_acquire(&signal_sources()->lock);
-    const struct notification *each = signal_sources()->notifications;
-    while (each && (each->signal != signal || !each->due))
-        each = each->next;
-    lock_release(&signal_sources()->lock);
-    return each;
-}
-
-void forget_notifications(struct signal_sources *sources, bool keep_interval_timers) {
-    for (struct notification **link = &sources->notifications, *each; (each = *link);)
-        if (keep_interval_timers && each->code == SI_KERNEL) {
-            link = &each->next;
-        } else {
-            *link = each->next;
-            arena_free(each);
-        }
 }
 
 /* Makes it due `added` times more, but at most `most` times, and once more if `may_be_pending` and
  * a signal of the old setting can still be on its way. Returns the count before. */
 static uint64_t change_due(int code, int id, uint64_t added, uint64_t most, bool may_be_pending) {
     const struct thread *thread = current_thread();
-    lock_acquire(&signal_sources()->lock);
-    struct notification *record = code == SI_KERNEL ? find_or_add(code, id) : *link_to(code, id);
-    uint64_t before = record ? record->due : 0;
-    if (record && code == SI_KERNEL)
-        record->signal = id;
-    if (record) {
-        most += may_be_pending && (thread->signals.mask & signal_bit(record->signal) ||
-                                   host_signal_is_waiting(thread) || thread->signals.held ||
-                                   thread->process->threads->count > 1);
-        record->due = smaller(before + added, most);
-    }
-    lock_release(&signal_sources()->lock);
+    struct expected_signal **link = open_order(code, id), *order = *link;
+    uint64_t before = order->due;
+    most += may_be_pending && order->info.si_signo &&
+            (thread->signals.mask & signal_bit(order->info.si_signo) ||
+             host_signal_is_waiting(thread) || thread->signals.held ||
+             thread->process->threads->count > 1);
+    order->due = smaller(before + added, most);
+    close_order(link);
     return before;
 }
 
@@ -139,59 +91,61 @@ SYSCALL_HANDLER(timer_settime) {
                      times_due(arguments[2]));
 }
 
-/* Moves the event's signal and value to the record, and clears what the kernel has no use for. */
-static long read_event(sigevent_t *event, uint64_t address, struct notification *record) {
+/* Moves the event's signal and value to `info`, and clears what the kernel has no use for. */
+static long read_event(sigevent_t *event, uint64_t address, siginfo_t *info, uint32_t new_value) {
     if (copy_from_program(event, address, sizeof *event))
         return -EFAULT;
     if (event->sigev_notify == SIGEV_NONE)
         event->sigev_signo = 0;
     if (event->sigev_notify != SIGEV_THREAD_ID)
         event->sigev_notify_thread_id = 0;
-    record->signal = (unsigned)event->sigev_signo <= SIGNAL_COUNT ? event->sigev_signo : 0;
-    record->value = event->sigev_value;
-    event->sigev_value.sival_ptr = (void *)(uint64_t)(uint32_t)record->id;
+    info->si_signo = (unsigned)event->sigev_signo <= SIGNAL_COUNT ? event->sigev_signo : 0;
+    info->si_value = event->sigev_value;
+    event->sigev_value.sival_ptr = (void *)(uint64_t)new_value;
     return 0;
 }
 
 SYSCALL_HANDLER(timer_create) {
-    struct notification record = {.code = SI_TIMER, .signal = SIGALRM};
+    struct expected_signal order = {.info = own_signal_info(SIGALRM, SI_TIMER)};
     sigevent_t event;
-    if (arguments[1] && read_event(&event, arguments[1], &record))
+    int id;
+    if (arguments[1] && read_event(&event, arguments[1], &order.info, 0))
         return -EFAULT;
-    uint64_t sent[6] = {arguments[0], arguments[1] ? (uint64_t)&event : 0, (uint64_t)&record.id};
+    uint64_t sent[6] = {arguments[0], arguments[1] ? (uint64_t)&event : 0, (uint64_t)&id};
     long error = forward_syscall_with(__NR_timer_create, sent, FORWARD_RUNTIME_POINTERS);
     if (error)
         return error;
-    if (copy_to_program(arguments[2], &record.id, sizeof record.id)) {
-        host_call(__NR_timer_delete, record.id);
+    if (copy_to_program(arguments[2], &id, sizeof id)) {
+        host_call(__NR_timer_delete, id);
         return -EFAULT;
     }
     if (!arguments[1])
-        record.value.sival_int = record.id;
-    store(record);
+        order.info.si_int = id;
+    replace_order(SI_TIMER, id, order);
     return 0;
 }
 
 SYSCALL_HANDLER(timer_delete) {
     long error = forward_syscall(__NR_timer_delete, arguments);
     if (!error)
-        store((struct notification){.code = SI_TIMER, .id = (int)arguments[0]});
+        replace_order(SI_TIMER, (int)arguments[0], (struct expected_signal){});
     return error;
 }
 
 SYSCALL_HANDLER(mq_notify) {
-    struct notification record = {.code = SI_MESGQ, .id = (int)arguments[0], .due = 1};
+    struct expected_signal order = {.due = 1};
     sigevent_t event;
+    int fd = (int)arguments[0];
     if (!arguments[1])
         return forward_syscall(__NR_mq_notify, arguments);
-    if (read_event(&event, arguments[1], &record))
+    if (read_event(&event, arguments[1], &order.info, fd))
         return -EFAULT;
     if (event.sigev_notify == SIGEV_THREAD)
         return -ENOSYS;
-    struct notification before = store(record);
-    long error = forward_syscall_with(__NR_mq_notify, (uint64_t[6]){arguments[0], (uint64_t)&event},
+    struct expected_signal before = replace_order(SI_MESGQ, fd, order);
+    long error = forward_syscall_with(__NR_mq_notify, (uint64_t[6]){fd, (uint64_t)&event},
                                       FORWARD_RUNTIME_POINTERS);
     if (error)
-        store(before);
+        replace_order(SI_MESGQ, fd, before);
     return error;
 }

@@ -13,18 +13,12 @@ struct signal_action {
     uint64_t handler, flags, restorer, mask;
 };
 
-#define NOTE_SENDER_COUNT 64
-
 /* What the process awaits from itself, its family and its timers. See signals/sources.h. */
 struct signal_sources {
     struct lock lock;
     struct expected_signal *expected;
-    struct notification *notifications;
     uint64_t ticket_floor, latest_ticket;
-    struct note_sender {
-        int64_t tid;
-        uint64_t ticket;
-    } senders[NOTE_SENDER_COUNT];
+    uint64_t lanes[TICKET_LANES]; /* the latest ticket of each */
 };
 
 /* Signal n is at index n - 1. */
@@ -45,7 +39,6 @@ static inline bool host_signal_is_waiting(const struct thread *thread) {
 
 /* For a host process whose actions are already like this. */
 struct signal_actions *signal_actions_create(uint64_t ignored);
-uint64_t signals_ignored(void);
 /* Whether the kernel reaps children by itself. */
 bool signals_leave_no_zombies(void);
 
@@ -56,8 +49,7 @@ void signals_reset_handlers(void);
 /* For a new process, which inherits no pending signal and no timer, and takes no older note. */
 void signals_forget_sources(struct signal_actions *table);
 
-/* After a call that failed, or during which a signal came: the kernel may have raised one for it.
- */
+/* After a call that failed, or during which a signal came: the kernel may have raised one. */
 void signals_note_result(uint64_t number, long result);
 
 /* Remembers whom a new descriptor's signals are for. Returns `fd`, which may be an errno. */

@@ -20,38 +20,55 @@ static inline bool signal_needs_record(int signal) {
 /* As the current process sends it. */
 siginfo_t own_signal_info(int signal, int code);
 
-/* expected.c: signals that this process or its family has sent. */
+/* expected.c: the records. */
+
+/* What a record has in the place of a thread's id. An *order* is a record that the program has
+ * made with the kernel, as for a timer. It stays while it is not due. */
+enum { ANY_THREAD = 0, ORDER_UNTIL_EXEC = -1, LASTING_ORDER = -2, EVERY_RECORD = -3 };
+
+struct expected_signal {
+    struct expected_signal *next; /* a later one */
+    uint64_t key;                 /* by which the host's siginfo names it: a token, or signal_key */
+    uint64_t due;                 /* how many times */
+    int tid;
+    bool has_merged; /* into one that was delivered, unless it is still on its way */
+    siginfo_t info;  /* of an order, only the signal and the value */
+};
+
+static inline bool is_order(const struct expected_signal *record) {
+    return record->tid < ANY_THREAD;
+}
+
+/* `id` is the sender; or with SI_TIMER the timer, with SI_MESGQ the queue's descriptor, and with
+ * SI_KERNEL an interval timer's signal. */
+static inline uint64_t signal_key(int code, int id) {
+    return (uint64_t)code << 32 | (uint32_t)id;
+}
 
 /* A token stands for a signal's value outside. It is random, and no address. */
 uint64_t new_signal_token(void);
-bool is_signal_token(uint64_t value);
+bool has_signal_token(const siginfo_t *info);
 
-/* `tid` is 0 if any thread may take it, and `token` is 0 if the signal travels without a value. */
+/* For a signal that is sent. `token` is 0 if it travels without a value. */
 void expect_signal(const siginfo_t *info, int tid, uint64_t token);
-/* The same, with the lock held. */
+/* These two need the lock held. */
 void add_expected_signal(const siginfo_t *info, int tid, uint64_t token);
-/* Drops the record of a signal that the host has refused to send. */
-void withdraw_signal(const siginfo_t *sent, int tid);
-/* Those for one thread, or with -1 all. */
+void remove_expected_signal(struct expected_signal **link);
+
 void forget_expected_signals(struct signal_sources *sources, int tid);
 bool is_signal_expected(int signal);
 
-enum claim { UNEXPECTED, ALREADY_DELIVERED, CLAIMED };
-/* Uses up the record that the host's siginfo stands for, and copies it to `info`. */
-enum claim claim_signal(const siginfo_t *untrusted_info, siginfo_t *info);
+enum claim { UNEXPECTED, NOT_DUE, CLAIMED };
+/* Counts a delivery of the record that the host's siginfo stands for, and puts it into `info`.
+ * That is the one with its key, or failing that and if `may_stand_in`, any that was sent. */
+enum claim claim_signal(const siginfo_t *untrusted_info, int tid, bool may_stand_in,
+                        siginfo_t *info);
 
 /* notes.c: records on their way between the processes of a family. */
 
 /* `target` is as kill takes it. Returns how many processes the host claims to have given it to. */
 long post_signal_note(const siginfo_t *info, int target, int tid, uint64_t token);
 void collect_signal_notes(void);
-
-/* notifications.c: signals that the program has ordered from the kernel. */
-
-/* Puts the program's value in. True if the signal is due, which it then is once less. */
-bool claim_notification(siginfo_t *info, bool *is_known);
-bool is_notification_due(int signal);
-void forget_notifications(struct signal_sources *sources, bool keep_interval_timers);
 
 /* admission.c */
 

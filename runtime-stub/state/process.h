@@ -44,7 +44,7 @@ struct process {
     int pid;
     int pid_in_parent; /* differs only in a pid namespace that the program has asked for */
     struct relatives *relatives; /* NULL while there are none */
-    bool adopts_orphans;
+    bool has_had_child, adopts_orphans;
     bool forks_into_pid_namespace;
     struct process *vfork_parent; /* until the child knows its id, which it then enters there */
     int vfork_kinship;

@@ -50,16 +50,6 @@ enum kinship kinship_of(int id) {
     return kinship;
 }
 
-bool has_relative(enum kinship kinship) {
-    bool found = false;
-    lock_acquire(&lock);
-    const struct relatives *relatives = current_process()->relatives;
-    for (size_t i = 0; i < count_of(relatives); i++)
-        found |= relatives->list[i].kinship == kinship;
-    lock_release(&lock);
-    return found;
-}
-
 uint64_t stage_taken_ids(void) {
     lock_acquire(&lock);
     const struct relatives *relatives = current_process()->relatives;
@@ -92,6 +82,7 @@ void note_child(struct process *parent, int id, enum kinship kinship, bool may_r
     if (!may_repeat && (is_parents || find(old, id)))
         abort_enclave("the host gave a new process the id of one of its relatives");
     parent->relatives = extend(old, (struct relative){id, kinship}, 0);
+    parent->has_had_child |= kinship >= CHILD;
     lock_release(&lock);
     arena_free(old);
 }

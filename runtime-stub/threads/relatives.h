@@ -17,7 +17,6 @@ enum kinship {
 };
 
 enum kinship kinship_of(int id);
-bool has_relative(enum kinship kinship);
 
 /* The list of ids that a new thread or process must not have, as abi/boundary.h lays it out. */
 uint64_t stage_taken_ids(void);

@@ -167,6 +167,17 @@ static void replaying(void) {
         while (child == 0)
             pause();
         kill(child, SIGRTMIN);
+    } else if (asks("vfork-child")) {
+        go_on_in_child();
+        sigset_t set;
+        sigemptyset(&set);
+        sigaddset(&set, SIGRTMIN);
+        sigprocmask(SIG_BLOCK, &set, NULL);
+        if (vfork() == 0)
+            _exit(kill(getppid(), SIGRTMIN));
+        if (vfork() != 0)
+            _exit(0);
+        sigprocmask(SIG_UNBLOCK, &set, NULL);
     } else if (asks("later-child")) {
         kill(0, SIGRTMIN);
         go_on_in_child();

@@ -9,7 +9,8 @@ from support.hostile_host import FOLDER, assert_stopped, lying_loader
 from support.steps import LOCKED
 
 SI_USER, SI_KERNEL, SI_QUEUE, SI_TIMER, SI_MESGQ, SI_TKILL, CLD_EXITED = 0, 128, -1, -2, -3, -6, 1
-NOTE_WORDS = 14
+POLL_IN = 1
+NOTE_WORDS = 13
 NOTHING = b"signals 0, from itself 0, value 0\n"
 ROUTES = pytest.mark.parametrize("route", ["handler", "sigtimedwait", "signalfd", "sigpending"])
 
@@ -76,9 +77,10 @@ def test_a_timer_that_does_not_run_cannot_expire(timer, code):
 
 
 @ROUTES
-def test_an_allowed_signal_has_neither_the_hosts_sender_nor_its_address(route):
+@pytest.mark.parametrize("code", [SI_QUEUE, POLL_IN])
+def test_an_allowed_signal_has_neither_the_hosts_sender_nor_its_address(code, route):
     manifest = LOCKED + 'signals.allowed = ["SIGUSR1"]'
-    outcome = invent(signal.SIGUSR1, SI_QUEUE, route, manifest=manifest).succeeded()
+    outcome = invent(signal.SIGUSR1, code, route, manifest=manifest).succeeded()
     assert outcome.stdout == b"signals 1, from itself 0, value 0\n"
 
 
@@ -87,7 +89,7 @@ def test_an_open_image_takes_a_value_that_is_no_address_of_its_own():
     assert outcome.stdout == b"signals 1, from itself 1, value 7f0000400000\n"
 
 
-@pytest.mark.parametrize("to", ["receiver", "own", "sender", "later-child"])
+@pytest.mark.parametrize("to", ["receiver", "own", "sender", "later-child", "vfork-child"])
 def test_a_signal_cannot_be_given_again(to):
     assert attack("replay", "replaying", to).stdout == b"signals 0\n"
 

@@ -10,16 +10,17 @@
 #include <linux/resource.h>
 
 #define MAILBOX_COUNT 4096
-#define NOTE_COUNT 1280
-/* The rest are kept for standard signals, which cannot be refused. */
-#define REAL_TIME_NOTE_COUNT 1024
 /* Of a standard signal the kernel keeps one. A few notes more, from each sender, cover those on
  * their way. */
-#define MERGING_NOTES_OF_ONE 4
-#define MERGING_NOTES_OF_ALL 32
+#define MERGING_NOTES_OF_ONE 3
+#define MERGING_NOTES_OF_ALL 512
+#define PLACES_FOR_ANY_NOTE (MERGING_NOTES_OF_ALL + 1024)
+/* The rest are kept for standard signals, which cannot be refused. */
+#define NOTE_COUNT (PLACES_FOR_ANY_NOTE + 256)
 
 enum { FREE, BUSY }; /* any other state is the ticket of a note that is there */
 #define FIRST_TICKET 2
+#define UNPOSTED (1ULL << 63)
 
 struct mailbox {
     uint64_t states[NOTE_COUNT];
@@ -29,6 +30,8 @@ struct mailbox {
 
 static struct mailboxes {
     uint64_t tickets_given;
+    uint64_t lanes[TICKET_LANES]; /* the latest ticket of each, and whether it is UNPOSTED */
+    uint32_t mailbox_count;       /* as many as the file has room for */
     uint32_t mailbox_end, next_to_try;
     struct {
         int pid;           /* as its owner sees it; only a hint */
@@ -51,7 +54,8 @@ void mailboxes_create(void) {
     /* The limit on a file's size holds for a memory file too, and passing it raises SIGXFSZ. */
     struct rlimit64 limit = {};
     host_syscall(__NR_getrlimit, RLIMIT_FSIZE, &limit);
-    if (limit.rlim_max < sizeof *family) {
+    uint64_t size = MIN(limit.rlim_max, sizeof *family);
+    if (size < offsetof(struct mailboxes, all)) {
         return;
     }
     long fd = host_syscall(__NR_memfd_create, "enclave-family", MFD_CLOEXEC);
@@ -60,14 +64,16 @@ void mailboxes_create(void) {
     }
     host_syscall(__NR_setrlimit, RLIMIT_FSIZE,
                  &((struct rlimit64){limit.rlim_max, limit.rlim_max}));
-    host_syscall(__NR_ftruncate, hidden_descriptor(HIDDEN_FAMILY), sizeof *family);
+    long error = host_syscall(__NR_ftruncate, hidden_descriptor(HIDDEN_FAMILY), size);
     host_syscall(__NR_setrlimit, RLIMIT_FSIZE, &limit);
-    mailboxes_map();
+    if (error == 0 && mailboxes_map()) {
+        family->mailbox_count = (size - offsetof(struct mailboxes, all)) / sizeof *family->all;
+    }
 }
 
 static long lock_mailbox(int command, uint32_t index, struct flock *lock) {
     *lock = (struct flock){.l_type = F_WRLCK, .l_start = index, .l_len = 1};
-    return host_syscall(__NR_fcntl, hidden_descriptor(HIDDEN_FAMILY), command, lock);
+    return hidden_call(__NR_fcntl, HIDDEN_FAMILY, command, (uint64_t)lock, 0);
 }
 
 static bool try_to_claim(struct host_process *process, uint32_t index) {
@@ -92,8 +98,8 @@ void mailbox_claim(struct host_process *process) {
             return;
         }
     }
-    for (uint32_t i = 0; family && i < MAILBOX_COUNT; i++) {
-        if (try_to_claim(process, (end + i) % MAILBOX_COUNT)) {
+    for (uint32_t i = 0; family && i < family->mailbox_count; i++) {
+        if (try_to_claim(process, (end + i) % family->mailbox_count)) {
             return;
         }
     }
@@ -114,9 +120,21 @@ static int owner_of(uint32_t index) {
     return lock_mailbox(F_GETLK, index, &lock) == 0 && lock.l_type != F_UNLCK ? lock.l_pid : 0;
 }
 
+/* A sender can be held up for any time between its ticket and its post, so nobody else gets its
+ * lane meanwhile. One that is killed there leaves the lane closed, until all are. */
 long note_ticket(void) {
-    return FIRST_TICKET +
-           (family ? (long)__atomic_fetch_add(&family->tickets_given, 1, __ATOMIC_SEQ_CST) : 0);
+    for (uint32_t tries = 0; family; tries++) {
+        uint64_t ticket =
+            FIRST_TICKET + __atomic_fetch_add(&family->tickets_given, 1, __ATOMIC_SEQ_CST);
+        uint64_t *lane = &family->lanes[ticket % TICKET_LANES];
+        uint64_t latest = __atomic_load_n(lane, __ATOMIC_SEQ_CST);
+        if ((tries < TICKET_LANES ? latest : latest & ~UNPOSTED) < ticket &&
+            __atomic_compare_exchange_n(lane, &latest, ticket | UNPOSTED, false, __ATOMIC_SEQ_CST,
+                                        __ATOMIC_SEQ_CST)) {
+            return (long)ticket;
+        }
+    }
+    return FIRST_TICKET;
 }
 
 static uint64_t state_of(struct mailbox *mailbox, uint32_t place) {
@@ -129,7 +147,8 @@ static bool change_state(struct mailbox *mailbox, uint32_t place, uint64_t from,
 }
 
 /* A process that ignores a signal never takes its notes, so they must not pile up. If there are
- * `limit` like this one, from `sender` or with 0 from any, this drops the latest. */
+ * `limit` like this one from `sender`, or with 0 of standard signals in all, this drops the latest
+ * that is like it. */
 static void drop_merged_note(uint32_t index, const struct signal_note *note, int sender,
                              uint32_t limit) {
     struct mailbox *mailbox = &family->all[index];
@@ -139,14 +158,15 @@ static void drop_merged_note(uint32_t index, const struct signal_note *note, int
     for (uint32_t place = 0; place < family->owners[index].note_end; place++) {
         uint64_t state = state_of(mailbox, place);
         const struct signal_note *other = &mailbox->notes[place];
-        if (state > BUSY && other->signal == note->signal && other->tid == note->tid &&
-            (!sender || mailbox->senders[place] == sender)) {
-            count++;
+        bool is_alike = state > BUSY && other->signal == note->signal && other->tid == note->tid &&
+                        (!sender || mailbox->senders[place] == sender);
+        count += sender ? is_alike : state > BUSY && other->signal < SIGRTMIN;
+        if (is_alike) {
             latest_place = state > latest ? place : latest_place;
             latest = MAX(latest, state);
         }
     }
-    if (count >= limit) {
+    if (count >= limit && latest) {
         change_state(mailbox, latest_place, latest, FREE);
     }
 }
@@ -158,11 +178,15 @@ static bool put_note(uint32_t index, const struct signal_note *note) {
         drop_merged_note(index, note, current_process()->pid, MERGING_NOTES_OF_ONE);
         drop_merged_note(index, note, 0, MERGING_NOTES_OF_ALL);
     }
-    for (uint32_t place = 0; place < (is_standard ? NOTE_COUNT : REAL_TIME_NOTE_COUNT); place++) {
+    for (uint32_t place = 0; place < (is_standard ? NOTE_COUNT : PLACES_FOR_ANY_NOTE); place++) {
         if (state_of(mailbox, place) == FREE && change_state(mailbox, place, FREE, BUSY)) {
             __atomic_fetch_max(&family->owners[index].note_end, place + 1, __ATOMIC_SEQ_CST);
             mailbox->notes[place] = *note;
             mailbox->senders[place] = current_process()->pid;
+            if (note->target > 0) {
+                current_thread()->posted_note =
+                    (struct posted_note){&mailbox->states[place], note->ticket};
+            }
             return change_state(mailbox, place, BUSY, note->ticket);
         }
     }
@@ -206,17 +230,32 @@ long note_post(const struct signal_note *note) {
     if (!family) {
         return 0;
     }
-    return note->target > 0 ? post_to_process(note) : post_to_group(note);
+    long result = note->target > 0 ? post_to_process(note) : post_to_group(note);
+    __atomic_compare_exchange_n(&family->lanes[note->ticket % TICKET_LANES],
+                                &(uint64_t){note->ticket | UNPOSTED}, note->ticket, false,
+                                __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+    return result;
 }
 
-/* Returns how many notes there are. */
-static long find_earliest(uint32_t index, uint32_t *earliest_place, uint64_t *earliest) {
+void note_settle(struct host_thread *thread, long result) {
+    struct posted_note *posted = &thread->posted_note;
+    if (posted->state && result < 0) {
+        __atomic_compare_exchange_n(posted->state, &posted->ticket, FREE, false, __ATOMIC_SEQ_CST,
+                                    __ATOMIC_SEQ_CST);
+    }
+    posted->state = NULL;
+}
+
+/* Returns how many notes there are, up to the ticket `last`. */
+static long find_earliest(uint32_t index, uint64_t last, uint32_t *earliest_place,
+                          uint64_t *earliest) {
     long count = 0;
     *earliest = UINT64_MAX;
     for (uint32_t place = 0; place < family->owners[index].note_end; place++) {
         uint64_t state = state_of(&family->all[index], place);
-        count += state > BUSY;
-        if (state > BUSY && state < *earliest) {
+        bool counts = state > BUSY && state <= last;
+        count += counts;
+        if (counts && state < *earliest) {
             *earliest = state;
             *earliest_place = place;
         }
@@ -224,19 +263,42 @@ static long find_earliest(uint32_t index, uint32_t *earliest_place, uint64_t *ea
     return count;
 }
 
-long note_take(const struct host_process *process, struct signal_note *note) {
-    uint32_t index = process->mailbox - 1;
+static long take_earliest(uint32_t index, uint64_t last, struct signal_note *note) {
     uint32_t place = 0;
-    /* One pass could miss a note and yet see its sender's next, so two must agree. */
-    for (uint64_t ticket = 0, before = 0; process->mailbox; before = ticket) {
-        long count = find_earliest(index, &place, &ticket);
+    /* One pass could miss a note and yet see the next of its lane, so two must agree. */
+    for (uint64_t ticket = 0, before = 0;; before = ticket) {
+        long count = find_earliest(index, last, &place, &ticket);
         if (count == 0) {
-            break;
+            return 0;
         }
         *note = family->all[index].notes[place];
         if (ticket == before && change_state(&family->all[index], place, ticket, FREE)) {
             return count;
         }
     }
-    return 0;
+}
+
+/* Only once a signal comes, since most processes never need a mailbox. */
+static void report_lack_of_mailbox(struct host_process *process) {
+    if (__atomic_exchange_n(&process->lack_of_mailbox_was_reported, true, __ATOMIC_RELAXED)) {
+        return;
+    }
+    uint32_t count = family ? family->mailbox_count : 0;
+    message("process %d takes signals from the program's other processes for the host's, since "
+            "there is room for those of only %u%s",
+            process->pid, count, count < MAILBOX_COUNT ? "; raise `ulimit -H -f`" : "");
+}
+
+long note_take(struct host_process *process, struct signal_note *note) {
+    if (!process->mailbox) {
+        report_lack_of_mailbox(process);
+        return 0;
+    }
+    /* Later notes wait, or a sender that floods could keep the enclave collecting for ever. */
+    uint64_t last =
+        process->last_ticket_to_take
+            ?: FIRST_TICKET + __atomic_load_n(&family->tickets_given, __ATOMIC_SEQ_CST) - 1;
+    long count = take_earliest(process->mailbox - 1, last, note);
+    process->last_ticket_to_take = count > 1 ? last : 0;
+    return count;
 }

@@ -14,4 +14,6 @@ void mailbox_keep(const struct host_process *process);
 
 long note_ticket(void);
 long note_post(const struct signal_note *note);
-long note_take(const struct host_process *process, struct signal_note *note);
+/* With the result of the call that follows a post. A signal that was refused leaves no note. */
+void note_settle(struct host_thread *thread, long result);
+long note_take(struct host_process *process, struct signal_note *note);

@@ -7,6 +7,7 @@
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 
 #define SELF "/proc/self/exe"
@@ -130,6 +131,23 @@ CASE(real_time_signals_of_many_senders_all_arrive_in_order) {
     check_none_waits(SIGRTMIN);
 }
 
+CASE(signals_that_the_kernel_refuses_use_up_no_room) {
+    struct rlimit limit;
+    pid_t child;
+    prepare(SIGRTMIN);
+    getrlimit(RLIMIT_SIGPENDING, &limit);
+    setrlimit(RLIMIT_SIGPENDING, &(struct rlimit){0, limit.rlim_max});
+    IN_CHILD(child) {
+        for (int i = 0; i < 2000; i++)
+            CHECK_FAILS(sigqueue(getppid(), SIGRTMIN, (union sigval){}), EAGAIN);
+    }
+    CHECK_EQUAL(wait_status(child, 0), 0);
+    setrlimit(RLIMIT_SIGPENDING, &limit);
+    IN_CHILD(child) CHECK_EQUAL(sigqueue(getppid(), SIGRTMIN, (union sigval){}), 0);
+    CHECK_EQUAL(wait_status(child, 0), 0);
+    await_from(SIGRTMIN, SI_QUEUE, child);
+}
+
 CASE(standard_signals_merge_and_keep_the_first_value) {
     pid_t child;
     prepare(SIGUSR1);
@@ -168,15 +186,56 @@ CASE(a_storm_of_standard_signals_loses_no_wake_up) {
         ;
 }
 
-CASE(more_senders_than_are_remembered) {
-    pid_t child;
-    prepare(SIGUSR1);
-    for (int i = 0; i < 150; i++) {
-        if ((child = vfork()) == 0)
-            _exit(kill(getppid(), SIGUSR1));
-        await_from(SIGUSR1, SI_USER, child);
-        CHECK_EQUAL(wait_status(child, 0), 0);
+/* It is often stopped in the middle of a call, and then overtaken by many other senders. */
+CASE(a_sender_that_is_held_up_loses_no_signal) {
+    sigset_t slow = set_of(SIGRTMIN), fast = set_of(SIGRTMAX);
+    pid_t parent = getpid(), sender, other;
+    siginfo_t info;
+    int next = 0;
+    change_mask(SIG_BLOCK, SIGRTMIN);
+    change_mask(SIG_BLOCK, SIGRTMAX);
+    IN_CHILD(sender) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        for (;;)
+            next += sigqueue(parent, SIGRTMIN, (union sigval){.sival_int = next}) == 0;
     }
+    for (int round = 0; round < 8; round++) {
+        for (int i = 0; i < 20; i++)
+            CHECK(sigwaitinfo(&slow, &info) > 0 && info.si_int == next++);
+        CHECK(kill(sender, SIGSTOP) == 0 && WIFSTOPPED(wait_status(sender, WUNTRACED)));
+        while (sigtimedwait(&slow, &info, &no_time) > 0)
+            CHECK_EQUAL(info.si_int, next++);
+        for (int senders = 0; senders < 70; senders++) {
+            if ((other = vfork()) == 0) {
+                for (int i = 0; i < 16; i++)
+                    kill(parent, SIGRTMAX);
+                _exit(0);
+            }
+            for (int i = 0; i < 16; i++)
+                CHECK(sigwaitinfo(&fast, &info) > 0 && info.si_pid == other);
+            CHECK_EQUAL(wait_status(other, 0), 0);
+        }
+        CHECK_EQUAL(kill(sender, SIGCONT), 0);
+    }
+}
+
+/* None may be taken for the host's, which would put a refusal on stderr. */
+CASE(a_crowd_sends_one_standard_signal) {
+    int gate[2];
+    pid_t parent = getpid(), child;
+    CHECK_EQUAL(pipe(gate), 0);
+    handle(SIGURG, record, SA_RESTART);
+    for (int sender = 0; sender < 60; sender++)
+        IN_CHILD(child) {
+            close(gate[1]);
+            CHECK_EQUAL(read(gate[0], &(char){0}, 1), 0);
+            for (int i = 0; i < 500; i++)
+                kill(parent, SIGURG);
+        }
+    close(gate[1]);
+    while (wait(NULL) > 0)
+        ;
+    CHECK(count > 0);
 }
 
 SEQUEL(answer_the_parent) {
@@ -348,6 +407,21 @@ CASE(signalfd_wakes_poll_and_epoll_and_a_blocked_read) {
         CHECK(info.ssi_code == SI_QUEUE && info.ssi_pid == child);
         CHECK_EQUAL(info.ssi_ptr, &received);
     }
+}
+
+/* An event loop whose descriptor blocks would hang otherwise. */
+CASE(a_signalfd_that_is_ready_has_a_signal) {
+    struct signalfd_siginfo info;
+    struct pollfd entry = {signalfd_for(SIGUSR1, SFD_NONBLOCK), POLLIN};
+    pid_t parent = getpid(), child;
+    for (int sender = 0; sender < 4; sender++)
+        IN_CHILD(child) {
+            for (int i = 0; i < 2000; i++)
+                kill(parent, SIGUSR1);
+        }
+    while (waitpid(-1, NULL, WNOHANG) >= 0)
+        if (poll(&entry, 1, 1) == 1)
+            CHECK_EQUAL(read(entry.fd, &info, sizeof info), sizeof info);
 }
 
 CASE(signalfd_describes_timers_and_children) {
