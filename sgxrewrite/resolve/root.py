@@ -33,6 +33,8 @@ def open_root(root: str | os.PathLike[str] | None) -> Iterator[Root]:
     if not os.path.exists(path):
         remedy = "give --root an unpacked tree, or an OCI or `docker save` archive"
         raise SgxRewriteError(path, "no such file or folder", remedy)
+    if not os.path.isdir(path) and not os.path.isfile(path):
+        raise SgxRewriteError(path, "it is not a regular file", "save the archive to one first")
     if os.path.isdir(path) and not os.path.isfile(os.path.join(path, "oci-layout")):
         yield Root(os.path.realpath(path))
         return

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-import importlib
+import bz2
+import gzip
+import lzma
 import re
 from collections.abc import Callable
-from typing import IO
+from functools import partial
+from typing import IO, Any
 
 HEAD_SIZE = 512
-# The module that reads each format. The last is xz, or its forerunner lzma.
-MODULES = {
-    "gzip": re.compile(rb"\x1f\x8b\x08"),
-    "bz2": re.compile(rb"BZh[1-9]1AY&SY"),
-    "lzma": re.compile(rb"\xfd7zXZ\x00|\x5d\x00\x00"),
-}
 
-Decompressor = Callable[[IO[bytes]], IO[bytes]]
+Decompressor = Callable[[IO[bytes]], Any]  # gives a binary file
+
+DECOMPRESSORS: dict[bytes, Decompressor] = {
+    rb"\x1f\x8b\x08": gzip.open,
+    rb"BZh[1-9]1AY&SY": bz2.open,
+    # Left to guess, lzma would take the zeros with which bsdtar pads its output for a new stream.
+    rb"\xfd7zXZ\x00": partial(lzma.open, format=lzma.FORMAT_XZ),
+    rb"\x5d\x00\x00": lzma.open,
+}
 
 
 def is_tar(head: bytes) -> bool:
@@ -24,8 +29,4 @@ def is_tar(head: bytes) -> bool:
 
 def decompressor_for(head: bytes) -> Decompressor | None:
     """What opens a file that starts so. Read to its end, the result checks the checksum."""
-    for name, magic in MODULES.items():
-        if magic.match(head):
-            opener: Decompressor = importlib.import_module(name).open
-            return opener
-    return None
+    return next((it for magic, it in DECOMPRESSORS.items() if re.match(magic, head)), None)

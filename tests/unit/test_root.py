@@ -270,8 +270,15 @@ def test_layers_and_configs_must_match_their_digests(archive, cause):
 def test_sound_archives_of_other_tools_still_open():
     in_two_streams = bz2.compress(LAYER[:1000]) + bz2.compress(LAYER[1000:])
     without_end_mark = docker_with_config([LAYER[:END_OF_FILES]])
-    for archive in (in_two_streams, without_end_mark, gzip.compress(LAYER) + bytes(999)):
+    padded_as_by_bsdtar = [it.compress(LAYER).ljust(10240, b"\0") for it in (gzip, bz2, lzma)]
+    for archive in (in_two_streams, without_end_mark, *padded_as_by_bsdtar):
         assert unpacked(archive) == FILES
+
+
+def test_a_pipe_is_no_root(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(SgxRewriteError, match="not a regular file; save"):
+        build(PROGRAM, tmp_path / "app.sgx", root=tmp_path / "pipe")
 
 
 def test_a_compressed_archive_is_read_once_however_many_layers_it_has():
