@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
-from sgxrewrite.elf.reader import DT_STRTAB, Elf
+from sgxrewrite.elf.reader import DT_STRSZ, DT_STRTAB, Elf
 
 DT_PLTRELSZ, DT_SYMTAB, DT_RELA, DT_RELASZ, DT_INIT, DT_FINI, DT_JMPREL = 2, 6, 7, 8, 12, 13, 23
 # The tags of each array's address and size: DT_INIT_ARRAY, DT_FINI_ARRAY and DT_PREINIT_ARRAY.
@@ -49,6 +49,11 @@ class Relocations:
             text = self._elf.read(self._tags.get(DT_STRTAB, 0) + name, NAME_LIMIT)
             return text.partition(b"\0")[0]
         return b""
+
+    def has_name(self, name: bytes) -> bool:
+        """Whether it imports or exports such a symbol."""
+        names = self._extent(DT_STRTAB, DT_STRSZ)
+        return name + b"\0" in self._elf.read(names.start, names.stop - names.start)
 
     @cached_property
     def _imports(self) -> dict[int, int]:

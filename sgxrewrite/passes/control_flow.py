@@ -28,9 +28,9 @@ class ControlFlow:
         self.elf = elf
         self.code_map = code_map
         self.blocks = Blocks(elf, code_map)
-        self.references = References(elf)
+        self.references = References(elf, code_map.relocations)
         self.proven: dict[int, Instruction] = {}
-        self._returns = Returns(elf, code_map, self.blocks)
+        self._returns = Returns(code_map, self.blocks)
         self._by_end: dict[int, Instruction] = {}
         self._sources: defaultdict[int, set[int]] = defaultdict(set)
         self._entered: set[Region] = set()
@@ -53,6 +53,10 @@ class ControlFlow:
     def jumps_to(self, address: int) -> set[int]:
         """The addresses of the proven jumps to here. Others may be missing."""
         return self._sources.get(address, set())
+
+    def may_be_data(self, span: range) -> bool:
+        """Go keeps tables out of its functions, which spares a search of the whole object."""
+        return span.start not in self.code_map.go_functions and self.references.may_be_data(span)
 
     def enter(self, region: Region | None) -> None:
         """Follow control from each entry point of the region."""
@@ -125,7 +129,7 @@ class ControlFlow:
 
     def _is_free_of_data(self, block: Block) -> bool:
         new = list(takewhile(lambda each: each.address not in self.proven, block))
-        return bool(new) and not self.references.may_be_data(range(new[0].address, new[-1].end))
+        return bool(new) and not self.may_be_data(range(new[0].address, new[-1].end))
 
     def _belongs_to_the_caller(self, start: int) -> bool:
         """Whether what follows a call makes sense only in this place, unlike a table of code.

@@ -66,6 +66,7 @@ class Ranges:
 
 @dataclass
 class CodeMap:
+    relocations: Relocations
     segments: Ranges
     sections: Ranges
     functions: Ranges
@@ -115,7 +116,7 @@ def find_functions(elf: Elf, candidates: list[Candidate]) -> tuple[CodeMap, list
     unwinding = read_eh_frame(elf, eh_frame)
     signal_frames = [_from_restorer(elf, each) for each in unwinding.signal_frames]
     functions = unwinding.functions + signal_frames
-    code_map = CodeMap(segments, segments, Ranges(functions))
+    code_map = CodeMap(Relocations(elf), segments, segments, Ranges(functions))
 
     go_functions = find_go_functions(elf) if _any_in_a_gap(code_map, candidates) else []
     if go_functions:
@@ -132,6 +133,7 @@ def find_functions(elf: Elf, candidates: list[Candidate]) -> tuple[CodeMap, list
             signal_frames = [_from_restorer(elf, each) for each in unwinding.signal_frames]
             functions += unwinding.functions + signal_frames
         code_map = CodeMap(
+            code_map.relocations,
             segments,
             sections=Ranges(tables.code_sections) if tables.code_sections else segments,
             functions=Ranges(functions + tables.functions),
@@ -141,7 +143,7 @@ def find_functions(elf: Elf, candidates: list[Candidate]) -> tuple[CodeMap, list
             ),
         )
         functions += tables.functions
-        entry_points.update(Relocations(elf).initialisers(tables.initialiser_arrays))
+        entry_points.update(code_map.relocations.initialisers(tables.initialiser_arrays))
     code_map.entry_points = sorted({*entry_points, *(each.start for each in functions)})
     code_map.go_functions = Ranges(go_functions)
     code_map.described_restorers = Ranges(signal_frames + go_functions)

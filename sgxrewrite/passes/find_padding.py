@@ -50,7 +50,7 @@ def _filler_after(flow: ControlFlow, terminator: Instruction) -> list[Instructio
     if alignment < CODE_ALIGNMENT or end - start >= alignment or flow.overlapping(start, end):
         return []
     is_uniform = len({each.mnemonic for each in filler}) == 1
-    return filler if is_uniform and not flow.references.may_be_data(range(start, end)) else []
+    return filler if is_uniform and not flow.may_be_data(range(start, end)) else []
 
 
 def _never_run(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 from sgxrewrite.elf.reader import PF_X, Elf
@@ -16,6 +16,7 @@ INT3 = 0xCC
 FUNCTION_ALIGNMENT = 16
 SAMPLE_SIZE = 64
 TABLE_LIMIT = 64
+BASE_FIELD = 3  # a word of the header, if the entries are relative
 
 
 class Layout(NamedTuple):
@@ -36,7 +37,7 @@ def find_go_functions(elf: Elf) -> list[range]:
     for offset in _headers(elf):
         layout = LAYOUTS[elf.data[offset]]
         entries = _read_entries(elf, offset, layout)
-        base = _find_base(elf, entries, layout.is_relative) if entries else None
+        base = _find_base(elf, offset, entries, layout.is_relative) if entries else None
         if base is not None:
             return [range(base + start, base + end) for start, end in pairwise(entries)]
     return []
@@ -66,7 +67,7 @@ def _read_entries(elf: Elf, header: int, layout: Layout) -> list[int]:
     return entries if all(first <= second for first, second in pairwise(entries)) else []
 
 
-def _find_base(elf: Elf, entries: list[int], is_relative: bool) -> int | None:
+def _find_base(elf: Elf, header: int, entries: list[int], is_relative: bool) -> int | None:
     """Where the entries count from.
 
     The header's own field is 0 in position-independent programs and since Go 1.26. But Go fills
@@ -74,12 +75,14 @@ def _find_base(elf: Elf, entries: list[int], is_relative: bool) -> int | None:
     """
     step = len(entries) // SAMPLE_SIZE
     sample = entries[1::step][:SAMPLE_SIZE]
+    [stated] = WORD.unpack_from(elf.data, header + BASE_FIELD * WORD.size)
     for load in elf.loads:
         if not load.flags & PF_X:
             continue
         lowest, highest = load.address - entries[0], load.address + load.file_size - entries[-1]
         bases = range(lowest + -lowest % FUNCTION_ALIGNMENT, highest + 1, FUNCTION_ALIGNMENT)
-        for base in bases if is_relative else [0] * (lowest <= 0 <= highest):
+        likely = stated if is_relative else 0
+        for base in chain([likely] * (lowest <= likely <= highest), bases if is_relative else ()):
             if _follow_padding(elf, sample, base - load.address + load.offset):
                 return base
     return None

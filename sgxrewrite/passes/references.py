@@ -9,8 +9,8 @@ from __future__ import annotations
 import re
 import struct
 from bisect import bisect_left
-from collections.abc import Iterator
 from functools import cached_property
+from itertools import chain
 
 from sgxrewrite.elf.reader import ET_EXEC, PF_W, PF_X, Elf, Segment
 from sgxrewrite.elf.relocations import POINTER, Relocations, records
@@ -19,7 +19,7 @@ DISTANCE = struct.Struct("<i")
 IN_DATA = -1  # the source of a pointer that no instruction holds
 # Numbers are searched for by their upper half, which is quick, and covers this many at a time.
 BANK_SIZE = 1 << 16
-BRANCH = re.compile(rb"(?:[\xe8\xe9]|\x0f[\x80-\x8f])\Z")
+FAR_BRANCH = rb"\xe8|\xe9|\x0f[\x80-\x8f]"
 RIP_OPERAND = rb"[\x05\x0d\x15\x1d\x25\x2d\x35\x3d]"
 # What an instruction has before an absolute address: the opcode of push or of mov to a register;
 # ModRM or SIB with a 32-bit displacement; or mov or add with an immediate, and its first operand.
@@ -40,36 +40,40 @@ LOADS = {
 
 # An address, and a byte of the instruction that refers to it or IN_DATA.
 Reference = tuple[int, int]
+# The same as two lists. A large object has millions, and that many pairs are slow to make and sort.
+Columns = tuple[list[int], list[int]]
+
+
+class Index:
+    def __init__(self, targets: list[int], sources: list[int]) -> None:
+        self._targets, self._sources = targets, sources
+        self._order = sorted(range(len(targets)), key=targets.__getitem__)
+
+    def within(self, span: range) -> list[Reference]:
+        key = self._targets.__getitem__
+        first, last = (bisect_left(self._order, end, key=key) for end in (span.start, span.stop))
+        return [(self._targets[each], self._sources[each]) for each in self._order[first:last]]
 
 
 class References:
-    def __init__(self, elf: Elf) -> None:
+    def __init__(self, elf: Elf, relocations: Relocations) -> None:
         self._elf = elf
+        self._relocations = relocations
         self._code = [each for each in elf.loads if each.flags & PF_X and each.file_size]
-        self._banks: dict[int, list[Reference]] = {}
+        self._banks: dict[int, Index] = {}
 
-    def branches_to(self, span: range) -> Iterator[Reference]:
+    def branches_to(self, span: range) -> list[Reference]:
         """The calls and the jumps with a 32-bit distance."""
-        data = self._elf.data
-        for load in self._code:
-            bias = load.address - load.offset + DISTANCE.size
-            for start in range(load.offset, _end_in_file(load), BANK_SIZE):
-                places = range(start, min(start + BANK_SIZE, _end_in_file(load) - 3))
-                least, most = span.start - bias - places.stop, span.stop - bias - start
-                for bank in range(least // BANK_SIZE, most // BANK_SIZE + 1):
-                    for at in self._numbers_in(bank, places):
-                        target = at + bias + DISTANCE.unpack_from(data, at)[0]
-                        if target in span and BRANCH.search(data[max(at - 2, 0) : at]):
-                            yield target, at + bias - DISTANCE.size
+        return self._far_branches.within(span)
 
     def pointers_to(self, span: range) -> list[Reference]:
         """Whatever takes or stores an address in the span, in the order of those addresses."""
-        found = _within(self._relative_pointers, span)
+        found = self._relative_pointers.within(span)
         if self._elf.header.type == ET_EXEC:
             for bank in range(span.start // BANK_SIZE, (span.stop - 1) // BANK_SIZE + 1):
                 if bank not in self._banks:
-                    self._banks[bank] = sorted(self._absolute_pointers(bank))
-                found += _within(self._banks[bank], span)
+                    self._banks[bank] = Index(*self._absolute_pointers(bank))
+                found += self._banks[bank].within(span)
         return sorted(found)
 
     def is_loaded(self, span: range) -> bool:
@@ -80,58 +84,60 @@ class References:
         return self.is_loaded(span) or bool(self.pointers_to(span))
 
     @cached_property
+    def _far_branches(self) -> Index:
+        return Index(*self._relative_operands(FAR_BRANCH))
+
+    @cached_property
     def _loaded_bytes(self) -> set[int]:
         code = range(self._code[0].address, self._code[-1].address + self._code[-1].file_size)
         return {
             target + offset
             for opcode, size in LOADS.items()
-            for target, _ in self._relative_operands(opcode)
+            for target in self._relative_operands(opcode)[0]
             if target in code
             for offset in range(size)
         }
 
     @cached_property
-    def _relative_pointers(self) -> list[Reference]:
-        stored = set(Relocations(self._elf).addresses())
+    def _relative_pointers(self) -> Index:
+        stored = set(self._relocations.addresses())
         if self._elf.header.type != ET_EXEC:
             # Packed relocations (RELR) keep each address in its own place.
             for load in (each for each in self._elf.loads if each.flags & PF_W):
                 first = load.address + -load.address % POINTER.size
                 words = records(self._elf, range(first, load.address + load.file_size), POINTER)
-                stored.update(word for [word] in words)
-        return sorted([*self._relative_operands(LEA), *((each, IN_DATA) for each in stored)])
+                stored.update(chain.from_iterable(words))
+        targets, sources = self._relative_operands(LEA)
+        return Index([*targets, *stored], sources + [IN_DATA] * len(stored))
 
-    def _relative_operands(self, opcode: bytes) -> Iterator[Reference]:
-        data, pattern = self._elf.data, re.compile(opcode)
+    def _relative_operands(self, opcode: bytes) -> Columns:
+        data, pattern, distance_at = self._elf.data, re.compile(opcode), DISTANCE.unpack_from
+        targets: list[int] = []
+        sources: list[int] = []
         for load in self._code:
             bias = load.address - load.offset
-            for match in pattern.finditer(data, load.offset, _end_in_file(load) - DISTANCE.size):
-                at = match.end()
-                yield at + bias + DISTANCE.size + DISTANCE.unpack_from(data, at)[0], at + bias
+            matches = pattern.finditer(data, load.offset, _end_in_file(load) - DISTANCE.size)
+            places, after = list(map(re.Match.end, matches)), bias + DISTANCE.size
+            targets += [at + after + distance_at(data, at)[0] for at in places]
+            sources += [at + bias for at in places]
+        return targets, sources
 
-    def _absolute_pointers(self, bank: int) -> Iterator[Reference]:
-        data = self._elf.data
+    def _absolute_pointers(self, bank: int) -> Columns:
+        data, targets, sources = self._elf.data, [], []
+        upper_half = (bank % BANK_SIZE).to_bytes(2, "little")
         for load in self._elf.loads:
-            for at in self._numbers_in(bank, range(load.offset, _end_in_file(load) - 3)):
+            at = load.offset - 1
+            while (at := data.find(upper_half, at + 3, _end_in_file(load)) - 2) >= 0:
                 target = bank * BANK_SIZE + int.from_bytes(data[at : at + 2], "little")
                 if load.flags & PF_X and BEFORE_AN_ADDRESS.search(data[max(at - 8, 0) : at]):
-                    yield target, at + load.address - load.offset
-                elif at % POINTER.size == 0 and data[at : at + POINTER.size] == POINTER.pack(
-                    target
-                ):
-                    yield target, IN_DATA
-
-    def _numbers_in(self, bank: int, places: range) -> Iterator[int]:
-        """Those of the file's offsets at which a 32-bit number of this bank starts."""
-        upper_half, at = (bank % BANK_SIZE).to_bytes(2, "little"), places.start + 1
-        while (at := self._elf.data.find(upper_half, at + 1, max(places.stop + 3, 0))) >= 0:
-            yield at - 2
+                    sources.append(at + load.address - load.offset)
+                elif at % POINTER.size == 0 and data[at + 4 : at + POINTER.size] == bytes(4):
+                    sources.append(IN_DATA)
+                else:
+                    continue
+                targets.append(target)
+        return targets, sources
 
 
 def _end_in_file(load: Segment) -> int:
     return load.offset + load.file_size
-
-
-def _within(references: list[Reference], span: range) -> list[Reference]:
-    first, last = (bisect_left(references, (end,)) for end in (span.start, span.stop))
-    return references[first:last]

@@ -6,8 +6,6 @@ import re
 from collections import deque
 from enum import Enum, auto
 
-from sgxrewrite.elf.reader import Elf
-from sgxrewrite.elf.relocations import Relocations
 from sgxrewrite.passes.blocks import Block, Blocks
 from sgxrewrite.passes.find_functions import CodeMap
 from sgxrewrite.passes.instructions import TERMINATORS, Instruction
@@ -34,10 +32,9 @@ class Comeback(Enum):
 
 
 class Returns:
-    def __init__(self, elf: Elf, code_map: CodeMap, blocks: Blocks) -> None:
+    def __init__(self, code_map: CodeMap, blocks: Blocks) -> None:
         self._code_map = code_map
         self._blocks = blocks
-        self._relocations = Relocations(elf)
         self._callees: dict[int, Comeback] = {}
 
     def after(self, block: Block, depth: int = 0) -> Comeback:
@@ -60,7 +57,7 @@ class Returns:
         return self._from_callee(last.branch_target, depth)
 
     def _through_pointer(self, branch: Instruction) -> Comeback:
-        name = self._relocations.import_at(branch.rip_target or 0)
+        name = self._code_map.relocations.import_at(branch.rip_target or 0)
         return Comeback.NEVER if FINAL_IMPORTS.fullmatch(name) else Comeback.UNKNOWN
 
     def _from_callee(self, start: int, depth: int) -> Comeback:

@@ -52,6 +52,21 @@ def test_a_stripped_c_program(compiler, linking):
     assert_runs_without_traps(compile_text(EVERYDAY, "-s", linking, compiler=compiler))
 
 
+@pytest.mark.parametrize("flag", ["-fno-asynchronous-unwind-tables", "-fuse-ld=gold"])
+def test_musl_is_found_however_a_static_program_is_built(flag):
+    assert_runs_without_traps(compile_text(EVERYDAY, "-s", "-static", flag, compiler="musl-gcc"))
+
+
+def test_musl_is_found_in_a_static_position_independent_program():
+    folder = "/usr/lib/x86_64-linux-musl"
+    parts = [f"{folder}/{name}" for name in ("rcrt1.o", "crti.o", "libc.a", "crtn.o")]
+    main = compile_text(EVERYDAY, "-c", "-fPIE", compiler="musl-gcc")
+    program = scratch_folder() / "program"
+    command = ("gcc", "-s", "-static-pie", "-nostdlib", "-o", program, *parts[:2], main, *parts[2:])
+    run(*command).succeeded()
+    assert_runs_without_traps(program)
+
+
 def test_busybox():
     script = "echo text > file; (read line < file; echo $line); sha1sum file; ls"
     assert_runs_without_traps("/usr/bin/busybox", "sh", "-c", script)

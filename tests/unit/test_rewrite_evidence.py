@@ -1,9 +1,13 @@
 """Only what control is shown to reach is patched, however much other bytes look like code."""
 
+import cProfile
+import pstats
+
 import pytest
 
 from sgxrewrite.elf.reader import Elf
 from sgxrewrite.passes.blob import decode_blob
+from sgxrewrite.passes.rewrite import rewrite_elf
 from support import assert_same_as_native, compile_text
 from support.rewrite_rules import check_blob
 from support.small_objects import assemble, function, rewrite_of, symbols, without_sections
@@ -207,6 +211,22 @@ def test_a_functions_symbol_is_evidence_and_a_mere_label_is_none():
         assert len(rewrite_of(assemble(start("ret") + BARE + symbol)).sites) == count
 
 
+def calls_made_for(count):
+    """The work for `count` sites and functions that no table describes and nothing proves."""
+    sites = f"sites: .rept {count}; {CODE}; .endr\n"
+    callers = f".rept {count}; 1: call sites; call bare; ret; nop; .byte 0x50"
+    callers += rodata(".quad 1b") + ".endr"
+    program = assemble(start("call bare; ret") + BARE + sites + LAST + callers, "-s")
+    profile = cProfile.Profile()
+    profile.runcall(rewrite_elf, Elf(program.read_bytes(), "program"))
+    return pstats.Stats(profile).total_calls
+
+
+def test_a_search_in_vain_does_not_take_quadratic_work():
+    _with_imports, small, large = map(calls_made_for, (1, 200, 400))
+    assert large < 2.2 * small
+
+
 WITHOUT_TABLES = r"""
 #define GETPID ({ long id; __asm__ volatile("syscall" : "=a"(id) : "a"(39) : "rcx", "r11"); id; })
 #include <stdio.h>
@@ -254,4 +274,25 @@ int main(void) {
 def test_a_program_reads_its_tables_of_code_unchanged(command):
     compiler, *flags = command.split()
     program = compile_text(PRINTER, *flags, compiler=compiler)
+    assert_same_as_native(program, backend="sim").succeeded()
+
+
+# It is the last thing before the C library, calls that, and only data holds its address.
+LIKE_A_CALLBACK = r"""
+#include <stdio.h>
+extern const unsigned char template[];
+const unsigned char *volatile pointer = template;
+int main(void) {
+    for (int index = 0; index < 8; index++) printf("%02x", pointer[index]);
+    return puts("") < 0;
+}
+__asm__(".text; template: mov $39, %eax; syscall; jmp puts@PLT");
+"""
+
+
+@pytest.mark.parametrize("flags", ["", "-s", "-s -fno-asynchronous-unwind-tables"])
+@pytest.mark.parametrize("compiler", ["gcc", "musl-gcc"])
+def test_a_programs_table_is_not_taken_for_a_callback_of_its_library(compiler, flags):
+    options = ("-static", "-fno-toplevel-reorder", *flags.split())
+    program = compile_text(LIKE_A_CALLBACK, *options, compiler=compiler)
     assert_same_as_native(program, backend="sim").succeeded()

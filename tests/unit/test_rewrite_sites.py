@@ -10,12 +10,14 @@ import pytest
 
 from sgxrewrite.elf.reader import Elf, ElfError
 from sgxrewrite.passes.find_functions import Ranges
+from sgxrewrite.passes.go_tables import SIGNATURE, find_go_functions
 from sgxrewrite.passes.rewrite import rewrite_elf
 from support import compile_text, run, scratch_folder
 from support.rewrite_rules import check_blob
 from support.small_objects import (
     LIBRARIES,
     assemble,
+    changed_copy,
     function,
     objdump_sites,
     rewrite_of,
@@ -180,3 +182,9 @@ def test_every_site_of_a_stripped_go_program_is_patched(flags):
     for program in (folder / "main", without_sections(folder / "main")):
         assert found_sites(program) == objdump_sites(folder / "main")
         assert [site for site in rewrite_of(program).sites if site.reason] == []
+    data = (folder / "main").read_bytes()
+    functions = find_go_functions(Elf(data, "main"))
+    field = data.index(b"\xf1" + SIGNATURE) + 24
+    for stated_base in (functions[0].start, functions[0].start + 16, 1 << 63):
+        changed = changed_copy(folder / "main", field, "<Q", stated_base)
+        assert find_go_functions(Elf(changed.read_bytes(), "main")) == functions
