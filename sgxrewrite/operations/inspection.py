@@ -18,6 +18,7 @@ from sgxrewrite.support.errors import printable
 from sgxrewrite.support.output import StrPath
 
 DEBUG_WARNING = "it is a debug enclave, which the host can read and change"
+FIRST_RUNTIME_GAP = "memfds: their bytes, until the image is built again with this release"
 _KINDS = {stat.S_IFDIR: "directory", stat.S_IFREG: "file", stat.S_IFLNK: "symlink"}
 
 
@@ -129,6 +130,8 @@ def describe(image: Image) -> ImageInfo:
         files = tuple(_describe_file(image, *item) for item in sorted(image.entries.items()))
     outcomes = [site.patched for file in files for site in file.sites]
     del policy["code"]["include"]  # `files` says what may run
+    if image.manifest.version == 1:
+        left_open.append(FIRST_RUNTIME_GAP)
     if identity.debug:
         left_open.insert(0, "everything: the host can read and change a debug enclave")
     date = f"{identity.date:08x}"

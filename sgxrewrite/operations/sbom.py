@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from sgxrewrite.image.reader import Image
-from sgxrewrite.operations.inspection import FileInfo, ImageInfo, describe, to_json
+from sgxrewrite.operations.inspection import DEBUG_WARNING, FileInfo, ImageInfo, describe, to_json
 
 NOT_MEASURED = "the loader, the versions of sgxrewrite's own parts, and each sgxrewrite:reason"
 
@@ -32,7 +32,11 @@ def software_bill(image: Image) -> bytes:
         "metadata": {
             "tools": {"components": [tool]},
             "component": _application(image, info),
-            "properties": _properties(profile=info.assured_profile, not_measured=NOT_MEASURED),
+            "properties": _properties(
+                profile=info.assured_profile,
+                debug=DEBUG_WARNING if info.debug else None,
+                not_measured=NOT_MEASURED,
+            ),
         },
         "components": components,
         "dependencies": [{"ref": "image", "dependsOn": [each["bom-ref"] for each in components]}],

@@ -105,8 +105,9 @@ def _check_loader(image: Image, expected_sha256: str | None) -> tuple[str, ...]:
     releases = releases_with(image.runtime_sha256)
     if not releases:
         return (
-            "another release built this image, so its loader was checked for accidental damage "
-            "only; pin it with --loader-sha256",
+            "another release built this image, so nothing shows that its runtime enforces its "
+            "policy, and its loader was checked for accidental damage only; pin them with "
+            "--mrenclave and --loader-sha256",
         )
     remedy = "build it again, or name a loader that you trust with --loader-sha256"
     names = [each.built_by for each in releases if each.loader_sha256 == image.loader_sha256]

@@ -83,6 +83,7 @@ def test_inspect_says_what_the_release_said(name):
     # The release did not list all that it left to the host.
     assert set(released.pop("unprotected")) < set(today["unprotected"])
     assert any("queues, semaphores, keyrings" in line for line in today["unprotected"])
+    assert any(line.startswith("memfds") for line in today["unprotected"])
     assert_as_released(today, released)
 
 

@@ -56,6 +56,14 @@ def test_the_sbom_names_each_file_by_its_plain_hash(tmp_path):
     assert application["hashes"][0]["content"] == hashlib.sha256(image.read_bytes()).hexdigest()
 
 
+@pytest.mark.parametrize("options", [(), ("--debug",)])
+def test_the_sbom_of_a_locked_image_says_if_it_is_a_debug_enclave(options, tmp_path):
+    image = build_image("/bin/true", *options, manifest='profile = "locked"')
+    [path] = sgxrewrite.export(image, sbom=tmp_path / "sbom")
+    names = {each["name"] for each in json.loads(path.read_text())["metadata"]["properties"]}
+    assert ("sgxrewrite:debug" in names) == bool(options)
+
+
 def test_diff_of_equal_images():
     image = build_image("/bin/true")
     assert differences(image, image) == []
