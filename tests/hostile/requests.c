@@ -43,7 +43,8 @@ static void use_signals(void) {
     sigprocmask(SIG_BLOCK, &set, NULL);
     /* A value takes a note to any other process, of which this id names none. */
     sigqueue(INT32_MAX, SIGUSR2, (union sigval){});
-    sigqueue(getpid(), SIGUSR2, (union sigval){});
+    if (vfork() == 0)
+        _exit(sigqueue(getppid(), SIGUSR2, (union sigval){}));
     sigtimedwait(&set, NULL, &(struct timespec){});
 }
 
