@@ -1,5 +1,7 @@
 #include "serve/entry_loop.h"
 
+#include <linux/time_types.h>
+
 #include "enclave/image_file.h"
 #include "host/signals.h"
 #include "host/stats.h"
@@ -16,6 +18,15 @@
          "enclave is lost and the program must be started again",
          image.name, where, run->exception_vector, run->exception_error_code,
          (uint64_t)run->exception_addr);
+}
+
+/* A thread that stops the enclave closes it before it says why. Gives that thread time to end the
+ * process, so that this one's refused entry does not hide the cause. */
+static void give_way_to_abort(const struct host_thread *thread) {
+    if (__atomic_load_n(&thread->process->thread_count, __ATOMIC_RELAXED) > 1) {
+        block_all_signals();
+        host_syscall(__NR_nanosleep, &(struct __kernel_timespec){.tv_sec = 1});
+    }
 }
 
 /* Enters the enclave's fault handler, which edits the saved registers. False if it found no fault
@@ -54,11 +65,13 @@ void thread_run(struct host_thread *thread) {
             thread->entry_code = ENTER_RETURN;
             serve_ocall(thread);
         } else if (run.function == ENCLU_EEXIT) {
+            give_way_to_abort(thread);
             fail("%s: the enclave refused entry %lu; check the image with `sgxrewrite verify`",
                  image.name, thread->entry_code);
         } else if (run.function == ENCLU_ERESUME) {
             unexplained_faults = report_fault(thread) ? 0 : unexplained_faults + 1;
             if (unexplained_faults > UNEXPLAINED_FAULT_LIMIT) {
+                give_way_to_abort(thread);
                 stats_write(thread->process);
                 die_of_signal(run.exception_vector == VECTOR_SS ? SIGBUS : SIGSEGV);
             }

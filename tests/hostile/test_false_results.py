@@ -54,6 +54,11 @@ def test_an_impossible_result_of_an_ocall_stops_the_enclave(name, result, what):
     assert_impossible(lie(result, LIAR_CODE=CODES[name]), f"OCALL {CODES[name]}", what)
 
 
+def test_another_thread_never_hides_why_the_enclave_stopped():
+    messages = {lie(2**40, LIAR_CODE=CODES["LOCK_SLEEP"]).stderr for _ in range(150)}
+    assert [message.count(b"\n") for message in messages] == [1]
+
+
 @pytest.mark.parametrize("name", OWN_CALLS.split())
 def test_an_impossible_errno_of_the_runtimes_own_call_stops_the_enclave(name):
     outcome = lie(NO_SUCH_ERRNO, LIAR_NUMBER=syscall_number(name))
