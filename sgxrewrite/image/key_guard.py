@@ -36,7 +36,8 @@ FOLDED = bytes.maketrans(DIGITS, DIGITS.lower().replace(b"-_", b"+/"))
 LAYOUT = bytes(each for each in range(256) if each not in DIGITS)
 ESCAPE = re.compile(rb"\\[nrx]")
 IS_TEXT = bytes(chr(each) in string.printable for each in range(256))
-SAMPLING_STEP = 4
+# A piece is sampled in parts, and only those with text in them are folded.
+PART_SIZE, SAMPLING_STEP = 1 << 15, 4
 
 
 class Marks(NamedTuple):
@@ -83,7 +84,8 @@ class KeyGuard:
         tail = b""
         for piece in pieces_at_any_depth(file) if self._keys else ():
             data = tail + piece
-            text = _fold(data) if _may_hold_text(data) else b""
+            parts = (data[at : at + PART_SIZE + OVERLAP] for at in range(0, len(data), PART_SIZE))
+            text = b"".join(map(_fold, filter(_may_hold_text, parts)))
             for key in self._keys:
                 if any(it in data for it in key.binary) or any(it in text for it in key.text):
                     cause = f"it holds the signing key {key.name}, and anyone can read an image"

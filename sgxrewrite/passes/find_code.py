@@ -33,7 +33,7 @@ def find_code(elf: Elf, code_map: CodeMap, candidates: list[Candidate]) -> Contr
     if _unreached(flow, candidates):
         flow.follow(_start_and_main(flow))
         _follow_callers(flow, candidates)
-        follow_musl(flow)
+        follow_musl(flow, _unreached(flow, candidates))
     return flow
 
 

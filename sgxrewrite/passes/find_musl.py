@@ -10,6 +10,7 @@ from __future__ import annotations
 import re
 
 from sgxrewrite.passes.control_flow import FAR_BRANCH_SIZE, SEARCH_LIMIT, ControlFlow
+from sgxrewrite.passes.find_candidates import Candidate
 from sgxrewrite.passes.instructions import TERMINATORS
 from sgxrewrite.passes.operands import Register
 
@@ -21,14 +22,19 @@ START_UP_SIZE = 1024
 LONGEST_UNPROVEN_RUN = 1 << 13
 
 
-def follow_musl(flow: ControlFlow) -> None:
-    if not (library := _code_of_musl(flow)):
-        return
-    pointers = flow.references.pointers_to(library)
+def follow_musl(flow: ControlFlow, unreached: list[Candidate]) -> None:
+    library = _code_of_musl(flow) or range(0)
+    regions = {flow.code_map.region_at(it.address) for it in unreached if it.address in library}
+    for region in sorted(filter(None, regions)):
+        _follow_functions_in(flow, range(max(region.start, library.start), region.end))
+
+
+def _follow_functions_in(flow: ControlFlow, span: range) -> None:
+    pointers = flow.references.pointers_to(span)
     # Code with an unwind entry is the program's, which has no reason to name musl's callbacks.
     callbacks = {target for target, _ in pointers}
     callbacks -= {target for target, source in pointers if source in flow.code_map.unwound}
-    called = {target for target, _ in flow.references.branches_to(library)}
+    called = {target for target, _ in flow.references.branches_to(span)}
     proven_before = 0
     while proven_before < len(flow.proven):
         proven_before = len(flow.proven)

@@ -124,10 +124,12 @@ class References:
 
     def _absolute_pointers(self, bank: int) -> Columns:
         data, targets, sources = self._elf.data, [], []
-        upper_half = (bank % BANK_SIZE).to_bytes(2, "little")
+        # For so few bytes, a pattern is twice as quick as `find`.
+        upper_half = re.compile(re.escape((bank % BANK_SIZE).to_bytes(2, "little")))
         for load in self._elf.loads:
             at = load.offset - 1
-            while (at := data.find(upper_half, at + 3, _end_in_file(load)) - 2) >= 0:
+            while match := upper_half.search(data, at + 3, _end_in_file(load)):
+                at = match.start() - 2
                 target = bank * BANK_SIZE + int.from_bytes(data[at : at + 2], "little")
                 if load.flags & PF_X and BEFORE_AN_ADDRESS.search(data[max(at - 8, 0) : at]):
                     sources.append(at + load.address - load.offset)

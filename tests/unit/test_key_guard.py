@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives import serialization
 import sgxrewrite
 from sgxrewrite import Manifest, SgxRewriteError
 from sgxrewrite.image.blobs import PIECE_SIZE
-from sgxrewrite.image.key_guard import KeyGuard
+from sgxrewrite.image.key_guard import PART_SIZE, KeyGuard
 from sgxrewrite.image.keys import default_key_path, load_key, new_key_pem
 from sgxrewrite.operations.batching import memory
 from support import error_line, invoke, run, scratch_folder
@@ -125,6 +125,13 @@ def test_the_key_is_found_across_the_pieces_that_are_read(key, guard):
     for before in range(150, 190, 8):
         with pytest.raises(SgxRewriteError, match=REFUSAL):
             guard.check("file", os.fspath(saved(bytes(512 + PIECE_SIZE - before) + secret)))
+
+
+def test_text_is_found_across_the_parts_that_are_sampled(key, guard):
+    text = jwk(key)
+    for before in range(0, len(text), 8):
+        with pytest.raises(SgxRewriteError, match=REFUSAL):
+            guard.check("file", bytes(2 * PART_SIZE - before) + text + bytes(PART_SIZE))
 
 
 def test_a_key_with_a_passphrase_is_known_locked_and_unlocked(key):
