@@ -80,6 +80,12 @@ def test_executed_programs_are_watched_in_a_second_run_with_the_same_input(tmp_p
     assert f"{tmp_path}/data" in manifest.trusted_files
 
 
+def test_a_child_of_the_first_run_can_write_to_dev_null(tmp_path):
+    script = "/usr/bin/echo lost >/dev/null && echo written"
+    _, learning, _ = learn_and_replay(tmp_path, "/usr/bin/dash", "-c", script)
+    assert learning.stdout == 2 * b"written\n"
+
+
 @pytest.mark.parametrize(("way", "is_shared"), [("keep", False), ("fork-mapping", True)])
 def test_shared_memory_is_learned_only_where_a_child_needs_it(way, is_shared, tmp_path):
     manifest, _, replay = learn_and_replay(tmp_path, compile_program("files/sharing.c"), way)

@@ -13,9 +13,11 @@ static long device_open(struct file *file, [[maybe_unused]] unsigned mode) {
         return -EEXIST;
     if (file->flags & O_DIRECTORY)
         return -ENOTDIR;
-    /* The host's device is never read, but unlike a placeholder it works with epoll and ioctl. */
+    /* The host's device is never read, but unlike a placeholder it works with epoll and ioctl, and
+     * for a program that inherits it outside the enclave. */
+    bool runs_others = policy_has(POLICY_EXEC_OUTSIDE) || policy()->learning_log;
     int flags = file->flags & (O_ACCMODE | O_CLOEXEC);
-    long fd = policy_has(POLICY_LOCKED)
+    long fd = policy_has(POLICY_LOCKED) && !runs_others
                   ? -1
                   : host_call(__NR_open, (uint64_t)file_host_path(file), flags);
     return fd < 0 ? open_placeholder(file) : fd;
