@@ -142,6 +142,8 @@ static long duplicate(uint64_t number, const uint64_t arguments[6], int target,
 
 static long duplicate_onto(uint64_t number, const uint64_t arguments[6], bool close_on_exec) {
     int target = (int)arguments[1];
+    if (target < 0)
+        return -EBADF;
     flush(descriptor_file(target), target);
     return duplicate(number, arguments, target, close_on_exec);
 }
