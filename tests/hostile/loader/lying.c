@@ -136,9 +136,14 @@ static void answer_posted_call(struct host_thread *thread, bool is_worker) {
         progress->posted++;
         progress->by_worker += is_worker;
         /* A posted call does not say how much it has staged. */
+        static uint8_t staged[TRIAL_MEMORY_SIZE];
+        memcpy(staged, (void *)thread->shared->staging, sizeof staged);
         mailbox->result =
             lie((struct request){mailbox->number, mailbox->arguments,
                                  (uint8_t *)thread->shared->staging, TRIAL_MEMORY_SIZE});
+        /* Such a call comes again as it lies there, and the next lie follows its pointers. */
+        if (mailbox->result == OCALL_NOT_STARTED)
+            memcpy((void *)thread->shared->staging, staged, sizeof staged);
         __atomic_store_n(&mailbox->turn, turn + 1, __ATOMIC_RELEASE);
     }
     lock_release(&mailbox_lock);
