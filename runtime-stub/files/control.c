@@ -84,7 +84,7 @@ long file_ioctl_call(struct file *file, int fd, const uint64_t arguments[6]) {
     if (file->operations->ioctl)
         return file->operations->ioctl(file, arguments);
     struct stat status;
-    if (request != FIONREAD || file_stat(file, fd, &status) < 0)
+    if (request != FIONREAD || file_stat(file, fd, &status) < 0 || !S_ISREG(status.st_mode))
         return -ENOTTY;
     int unread = (int)(status.st_size - file->position);
     return copy_to_program(arguments[2], &unread, sizeof unread);

@@ -136,33 +136,36 @@ static long step(struct place *place, struct remainder *rest, const char *root, 
     return 0;
 }
 
-static void start_at_directory(struct place *place, int directory) {
+static long start_at_directory(struct place *place, int directory, const char *text) {
+    if (directory != AT_FDCWD && descriptor_is_closed(directory))
+        return -EBADF;
     struct file *base = directory == AT_FDCWD ? directory_get(&current_files()->working_directory)
                                               : descriptor_file(directory);
     start_at(place, base ? base->path : "");
     place->is_unknown = !base;
     place->is_redirected = base && base->operations;
+    bool is_leaf = place->is_redirected && !base->operations->list && !file_is_stored(base);
     file_release(base);
+    return is_leaf && text[0] ? -ENOTDIR : 0;
 }
 
 long place_find(struct place *place, int directory, const char *text, bool follow) {
     memset(place, 0, offsetof(struct place, path));
     place->source = -1;
-    if (text[0] != '/' && directory != AT_FDCWD && descriptor_is_closed(directory))
-        return -EBADF;
     struct file *root_file = directory_get(&current_files()->root);
     const char *root = root_file ? root_file->path : "";
+    long result = 0;
     if (text[0] == '/')
         start_at(place, root);
     else
-        start_at_directory(place, directory);
+        result = start_at_directory(place, directory, text);
     place->root_length = strlen(root);
 
     struct remainder rest;
     rest.links_followed = 0;
     rest.next = &rest.text[sizeof rest.text - 1];
     *rest.next = '\0';
-    long result = put_before(&rest, text);
+    result = result ?: put_before(&rest, text);
     while (result == 0 && *rest.next && !place->is_unknown) {
         /* A working directory may lie outside the root. */
         if (!starts_with(place->path, root))

@@ -1,6 +1,5 @@
 /* signalfd. The host's descriptor says when one is ready, to poll, select and epoll alike, but it
  * is never read: a read takes its signals as sigtimedwait does. */
-#include <asm/ioctls.h>
 #include <linux/signalfd.h>
 #include <linux/time_types.h>
 
@@ -57,22 +56,11 @@ static long signalfd_stat(struct file *, int, struct stat *status) {
     return 0;
 }
 
-static long signalfd_ioctl(struct file *file, const uint64_t arguments[6]) {
-    int is_set;
-    if ((uint32_t)arguments[1] != FIONBIO)
-        return -ENOTTY;
-    if (copy_from_program(&is_set, arguments[2], sizeof is_set))
-        return -EFAULT;
-    file->flags = (file->flags & ~O_NONBLOCK) | (is_set ? O_NONBLOCK : 0);
-    return 0;
-}
-
 static const struct file_operations signalfd_operations = {
     .host_may_refuse = true,
     .stat = signalfd_stat,
     .read = signalfd_read,
     .read_may_wait = true,
-    .ioctl = signalfd_ioctl,
 };
 
 static long make_or_change(uint64_t number, const uint64_t arguments[6], int flags) {

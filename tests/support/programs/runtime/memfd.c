@@ -41,9 +41,10 @@ CASE(it_is_a_file) {
     CHECK_FAILS(syscall(SYS_memfd_create, NULL, 0), EFAULT);
 }
 
-CASE(a_copy_needs_a_possible_number) {
+CASE(numbers_and_paths_must_be_possible) {
     int served[] = {memfd_create("", 0), open("/dev/null", O_RDONLY)};
     for (int i = 0; i < 2; i++) {
+        CHECK_FAILS(openat(served[i], "below", O_RDONLY), ENOTDIR);
         CHECK_FAILS(dup2(served[i], -1), EBADF);
         CHECK_FAILS(dup2(served[i], INT32_MAX), EBADF);
         CHECK_FAILS(fcntl(served[i], F_DUPFD, -1), EINVAL);
