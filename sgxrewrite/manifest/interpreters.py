@@ -135,10 +135,12 @@ INTERPRETERS = (
     ),
 )
 
+LINKER = re.compile(r"ld[-.].*so.*")
 # These run the command that their arguments name.
 LAUNCHER = re.compile(
     r"env|xargs|nice|nohup|timeout|time|setsid|stdbuf|ionice|chrt|taskset|flock|chroot|setpriv"
-    r"|setarch|prlimit|unshare|nsenter|sudo|doas|runuser|su|watch|tini|dumb-init|ld[-.].*so.*"
+    r"|setarch|prlimit|unshare|nsenter|sudo|doas|runuser|su|watch|tini|dumb-init"
+    rf"|{LINKER.pattern}"
 )
 # These are many programs in one, and their first argument says which.
 MULTICALL = re.compile(r"busybox|toybox")
@@ -147,7 +149,6 @@ FEEDS_ARGUMENTS = re.compile(r"xargs")
 
 # These choose the libraries of any dynamically linked program.
 LINKER_VARIABLES = "LD_PRELOAD LD_AUDIT LD_LIBRARY_PATH GCONV_PATH OPENSSL_CONF OPENSSL_MODULES"
-LINKER = re.compile(r"ld[-.].*so.*")
 
 
 def interpreter_named(name: str) -> Interpreter | None:

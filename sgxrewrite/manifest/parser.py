@@ -66,10 +66,9 @@ def read_manifest(path: AnyPath) -> Manifest:
     remedy = "give --manifest the path of a TOML file"
     with explain_os_errors(path, "read the manifest", remedy), open(path, "rb") as file:
         content = file.read(SIZE_LIMIT + 1)
-    manifest = parse_manifest(content, printable(path))
+    manifest, sets_anything = _parse(content, printable(path))
     # What a failed download, a cut-off copy or `touch` leaves must not pass for a choice.
-    settings = _settings(tomllib.loads(_decode(content, printable(path))))
-    if all(key == (VERSION_KEY,) for key, _ in settings):
+    if not sets_anything:
         remedy = 'write profile = "locked" in it, or profile = "open" to leave all to the host'
         raise SgxRewriteError(path, "the manifest sets nothing", remedy)
     return manifest
@@ -78,6 +77,11 @@ def read_manifest(path: AnyPath) -> Manifest:
 def parse_manifest(content: bytes | str, name: str = "manifest") -> Manifest:
     """Check a manifest's text; `name` is for messages. Raises SgxRewriteError."""
     data = content.encode(errors="surrogatepass") if isinstance(content, str) else content
+    return _parse(data, name)[0]
+
+
+def _parse(data: bytes, name: str) -> tuple[Manifest, bool]:
+    """Also says whether the text has any setting."""
     if len(data) > SIZE_LIMIT:
         cause = f"it is larger than {SIZE_LIMIT >> 20} MiB"
         raise SgxRewriteError(name, cause, "name directories instead of each file in them")
@@ -99,7 +103,7 @@ def parse_manifest(content: bytes | str, name: str = "manifest") -> Manifest:
         subject = f"{name}:{find_line(text, key, error.culprit)}"
         cause = f"{'.'.join(key)[:200]}: {error.cause}"
         raise SgxRewriteError(subject, cause, error.remedy) from None
-    return manifest
+    return manifest, bool(fields)
 
 
 def _decode(data: bytes, name: str) -> str:

@@ -10,7 +10,8 @@ import re
 import tarfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import IO, Any, NamedTuple
+from io import BufferedIOBase
+from typing import IO, Any, NamedTuple, cast
 
 from sgxrewrite.resolve.checked_tar import SAVE_AGAIN, ArchiveError, decompressed, open_tar
 from sgxrewrite.resolve.tar_layers import apply_layer
@@ -163,9 +164,6 @@ def _open_checked(open_file: Opener, name: str) -> Iterator[IO[bytes]]:
 
 
 def _check_digest(file: IO[bytes], name: str, algorithm: str, expected: str) -> None:
-    digest = hashlib.new(algorithm)
-    while block := file.read(1 << 20):
-        digest.update(block)
-    if digest.hexdigest() != expected:
+    if hashlib.file_digest(cast(BufferedIOBase, file), algorithm).hexdigest() != expected:
         raise ArchiveError(f"its part {name} does not match its digest", SAVE_AGAIN)
     file.seek(0)
