@@ -38,6 +38,27 @@ def test_nothing_new_gets_a_relatives_id(whose, call, liar):
     assert outcome.status != 0 or (liar, call) == ("id-for-child", "fork")
 
 
+# The lseek names the parent's id to the liar.
+RANDOM_AFTER_FORK = """
+import contextlib, os, ssl
+ssl.RAND_bytes(16)
+with contextlib.suppress(OSError):
+    os.lseek(777777, os.getpid(), 0)
+child = os.fork()
+child and os.wait()
+print("parent" if child else "child", ssl.RAND_bytes(16).hex())
+"""
+
+
+def test_openssl_never_runs_in_a_child_with_its_parents_id():
+    command = (build_image("/usr/bin/python3"), "-c", RANDOM_AFTER_FORK)
+    honest = run_image(*command).succeeded().stdout.split()
+    assert honest[::2] == [b"child", b"parent"] and honest[1] != honest[3]
+    outcome = run_image(lying_loader(), *command, env={"LIAR": "id-for-child"})
+    assert outcome.stdout.split()[::2] == [b"parent"]
+    assert b"sgxrewrite: the host gave" in outcome.stderr
+
+
 @pytest.mark.parametrize("call", ["fork", "vfork", "thread"])
 def test_the_loader_passes_over_taken_ids_unnoticed(call):
     outcome = attack("wrapped", "wrapping", call).succeeded()
