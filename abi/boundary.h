@@ -134,6 +134,15 @@ enum ocall_code {
     /* Moves this process's note with the lowest ticket to the staging area. Returns how many notes
      * it had, that one included. Until that is 1 or 0, tickets given since do not count. */
     OCALL_NOTE_TAKE,
+
+    /* Returns a new slot for a `position_record`, locked. A new process can use its parent's. */
+    OCALL_POSITION_CREATE,
+    /* (slot): waits for its lock, and copies its record to the staging area. */
+    OCALL_POSITION_LOCK,
+    /* (slot): replaces its record with the one in the staging area, and unlocks it. */
+    OCALL_POSITION_UNLOCK,
+    /* (slot): this enclave has no more use for it. */
+    OCALL_POSITION_FORGET,
     OCALL_CODE_COUNT
 };
 
@@ -153,6 +162,11 @@ struct signal_note {
     uint64_t signal;
     uint64_t nonce[2], tag[2];
     uint64_t content[5]; /* encrypted */
+};
+
+/* The position of an open file that several processes have, sealed under that open file's key. */
+struct position_record {
+    uint64_t nonce[2], tag[2], content[3];
 };
 
 enum host_action { HOST_ACTION_DEFAULT, HOST_ACTION_IGNORE, HOST_ACTION_RELAY };

@@ -12,6 +12,7 @@ enum hidden_handle {
     HIDDEN_STATS,
     HIDDEN_KEEPER,
     HIDDEN_FAMILY,
+    HIDDEN_POSITIONS,
     HIDDEN_DEVICE,
     HIDDEN_FIRST_CHANNEL, /* this and the rest are for the channels of fork and exec */
     HIDDEN_HANDLE_COUNT = 256

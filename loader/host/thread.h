@@ -1,6 +1,8 @@
 /* What the loader records of each host process and thread. A thread serves one TCS, and its record
  * is kept for the next thread of that slot. */
 #pragma once
+#include <linux/futex.h>
+
 #include "abi/boundary.h"
 #include "base/lock.h"
 #include "host/hidden_descriptors.h"
@@ -54,6 +56,7 @@ struct host_thread {
         uint64_t *state; /* of its place in a mailbox; NULL once its signal has been sent */
         uint64_t ticket;
     } posted_note;
+    struct robust_list_head robust_list; /* names the lock of a position, while it has one */
     void *stack_top;
     void *platform_area;
     struct host_process vfork_process; /* used if this thread is a vfork child */

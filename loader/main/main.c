@@ -16,6 +16,7 @@
 #include "platform/hardware.h"
 #include "serve/entry_loop.h"
 #include "serve/process/mailboxes.h"
+#include "serve/process/positions.h"
 #include "serve/process/process.h"
 #include "serve/thread_lifecycle.h"
 #include "sim/sim.h"
@@ -75,6 +76,7 @@ int loader_main(int argument_count, char **arguments, char **environment) {
     } else {
         arguments = open_image(arguments);
         stats_open();
+        positions_create();
         mailboxes_create();
         mailbox_claim(thread->process);
     }

@@ -8,6 +8,7 @@
 
 #include "host/hidden_descriptors.h"
 #include "serve/process/mailboxes.h"
+#include "serve/process/positions.h"
 
 #define DT_DIR 4
 #define LISTING_SIZE 2048
@@ -45,6 +46,7 @@ long guard_duplicate_onto(long number, const uint64_t *arguments) {
     }
     hidden_lock();
     long result = hidden_move_aside(target);
+    positions_claim();
     mailbox_keep(current_process());
     if (result >= 0) {
         result = host_syscall(number, source, target, arguments[2]);

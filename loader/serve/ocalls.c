@@ -16,6 +16,7 @@
 #include "host/store.h"
 #include "serve/page_changes.h"
 #include "serve/process/mailboxes.h"
+#include "serve/process/positions.h"
 #include "serve/process/process.h"
 #include "serve/quote/quoting.h"
 #include "serve/syscalls.h"
@@ -238,6 +239,25 @@ OCALL(note_take) {
     return note_take(thread->process, staging_of(thread));
 }
 
+OCALL(position_create) {
+    return position_create(thread);
+}
+
+OCALL(position_lock) {
+    position_lock(thread, arguments[0]);
+    return 0;
+}
+
+OCALL(position_unlock) {
+    position_unlock(thread, arguments[0]);
+    return 0;
+}
+
+OCALL(position_forget) {
+    position_forget(arguments[0]);
+    return 0;
+}
+
 static long (*const servers[OCALL_CODE_COUNT])(struct host_thread *, const uint64_t *) = {
     [OCALL_SYSCALL] = serve_syscall,
     [OCALL_INTERNAL_SYSCALL] = serve_internal_syscall,
@@ -276,6 +296,10 @@ static long (*const servers[OCALL_CODE_COUNT])(struct host_thread *, const uint6
     [OCALL_NOTE_TICKET] = serve_note_ticket,
     [OCALL_NOTE_POST] = serve_note_post,
     [OCALL_NOTE_TAKE] = serve_note_take,
+    [OCALL_POSITION_CREATE] = serve_position_create,
+    [OCALL_POSITION_LOCK] = serve_position_lock,
+    [OCALL_POSITION_UNLOCK] = serve_position_unlock,
+    [OCALL_POSITION_FORGET] = serve_position_forget,
 };
 
 /* Frees the staging pages of a large call. The enclave reads its answer after the OCALL has

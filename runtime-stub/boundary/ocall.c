@@ -40,6 +40,7 @@ static const struct answer_rule rules[OCALL_CODE_COUNT] = {
     [OCALL_NOTE_TICKET] = {1, INT64_MAX, 0},
     [OCALL_NOTE_POST] = {0, LARGEST_ID, MAY_FAIL},
     [OCALL_NOTE_TAKE] = {0, INT32_MAX, 0},
+    [OCALL_POSITION_CREATE] = {1, INT32_MAX, MAY_FAIL},
 };
 
 void ocall_attach(uint64_t untrusted_thread) {

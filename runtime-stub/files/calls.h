@@ -12,6 +12,15 @@ void transfer_buffer_return(uint8_t *buffer);
 long file_read(struct file *file, int fd, void *buffer, size_t size, uint64_t offset);
 long file_write(struct file *file, int fd, const void *buffer, size_t size, uint64_t *offset);
 
+/* Held over each use of `position`, and each change of `flags`. If other processes have the open
+ * file too, these keep them out, and bring both up to date. */
+void position_acquire(struct file *file);
+void position_release(struct file *file);
+/* One after the other. Returns the position. */
+uint64_t position_refresh(struct file *file);
+/* Before a new process gets the open file. False if the host has no room. */
+bool position_share(struct file *file);
+
 /* The read and write families. */
 long file_transfer_call(struct file *file, int fd, uint64_t number, const uint64_t arguments[6]);
 /* sendfile, splice and copy_file_range, with such a file at either end. */

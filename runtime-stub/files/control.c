@@ -1,5 +1,6 @@
 /* fcntl and ioctl on a descriptor that is served inside. */
 #include <asm/ioctls.h>
+#include <linux/fs.h>
 
 #include "files/calls.h"
 #include "marshal/program_memory.h"
@@ -7,17 +8,15 @@
 #define CHANGEABLE_FLAGS (O_APPEND | O_NONBLOCK | O_DIRECT | O_NOATIME)
 #define FLAGS_OF_OPEN_ALONE (O_CREAT | O_EXCL | O_NOCTTY | O_TRUNC | O_CLOEXEC)
 
-static long status_flags(const struct file *file) {
-    int hidden = FLAGS_OF_OPEN_ALONE | (file->append_is_implied ? O_APPEND : 0);
-    return (file->flags & ~hidden) | (file->flags & O_PATH ? 0 : O_LARGEFILE);
+static long status_flags(struct file *file) {
+    position_refresh(file);
+    return (file->flags & ~FLAGS_OF_OPEN_ALONE) | (file->flags & O_PATH ? 0 : O_LARGEFILE);
 }
 
-static long set_status_flags(struct file *file, int flags) {
-    if (flags & O_APPEND)
-        file->append_is_implied = false;
-    if (file->append_is_implied)
-        flags |= O_APPEND;
-    file->flags = (file->flags & ~CHANGEABLE_FLAGS) | (flags & CHANGEABLE_FLAGS);
+static long set_status_flags(struct file *file, int changed, int flags) {
+    position_acquire(file);
+    file->flags = (file->flags & ~changed) | (flags & changed);
+    position_release(file);
     return 0;
 }
 
@@ -26,6 +25,11 @@ static long lock_range(struct file *file, int fd, int command, uint64_t address)
     if (copy_from_program(&asked, address, sizeof asked) < 0)
         return -EFAULT;
     sent = asked;
+    if (asked.l_whence == SEEK_CUR) { /* the host does not know the position */
+        sent.l_whence = SEEK_SET;
+        if (__builtin_add_overflow(asked.l_start, position_refresh(file), &sent.l_start))
+            return -EOVERFLOW;
+    }
     lock_acquire(&file->lock);
     long result = file->operations->lock ? file->operations->lock(file, fd, command, &sent) : 0;
     lock_release(&file->lock);
@@ -49,7 +53,7 @@ long file_fcntl_call(struct file *file, int fd, const uint64_t arguments[6]) {
     case F_GETFL:
         return status_flags(file);
     case F_SETFL:
-        return set_status_flags(file, (int)arguments[2]);
+        return set_status_flags(file, CHANGEABLE_FLAGS, (int)arguments[2]);
     case F_GETFD:
         return descriptor_bits(fd) & CELL_CLOSE_ON_EXEC ? FD_CLOEXEC : 0;
     case F_GETLK:
@@ -78,14 +82,13 @@ long file_ioctl_call(struct file *file, int fd, const uint64_t arguments[6]) {
     if (request == FIONBIO) {
         int is_on;
         return copy_from_program(&is_on, arguments[2], sizeof is_on)
-                   ?: set_status_flags(file, (int)(status_flags(file) & ~O_NONBLOCK) |
-                                                 (is_on ? O_NONBLOCK : 0));
+                   ?: set_status_flags(file, O_NONBLOCK, is_on ? O_NONBLOCK : 0);
     }
     if (file->operations->ioctl)
         return file->operations->ioctl(file, arguments);
     struct stat status;
     if (request != FIONREAD || file_stat(file, fd, &status) < 0 || !S_ISREG(status.st_mode))
         return -ENOTTY;
-    int unread = (int)(status.st_size - file->position);
+    int unread = (int)(status.st_size - position_refresh(file));
     return copy_to_program(arguments[2], &unread, sizeof unread);
 }

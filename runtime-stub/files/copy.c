@@ -18,12 +18,10 @@ static long open_end(struct copy_end *end) {
         return -EBADF;
     end->file = descriptor_file_inside(end->fd);
     if (end->offset_address) {
-        if (end->file)
-            end_implied_append(end->file);
         if (copy_from_program(&end->offset, end->offset_address, sizeof end->offset) < 0)
             return -EFAULT;
     } else if (end->file) {
-        end->offset = end->file->position;
+        end->offset = position_refresh(end->file);
     } else if (end->is_source) {
         /* What is read from a pipe could not be put back if the write fell short. Callers take
          * EINVAL as the sign to use read and write. */
@@ -36,12 +34,16 @@ static long open_end(struct copy_end *end) {
 
 static void advance(struct copy_end *end, size_t count) {
     end->offset += count;
-    if (end->offset_address)
+    if (end->offset_address) {
         copy_to_program(end->offset_address, &end->offset, sizeof end->offset);
-    else if (end->file)
+    } else if (end->file) {
+        /* As on Linux, these calls do not hold the position while they copy, which may block. */
+        position_acquire(end->file);
         end->file->position = end->offset;
-    else if (end->is_source)
+        position_release(end->file);
+    } else if (end->is_source) {
         host_call(__NR_lseek, end->fd, end->offset, SEEK_SET);
+    }
 }
 
 static long use_end(struct copy_end *end, uint8_t *buffer, size_t size) {

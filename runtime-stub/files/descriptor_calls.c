@@ -74,8 +74,6 @@ long file_truncate(struct file *file, int fd, int64_t size) {
     if (size < 0 || !file_is_writable(file) || !file->operations->truncate)
         return -EINVAL;
     lock_acquire(&file->lock);
-    if ((uint64_t)size != file->position)
-        end_implied_append(file);
     long result = file->operations->truncate(file, fd, size);
     lock_release(&file->lock);
     return result;
@@ -89,7 +87,6 @@ static long allocate(struct file *file, int fd, int mode, int64_t offset, int64_
     if (!file->operations->allocate)
         return -EOPNOTSUPP;
     lock_acquire(&file->lock);
-    end_implied_append(file);
     long result = file->operations->allocate(file, fd, mode, offset, size);
     lock_release(&file->lock);
     return result;
@@ -109,15 +106,13 @@ static long seek(struct file *file, int fd, int64_t offset, unsigned whence) {
         return result < 0 ? result : -EINVAL;
     if (whence >= SEEK_DATA && (uint64_t)offset >= (uint64_t)status.st_size)
         return -ENXIO;
-    lock_acquire(&file->position_lock);
+    position_acquire(file);
     uint64_t position = whence == SEEK_HOLE ? status.st_size : offset;
     if (whence == SEEK_CUR || whence == SEEK_END)
         position += whence == SEEK_CUR ? file->position : (uint64_t)status.st_size;
-    if (position <= INT64_MAX && position != file->position)
-        end_implied_append(file);
     if (position <= INT64_MAX)
         file->position = position;
-    lock_release(&file->position_lock);
+    position_release(file);
     return position <= INT64_MAX ? (long)position : -EINVAL;
 }
 
@@ -164,11 +159,11 @@ static long list(struct file *file, int fd, bool old_format, uint64_t address, u
     if (!file->operations->list || file_stat(file, fd, &status) < 0 || !S_ISDIR(status.st_mode))
         return -ENOTDIR;
     long done = 0, size;
-    lock_acquire(&file->position_lock);
+    position_acquire(file);
     while ((size = put_directory_record(file, status.st_ino, old_format, address + done,
                                         capacity - done)) > 0)
         done += size;
-    lock_release(&file->position_lock);
+    position_release(file);
     return done ? done : size;
 }
 

@@ -2,7 +2,9 @@
 #include "files/descriptors.h"
 
 #include "boundary/arena.h"
+#include "boundary/ocall.h"
 #include "boundary/report.h"
+#include "files/calls.h"
 #include "files/epoll.h"
 #include "marshal/hooks.h"
 #include "policy/policy.h"
@@ -28,6 +30,8 @@ void file_release(struct file *file) {
     if (!file || __atomic_sub_fetch(&file->references, 1, __ATOMIC_ACQ_REL))
         return;
     epoll_forget(file);
+    if (file->position_slot)
+        ocall(OCALL_POSITION_FORGET, file->position_slot, 0, 0);
     if (file->operations && file->operations->release)
         file->operations->release(file);
     arena_free(file);
@@ -257,12 +261,13 @@ bool file_may_be_copied(const struct file *file) {
     return !file->operations->seals || (file->operations->seals(file) & frozen) == frozen;
 }
 
-bool files_may_be_copied(bool is_for_exec) {
+bool files_prepare_copy(bool is_for_exec) {
     bool may = true;
     for (int fd = 0; may && fd < (int)current_files()->descriptor_end; fd++) {
         struct file *file = descriptor_file_inside(fd);
-        may = !file || file_may_be_copied(file) ||
-              (is_for_exec && descriptor_bits(fd) & CELL_CLOSE_ON_EXEC);
+        if (file && !(is_for_exec && descriptor_bits(fd) & CELL_CLOSE_ON_EXEC))
+            may =
+                (file_may_be_copied(file) || policy_allows_sharing_child()) && position_share(file);
         file_release(file);
     }
     return may;

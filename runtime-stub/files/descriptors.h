@@ -72,10 +72,4 @@ struct file *directory_get(struct file **directory);
 /* Takes over the reference. */
 void directory_set(struct file **directory, struct file *file);
 
-static inline void end_implied_append(struct file *file) {
-    if (file->append_is_implied)
-        file->flags &= ~O_APPEND;
-    file->append_is_implied = false;
-}
-
 SYSCALL_HANDLER(close);

@@ -7,6 +7,7 @@
 
 #include "abi/policy.h"
 #include "boundary/locking.h"
+#include "crypto/crypto.h"
 #include "files/files.h"
 
 #define WRITE_SEALS (F_SEAL_WRITE | F_SEAL_FUTURE_WRITE)
@@ -17,10 +18,11 @@ struct file {
     uint32_t references;
     int flags;                 /* open's */
     struct lock lock;          /* held around most operations; see the table below */
-    struct lock position_lock; /* held over a read, write, seek or listing at `position` */
+    struct lock position_lock; /* taken by position_acquire; see files/calls.h */
     uint64_t position;
-    int pid;                /* of a pidfd */
-    bool append_is_implied; /* O_APPEND was set by the type, until the program picks an offset */
+    uint64_t position_slot, position_version; /* 0 until another process has the open file too */
+    uint8_t position_key[AES_KEY_SIZE];
+    int pid; /* of a pidfd */
     bool was_given_to_epoll;
     bool is_listed_by_host;             /* a directory whose position is the host's */
     const struct catalog_entry *entry;  /* the image's entry for the path, or NULL */

@@ -23,8 +23,9 @@ struct files *files_copy(void);
 /* Only for such a copy. */
 void files_destroy(struct files *files);
 
-/* Whether a new enclave can get all that is open, without anything that it would have to share. */
-bool files_may_be_copied(bool is_for_exec);
+/* Before a new enclave gets all that is open: shares the positions. False, with a report, if there
+ * is anything that the two cannot share. */
+bool files_prepare_copy(bool is_for_exec);
 
 /* At an exec in place: forgets what is close-on-exec. The host must close those afterwards. */
 void files_drop_close_on_exec(void);

@@ -153,13 +153,11 @@ long file_transfer_call(struct file *file, int fd, uint64_t number, const uint64
     }
     if (size < 0)
         return size;
-    if (offset != AT_POSITION) {
-        end_implied_append(file);
+    if (offset != AT_POSITION)
         return transfer(file, fd, &cursor, size, (uint64_t *)&offset, writes);
-    }
-    lock_acquire(&file->position_lock);
+    position_acquire(file);
     long result = transfer(file, fd, &cursor, size, &file->position, writes);
-    lock_release(&file->position_lock);
+    position_release(file);
     bool waits = file->operations->read_may_wait && !writes && !(file->flags & O_NONBLOCK);
     return result == -EAGAIN && waits ? await_input(fd) : result;
 }

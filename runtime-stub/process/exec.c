@@ -160,7 +160,7 @@ static long try_exec(struct exec_plan *plan, int directory, const char *path, in
     if (result < 0)
         return result;
     if (current_process()->borrows_enclave)
-        return process_may_be_copied(true) ? exec_in_new_enclave(plan) : -ENOMEM;
+        return process_prepare_copy(true) ? exec_in_new_enclave(plan) : -ENOMEM;
     exec_in_place(plan);
 }
 

@@ -58,9 +58,9 @@ static long tell_parent(const struct clone_request *request, int pid, int pidfd)
     return pid;
 }
 
-bool process_may_be_copied(bool is_for_exec) {
-    return (files_may_be_copied(is_for_exec) && memory_may_be_copied(is_for_exec)) ||
-           policy_allows_sharing_child();
+bool process_prepare_copy(bool is_for_exec) {
+    return (memory_may_be_copied(is_for_exec) || policy_allows_sharing_child()) &&
+           files_prepare_copy(is_for_exec);
 }
 
 static long fork_into_new_enclave(const struct clone_request *request) {
@@ -73,7 +73,7 @@ static long fork_into_new_enclave(const struct clone_request *request) {
     /* The host's copy of the descriptors and the snapshot must show the same moment. */
     threads_stop_others();
     long pid =
-        process_may_be_copied(false) ? ask_for_process(OCALL_FORK, request, 0, &pidfd) : -ENOMEM;
+        process_prepare_copy(false) ? ask_for_process(OCALL_FORK, request, 0, &pidfd) : -ENOMEM;
     if (pid > 0) {
         bool is_apart = enters_pid_namespace(request);
         note_child(current_process(), (int)pid, kinship_for(request), is_apart);

@@ -3,10 +3,10 @@
 #include "abi/boundary.h"
 #include "threads/lifecycle.h"
 
-/* clone, for anything that is not a thread. */
-/* Whether a new enclave can be given this process's state. Reports a refusal. */
-bool process_may_be_copied(bool is_for_exec);
+/* Before a new enclave is given this process's state. False, with a report, if it cannot be. */
+bool process_prepare_copy(bool is_for_exec);
 
+/* clone, for anything that is not a thread. */
 long create_process(const struct clone_request *request);
 
 /* ENTER_START in a fork or exec child, before any use of the arena. */

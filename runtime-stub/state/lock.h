@@ -2,7 +2,7 @@
  *
  * A thread that holds a lock may take only one that stands further down:
  *
- *   1. an open file's `position_lock`                            files/file.h
+ *   1. an open file's position, here and then in the family     files/calls.h
  *   2. an open file's `lock`                                     files/file.h
  *   3. the list of shared copies                                 memory/shared_copies.h
  *   4. the pin on descriptors                                    files/replacing.h

@@ -11,6 +11,7 @@
 #include "host/syscall_window.h"
 #include "serve/descriptor_guards.h"
 #include "serve/process/mailboxes.h"
+#include "serve/process/positions.h"
 #include "serve/process/process.h"
 #include "serve/thread_lifecycle.h"
 
@@ -20,10 +21,12 @@ struct handover {
     uint64_t channel, mailbox;
     uint64_t ignored_relayed_signals;
     struct exit_counts counts;
+    uint64_t position_slots[COUNT_OF(used_position_slots)];
 };
 
-#define HANDOVER_TEXT_SIZE 512
 #define HANDOVER_WORDS (sizeof(struct handover) / sizeof(uint64_t))
+#define HANDOVER_TEXT_SIZE                                                                         \
+    (sizeof HANDOVER_VARIABLE "=" + HANDOVER_WORDS * sizeof "18446744073709551615")
 
 static void set_close_on_exec(const struct handover *handover, int flag) {
     for (size_t handle = 0; handle < COUNT_OF(handover->kept); handle++) {
@@ -36,8 +39,13 @@ static void set_close_on_exec(const struct handover *handover, int flag) {
 
 static void format_handover(char *text, size_t capacity, const struct handover *handover) {
     size_t size = format(text, capacity, HANDOVER_VARIABLE "=");
-    for (size_t i = 0; i < HANDOVER_WORDS; i++) {
-        size += format(text + size, capacity - size, "%lu,", ((const uint64_t *)handover)[i]);
+    const uint64_t *words = (const uint64_t *)handover;
+    size_t count = HANDOVER_WORDS;
+    while (count > 0 && words[count - 1] == 0) {
+        count--;
+    }
+    for (size_t i = 0; i < count; i++) {
+        size += format(text + size, capacity - size, "%lu,", words[i]);
     }
 }
 
@@ -69,6 +77,8 @@ bool handover_accept(struct host_thread *thread) {
     thread->process->ignored_relayed_signals = handover.ignored_relayed_signals;
     thread->counts = handover.counts;
     thread->process->mailbox = mailboxes_map() ? (uint32_t)handover.mailbox : 0;
+    positions_map();
+    memcpy(used_position_slots, handover.position_slots, sizeof used_position_slots);
     return true;
 }
 
@@ -97,6 +107,8 @@ long exec_new_enclave(struct host_thread *thread) {
     for (enum hidden_handle handle = HIDDEN_LOADER; handle < COUNT_OF(handover.kept); handle++) {
         handover.kept[handle] = MAX(hidden_descriptor(handle), 0);
     }
+    memcpy(handover.position_slots, used_position_slots, sizeof used_position_slots);
+    positions_claim(); /* the claims outlast the exec */
     char handover_text[HANDOVER_TEXT_SIZE];
     format_handover(handover_text, sizeof handover_text, &handover);
     set_close_on_exec(&handover, 0);

@@ -7,6 +7,7 @@
 #include "host/store.h"
 #include "platform/platform.h"
 #include "serve/process/mailboxes.h"
+#include "serve/process/positions.h"
 #include "serve/process/process.h"
 #include "serve/taken_ids.h"
 #include "serve/thread_lifecycle.h"
@@ -27,6 +28,7 @@ static void become_fork_child(struct host_thread *thread, enum hidden_handle cha
     store_after_fork();
     thread_become_only(thread);
     mailbox_claim(thread->process);
+    positions_claim();
     thread->channel = channel;
     hidden_close_channels_but(channel);
     enclave_drop_inherited();
@@ -102,7 +104,8 @@ long process_vfork(struct host_thread *thread, uint64_t flags, uint64_t tcs,
 
     long pid =
         thread_clone(child, (flags & HOST_FLAGS) | CLONE_VFORK, cleared_pidfd_word(thread), taken);
-    child->tid = 0; /* the kernel does not clear it if the child dumped core */
+    child->tid = 0;    /* the kernel does not clear it if the child dumped core */
+    positions_claim(); /* the child may have made slots, before its exec */
     hidden_close(childs_end);
     if (pid < 0) {
         channel_close(thread, false);

@@ -5,9 +5,8 @@
 
 #include <asm/signal.h>
 #include <linux/fcntl.h>
-#include <linux/memfd.h>
-#include <linux/mman.h>
-#include <linux/resource.h>
+
+#include "serve/process/family_memory.h"
 
 #define MAILBOX_COUNT 4096
 /* Of a standard signal the kernel keeps one. A few notes more, from each sender, cover those on
@@ -41,33 +40,15 @@ static struct mailboxes {
 } *family; /* NULL if it could not be made; signals then go without notes */
 
 bool mailboxes_map(void) {
-    long address = host_syscall(__NR_mmap, 0, sizeof *family, PROT_READ | PROT_WRITE, MAP_SHARED,
-                                hidden_descriptor(HIDDEN_FAMILY), 0);
-    if (address > 0) {
-        host_syscall(__NR_madvise, address, sizeof *family, MADV_DONTDUMP);
-        family = (struct mailboxes *)address;
-    }
+    family = family_memory_map(HIDDEN_FAMILY, sizeof *family);
     return family;
 }
 
 void mailboxes_create(void) {
-    /* The limit on a file's size holds for a memory file too, and passing it raises SIGXFSZ. */
-    struct rlimit64 limit = {};
-    host_syscall(__NR_getrlimit, RLIMIT_FSIZE, &limit);
-    uint64_t size = MIN(limit.rlim_max, sizeof *family);
-    if (size < offsetof(struct mailboxes, all)) {
-        return;
-    }
-    long fd = host_syscall(__NR_memfd_create, "enclave-family", MFD_CLOEXEC);
-    if (fd < 0 || hidden_adopt(HIDDEN_FAMILY, (int)fd) < 0) {
-        return;
-    }
-    host_syscall(__NR_setrlimit, RLIMIT_FSIZE,
-                 &((struct rlimit64){limit.rlim_max, limit.rlim_max}));
-    long error = host_syscall(__NR_ftruncate, hidden_descriptor(HIDDEN_FAMILY), size);
-    host_syscall(__NR_setrlimit, RLIMIT_FSIZE, &limit);
-    if (error == 0 && mailboxes_map()) {
-        family->mailbox_count = (size - offsetof(struct mailboxes, all)) / sizeof *family->all;
+    const size_t header = offsetof(struct mailboxes, all);
+    size_t size = family_memory_create(HIDDEN_FAMILY, header, sizeof *family);
+    if (mailboxes_map()) {
+        family->mailbox_count = (size - header) / sizeof *family->all;
     }
 }
 

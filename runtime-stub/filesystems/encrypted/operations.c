@@ -74,12 +74,6 @@ static long encrypted_open(struct file *file, unsigned mode) {
         return result;
     }
     ((struct open_file *)file->state)->owner = file;
-    /* A position stays inside, so processes do not share one as they do on Linux. So that
-     * `(a; b) > file` works, such a file is appended to until the program picks an offset. */
-    if ((file->flags & (O_ACCMODE | O_TRUNC | O_APPEND)) == (O_WRONLY | O_TRUNC)) {
-        file->append_is_implied = true;
-        file->flags |= O_APPEND;
-    }
     return fd;
 }
 
@@ -143,7 +137,7 @@ static long encrypted_sync(struct file *, int fd, bool data_only) {
     return host_call(data_only ? __NR_fdatasync : __NR_fsync, fd);
 }
 
-/* Makes the range absolute, since the host knows neither the position nor the size. Cuts off the
+/* Makes the range absolute, since the host does not know the size. Cuts off the
  * last bytes, which the runtime locks for itself. */
 static long encrypted_lock(struct file *file, int fd, int, struct flock *range) {
     struct open_file *opened = file->state;
@@ -154,10 +148,8 @@ static long encrypted_lock(struct file *file, int fd, int, struct flock *range) 
     descriptors_unpin();
     if (result < 0)
         return result;
-    if (range->l_whence == SEEK_CUR || range->l_whence == SEEK_END) {
-        uint64_t base =
-            range->l_whence == SEEK_CUR ? file->position : opened->store.header.body.size;
-        if (__builtin_add_overflow(range->l_start, base, &range->l_start))
+    if (range->l_whence == SEEK_END) {
+        if (__builtin_add_overflow(range->l_start, opened->store.header.body.size, &range->l_start))
             return -EOVERFLOW;
         range->l_whence = SEEK_SET;
     }
