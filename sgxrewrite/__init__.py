@@ -3,7 +3,7 @@
 Each name's module is imported on first use, which keeps the command line quick to start.
 The subpackages are layers, and each imports only from those before it:
 
-    support < elf < passes, manifest < resolve < image < operations < commands
+    support < elf, encrypted < passes, manifest < resolve < image < operations < commands
 """
 
 import importlib
@@ -25,6 +25,8 @@ _API = {
     "operations.comparison": ("Comparison", "Difference", "diff"),
     "operations.diagnosis.checks": ("Check", "Diagnosis", "doctor"),
     "operations.diagnosis.conformance": ("CaseResult", "SelfTestReport", "self_test"),
+    "operations.encryption.conversion": ("decrypt", "encrypt"),
+    "operations.encryption.report": ("EncryptionReport", "LeftOut"),
     "operations.exporting": ("export",),
     "operations.inspection": ("FileInfo", "ImageInfo", "Site", "SiteCounts", "inspect"),
     "operations.learning.watch": ("Learned", "learn"),
@@ -54,6 +56,10 @@ if TYPE_CHECKING:
     from sgxrewrite.operations.diagnosis.conformance import CaseResult as CaseResult
     from sgxrewrite.operations.diagnosis.conformance import SelfTestReport as SelfTestReport
     from sgxrewrite.operations.diagnosis.conformance import self_test as self_test
+    from sgxrewrite.operations.encryption.conversion import decrypt as decrypt
+    from sgxrewrite.operations.encryption.conversion import encrypt as encrypt
+    from sgxrewrite.operations.encryption.report import EncryptionReport as EncryptionReport
+    from sgxrewrite.operations.encryption.report import LeftOut as LeftOut
     from sgxrewrite.operations.exporting import export as export
     from sgxrewrite.operations.inspection import FileInfo as FileInfo
     from sgxrewrite.operations.inspection import ImageInfo as ImageInfo

@@ -1,13 +1,13 @@
 from __future__ import annotations
 
 import sys
-from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from sgxrewrite.commands import PATH, json_option, print_json
+from sgxrewrite.commands._progress import StageBars
 from sgxrewrite.support.errors import printable
 
 if TYPE_CHECKING:
@@ -48,25 +48,6 @@ def command(inputs: tuple[str, ...], output: Path, as_json: bool, **options: Any
         _print_table(report, output)
     if report.count("failed"):
         sys.exit(1)
-
-
-class StageBars(ExitStack):
-    """One progress bar for each stage of a batch, if standard error is a terminal."""
-
-    def show(self, stage: str, done: int, total: int) -> None:
-        if done == 1:
-            self.close()
-            self._bar = self.enter_context(
-                click.progressbar(
-                    length=total,
-                    label=f"{stage:9}",
-                    show_pos=True,
-                    show_eta=False,
-                    file=sys.stderr,
-                    hidden=not sys.stderr.isatty(),
-                )
-            )
-        self._bar.update(1)
 
 
 def _print_table(report: BatchReport, output: Path) -> None:

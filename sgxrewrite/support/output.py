@@ -83,3 +83,12 @@ def refuse_to_overwrite(output: StrPath, inputs: Iterable[StrPath]) -> None:
     for each in inputs:
         if os.path.exists(each) and os.path.samefile(output, each):
             raise SgxRewriteError(output, "it is also an input", "choose another output")
+
+
+def sync_folder(path: StrPath) -> None:
+    """Wait until the disk has the folder's names."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

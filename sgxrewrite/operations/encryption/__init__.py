@@ -1,0 +1,1 @@
+"""`encrypt` and `decrypt`: copy a tree from a source to a target, each plain or encrypted."""
