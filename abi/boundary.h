@@ -143,6 +143,10 @@ enum ocall_code {
     OCALL_POSITION_UNLOCK,
     /* (slot): this enclave has no more use for it. */
     OCALL_POSITION_FORGET,
+
+    /* From now on, in this process and its descendants, a signal that would end it by
+     * HOST_ACTION_DEFAULT is queued with its number negated. The enclave answers with OCALL_DIE. */
+    OCALL_RELAY_FATAL_SIGNALS,
     OCALL_CODE_COUNT
 };
 

@@ -6,6 +6,7 @@
 #include "host/syscall_window.h"
 
 #define STATUS_OF_SIGNAL_BASE 128 /* as a shell reports a death by signal */
+#define FIRST_PID 1
 /* While a signal waits for the enclave, the kernel holds the others back. */
 #define MASK_WHILE_QUEUED (~ALWAYS_RELAYED_SIGNALS)
 #define HARMLESS_BY_DEFAULT                                                                        \
@@ -35,6 +36,15 @@ void reapply_signal_mask(struct host_thread *thread) {
     }
 }
 
+/* The kernel spares the first process of a PID namespace every signal that has no handler. */
+static bool enclave_takes_fatal_signals(const struct host_process *process) {
+    return process->relays_fatal_signals && process->pid != FIRST_PID;
+}
+
+static bool catches_fatal_signals(const struct host_process *process) {
+    return enclave_takes_fatal_signals(process) || stats_are_wanted();
+}
+
 long set_signal_action(struct host_process *process, int signal, enum host_action action,
                        uint64_t flags) {
     if (signal < 1 || signal > SIGNAL_COUNT || action > HOST_ACTION_RELAY) {
@@ -50,13 +60,10 @@ long set_signal_action(struct host_process *process, int signal, enum host_actio
         [HOST_ACTION_IGNORE] = PLATFORM_IGNORE,
         [HOST_ACTION_RELAY] = PLATFORM_HANDLE,
     };
-    /* To write its counters, the process must see the signal that ends it. */
-    bool ends_process =
-        action == HOST_ACTION_DEFAULT && !(SIGNAL_BIT(signal) & HARMLESS_BY_DEFAULT);
-    if (ends_process && stats_are_wanted()) {
+    if (action == HOST_ACTION_DEFAULT && !(SIGNAL_BIT(signal) & HARMLESS_BY_DEFAULT)) {
         process->fatal_signals |= SIGNAL_BIT(signal);
-        action = HOST_ACTION_RELAY;
-    } else if (action == HOST_ACTION_RELAY) {
+        action = catches_fatal_signals(process) ? HOST_ACTION_RELAY : action;
+    } else {
         process->fatal_signals &= ~SIGNAL_BIT(signal);
     }
     /* SA_RESTART only makes the kernel show which calls it would restart. The enclave decides. */
@@ -64,11 +71,45 @@ long set_signal_action(struct host_process *process, int signal, enum host_actio
     return platform_set_signal_action(signal, actions[action], flags);
 }
 
+static void set_fatal_actions(struct host_process *process) {
+    for (uint64_t signals = process->fatal_signals; signals; signals &= signals - 1) {
+        set_signal_action(process, __builtin_ctzll(signals) + 1, HOST_ACTION_DEFAULT, 0);
+    }
+}
+
 void catch_fatal_signals(struct host_process *process, uint64_t ignored) {
-    for (int signal = 1; signal <= SIGNAL_COUNT && stats_are_wanted(); signal++) {
-        if (!(SIGNAL_BIT(signal) & (ignored | ALWAYS_RELAYED_SIGNALS))) {
-            set_signal_action(process, signal, HOST_ACTION_DEFAULT, 0);
-        }
+    process->fatal_signals =
+        ~(ignored | ALWAYS_RELAYED_SIGNALS | HARMLESS_BY_DEFAULT | SIGNAL_BIT(SIGKILL));
+    if (catches_fatal_signals(process)) {
+        set_fatal_actions(process);
+    }
+}
+
+void relay_fatal_signals(struct host_process *process) {
+    process->relays_fatal_signals = true;
+    set_fatal_actions(process);
+}
+
+void fatal_signals_after_fork(struct host_process *process, int parent) {
+    if (process->relays_fatal_signals && (process->pid == FIRST_PID || parent == FIRST_PID)) {
+        set_fatal_actions(process);
+    }
+}
+
+void die_if_signalled(struct host_process *process) {
+    if (process->ending_signal) {
+        stats_write(process);
+        die_of_signal(process->ending_signal);
+    }
+}
+
+void fatal_signal_was_sent(struct host_thread *thread, int target, int signal) {
+    const struct host_process *process = thread->process;
+    bool is_fatal =
+        signal > 0 && SIGNAL_BIT(signal) & process->fatal_signals & ~thread->shared->signal_mask;
+    if (is_fatal && enclave_takes_fatal_signals(process) && process->thread_count > 1 &&
+        (target == process->pid || target == 0 || target == -host_syscall(__NR_getpgid, 0))) {
+        host_syscall(__NR_tkill, thread->tid, signal);
     }
 }
 
@@ -143,8 +184,12 @@ static bool interrupt_enclave(struct host_thread *thread) {
 void relay_signal(int signal, siginfo_t *info, struct ucontext *context) {
     struct host_thread *thread = current_thread();
     if (signal != 0 && (SIGNAL_BIT(signal) & thread->process->fatal_signals)) {
-        stats_write(thread->process);
-        die_of_signal(signal);
+        __atomic_compare_exchange_n(&thread->process->ending_signal, &(int){0}, signal, false,
+                                    __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+        if (!enclave_takes_fatal_signals(thread->process)) {
+            die_if_signalled(thread->process);
+        }
+        info->si_signo = -signal;
     }
     if (signal != 0) {
         if (is_interrupt(signal, info)) {
@@ -165,7 +210,9 @@ void return_untaken_signals(struct host_thread *thread) {
     struct untrusted_thread *shared = thread->shared;
     for (; shared->signals_taken < shared->signals_queued; shared->signals_taken++) {
         siginfo_t *info = (void *)shared->signal_queue[shared->signals_taken % SIGNAL_QUEUE_SIZE];
-        if (info->si_code != SI_TKILL) {
+        if (info->si_signo < 0) {
+            host_syscall(__NR_kill, thread->process->pid, -info->si_signo);
+        } else if (info->si_code != SI_TKILL) {
             /* The kernel accepts any siginfo only from a thread that names its own id. The signal
              * still goes to the whole process. */
             host_syscall(__NR_rt_sigqueueinfo, thread->tid, info->si_signo, info);

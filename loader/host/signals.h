@@ -9,8 +9,17 @@ platform_signal_handler relay_signal;
 long set_signal_action(struct host_process *process, int signal, enum host_action action,
                        uint64_t flags);
 
-/* If statistics are wanted, catches each signal that would end the process, to write them first. */
+/* A signal that would end the process is caught if the enclave has asked for it, or if statistics
+ * must be written first. The first of these is for a new loader. */
 void catch_fatal_signals(struct host_process *process, uint64_t ignored);
+void relay_fatal_signals(struct host_process *process);
+void fatal_signals_after_fork(struct host_process *process, int parent);
+
+/* After the program's kill. Linux lets no thread return from one that ends its own process, but the
+ * kernel may have given the signal to another thread. */
+void fatal_signal_was_sent(struct host_thread *thread, int target, int signal);
+/* At an exit or exec, which may have overtaken a fatal signal and ended the thread that had it. */
+void die_if_signalled(struct host_process *process);
 
 /* Sets the kernel's mask to the program's, or blocks all while the enclave has signals to take. */
 void reapply_signal_mask(struct host_thread *thread);

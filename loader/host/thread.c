@@ -109,6 +109,7 @@ void thread_become_only(struct host_thread *thread) {
         .leader = thread,
         .ignored_relayed_signals = thread->process->ignored_relayed_signals,
         .fatal_signals = thread->process->fatal_signals,
+        .relays_fatal_signals = thread->process->relays_fatal_signals,
         .hidden = thread->process->hidden,
     };
     untrusted_process = (struct untrusted_process){};

@@ -21,7 +21,9 @@ struct host_process {
     uint32_t exec_stage;        /* a futex; see serve/thread_lifecycle.c */
     uint32_t timer_id_end;      /* above the id of every POSIX timer made so far */
     uint64_t ignored_relayed_signals; /* of ALWAYS_RELAYED_SIGNALS, those the program ignores */
-    uint64_t fatal_signals;           /* caught only to write the counters */
+    uint64_t fatal_signals;           /* those whose action is the default, and ends the process */
+    bool relays_fatal_signals;        /* since OCALL_RELAY_FATAL_SIGNALS */
+    int ending_signal;                /* the first of those that was relayed, or 0 */
     uint32_t mailbox;                 /* its index plus 1, or 0 */
     uint64_t last_ticket_to_take;     /* while the enclave collects its notes, and otherwise 0 */
     bool lack_of_mailbox_was_reported;

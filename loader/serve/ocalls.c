@@ -55,6 +55,9 @@ OCALL(syscall) {
 OCALL(internal_syscall) {
     long result = run_syscall(thread, run_internal_syscall);
     note_settle(thread, result);
+    if (thread->shared->number == __NR_kill && result == 0) {
+        fatal_signal_was_sent(thread, (int)arguments[0], (int)arguments[1]);
+    }
     return result;
 }
 
@@ -66,12 +69,14 @@ OCALL(exitless_finish) {
 
 OCALL(exit) {
     trace(thread);
+    die_if_signalled(thread->process);
     stats_write(thread->process);
     return host_syscall(__NR_exit_group, arguments[0]);
 }
 
 OCALL(die) {
     trace(thread);
+    die_if_signalled(thread->process);
     stats_write(thread->process);
     die_of_signal((int)arguments[0]);
 }
@@ -258,6 +263,11 @@ OCALL(position_forget) {
     return 0;
 }
 
+OCALL(relay_fatal_signals) {
+    relay_fatal_signals(thread->process);
+    return 0;
+}
+
 static long (*const servers[OCALL_CODE_COUNT])(struct host_thread *, const uint64_t *) = {
     [OCALL_SYSCALL] = serve_syscall,
     [OCALL_INTERNAL_SYSCALL] = serve_internal_syscall,
@@ -300,6 +310,7 @@ static long (*const servers[OCALL_CODE_COUNT])(struct host_thread *, const uint6
     [OCALL_POSITION_LOCK] = serve_position_lock,
     [OCALL_POSITION_UNLOCK] = serve_position_unlock,
     [OCALL_POSITION_FORGET] = serve_position_forget,
+    [OCALL_RELAY_FATAL_SIGNALS] = serve_relay_fatal_signals,
 };
 
 /* Frees the staging pages of a large call. The enclave reads its answer after the OCALL has

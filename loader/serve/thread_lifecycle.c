@@ -93,6 +93,7 @@ long thread_start(struct host_thread *creator, uint64_t tcs, uint64_t flags,
     struct host_process *process = thread->process;
     thread_give_counts_to_process(thread);
     if (__atomic_sub_fetch(&process->thread_count, 1, __ATOMIC_ACQ_REL) == 0) {
+        die_if_signalled(process);
         exitless_retire_workers();
         stats_write(process);
     }

@@ -5,7 +5,7 @@
 #include "boundary/ocall.h"
 #include "boundary/vector_state.h"
 #include "cpu/cpu.h"
-#include "files/files.h"
+#include "files/descriptors.h"
 #include "image/catalog.h"
 #include "memory/memory.h"
 #include "memory/pages.h"
@@ -92,6 +92,8 @@ static void create_first_process(const struct untrusted_boot *boot) {
     }
     process->files = files_create(directory[0] == '/' ? directory : "");
     files_note_standard_streams(boot->open_streams);
+    if (process->files->has_stored_files) /* which must be written back before the process ends */
+        ocall(OCALL_RELAY_FATAL_SIGNALS, 0, 0, 0);
 }
 
 static void boot_program(const struct untrusted_boot *boot) {

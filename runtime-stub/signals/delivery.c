@@ -3,6 +3,7 @@
 
 #include "boundary/arena.h"
 #include "boundary/ocall.h"
+#include "files/descriptors.h"
 #include "marshal/forward.h"
 #include "memory/memory.h"
 #include "signals/sources.h"
@@ -51,6 +52,11 @@ static bool take_host_signal(struct thread *thread, siginfo_t *info) {
         uint64_t *untrusted_info =
             untrusted->signal_queue[thread->signals.taken % SIGNAL_QUEUE_SIZE];
         copy_from_untrusted(info, (uint64_t)untrusted_info, sizeof *info);
+        /* The host can end the process at any time, so this needs no admission. */
+        if (info->si_signo < 0 && current_files()->has_stored_files) {
+            write_untrusted(&untrusted->signals_taken, ++thread->signals.taken);
+            die_by_signal((int)-(unsigned)info->si_signo);
+        }
         if (info->si_signo < 1 || info->si_signo > SIGNAL_COUNT ||
             signal_bit(info->si_signo) & UNBLOCKABLE_SIGNALS)
             abort_enclave("the host relayed a signal that cannot be caught");
@@ -81,6 +87,9 @@ static void give_back(const struct thread *thread, const siginfo_t *info) {
 }
 
 void die_by_signal(int signal) {
+    /* No thread may store, or tell anyone that it has, once mappings have been written back. */
+    if (current_files()->has_stored_files)
+        threads_end_others();
     memory_report_small_heap();
     process_release_shared_state();
     ocall_final(OCALL_DIE, (uint64_t)signal);

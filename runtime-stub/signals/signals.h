@@ -1,7 +1,8 @@
 /* Signals, for the rest of the runtime.
  *
  * The host kernel keeps what is pending, chooses the thread and carries out default actions, by
- * masks and actions mirrored to it. The enclave holds only what the host cannot block. */
+ * masks and actions mirrored to it. The enclave holds only what the host cannot block. With stored
+ * files, a default action that ends the process goes through die_by_signal first. */
 #pragma once
 #include "boundary/untrusted.h"
 #include "state/thread.h"

@@ -63,7 +63,13 @@ void thread_end_if_asked(struct thread *thread) {
 void threads_end_others(void) {
     struct thread *thread = current_thread();
     struct thread_group *group = thread->process->threads;
-    if (!try_to_become(&group->survivor))
+    if (group->count == 1)
+        return;
+    /* All leave the program first, or one could take another's end for the end of its work. */
+    threads_stop_others();
+    bool is_first = try_to_become(&group->survivor);
+    threads_resume_others();
+    if (!is_first)
         thread_end(0);
     while (__atomic_load_n(&group->count, __ATOMIC_SEQ_CST) > 1) {
         lock_acquire(&group->lock);
@@ -76,5 +82,4 @@ void threads_end_others(void) {
         pause_briefly();
     }
     group->survivor = NULL;
-    thread->tid = thread->process->pid;
 }

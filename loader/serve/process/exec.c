@@ -19,7 +19,7 @@
 struct handover {
     uint64_t kept[HIDDEN_DEVICE]; /* by handle; 0 if closed */
     uint64_t channel, mailbox;
-    uint64_t ignored_relayed_signals;
+    uint64_t ignored_relayed_signals, relays_fatal_signals;
     struct exit_counts counts;
     uint64_t position_slots[COUNT_OF(used_position_slots)];
 };
@@ -75,6 +75,7 @@ bool handover_accept(struct host_thread *thread) {
     hidden_record(thread->channel, (int)handover.channel);
     set_close_on_exec(&handover, FD_CLOEXEC);
     thread->process->ignored_relayed_signals = handover.ignored_relayed_signals;
+    thread->process->relays_fatal_signals = handover.relays_fatal_signals;
     thread->counts = handover.counts;
     thread->process->mailbox = mailboxes_map() ? (uint32_t)handover.mailbox : 0;
     positions_map();
@@ -102,6 +103,7 @@ long exec_new_enclave(struct host_thread *thread) {
         .channel = hidden_descriptor(thread->channel),
         .mailbox = thread->process->mailbox,
         .ignored_relayed_signals = thread->process->ignored_relayed_signals,
+        .relays_fatal_signals = thread->process->relays_fatal_signals,
         .counts = thread->counts,
     };
     for (enum hidden_handle handle = HIDDEN_LOADER; handle < COUNT_OF(handover.kept); handle++) {
@@ -163,6 +165,7 @@ long exec_in_place(struct host_thread *thread) {
 }
 
 long exec_finish_in_leader(long tid) {
+    die_if_signalled(current_process());
     host_syscall(__NR_munlockall);
     reset_credentials();
     return tid;
@@ -188,6 +191,7 @@ long exec_on_host(struct host_thread *thread, int directory, int flags, uint64_t
     if (!stop_signals(thread, &mask)) {
         return OCALL_NOT_STARTED;
     }
+    die_if_signalled(thread->process);
     enum { ARGUMENT_COUNT, VARIABLE_COUNT, COUNT_WORDS };
     char *path = (char *)(counts + COUNT_WORDS);
     char **arguments = (char **)(thread->shared->staging + thread->shared->staging_used);

@@ -4,6 +4,7 @@
 #include "enclave/boot.h"
 #include "enclave/build.h"
 #include "host/device.h"
+#include "host/signals.h"
 #include "host/store.h"
 #include "platform/platform.h"
 #include "serve/process/mailboxes.h"
@@ -26,7 +27,9 @@ static void become_fork_child(struct host_thread *thread, enum hidden_handle cha
     hidden_reset_locks(&thread->process->hidden);
     device_after_fork();
     store_after_fork();
+    int parent = thread->process->pid;
     thread_become_only(thread);
+    fatal_signals_after_fork(thread->process, parent);
     mailbox_claim(thread->process);
     positions_claim();
     thread->channel = channel;
@@ -95,6 +98,7 @@ long process_vfork(struct host_thread *thread, uint64_t flags, uint64_t tcs,
         .leader = child,
         .ignored_relayed_signals = thread->process->ignored_relayed_signals,
         .fatal_signals = thread->process->fatal_signals,
+        .relays_fatal_signals = thread->process->relays_fatal_signals,
         .is_vfork_child = true,
     };
     hidden_lock();
