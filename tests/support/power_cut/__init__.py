@@ -1,0 +1,1 @@
+"""Modelled power cuts. docs/internals/storage-tests.md has the method."""
