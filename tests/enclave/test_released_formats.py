@@ -1,7 +1,6 @@
 """Whatever users stored with release a6f6579 still verifies, opens and runs."""
 
 import errno
-import fcntl
 import json
 import os
 import shutil
@@ -11,10 +10,8 @@ import pytest
 
 import sgxrewrite
 from support import cli, compile_program, error_line, invoke, run_image
-from support.released import KEY, MANIFEST, SAMPLES, unpack
+from support.released import HOST, KEY, MANIFEST, SAMPLES, released_host, unpack
 
-# The samples' policy names this folder, and an encrypted file is bound to its path.
-HOST = Path("/tmp/sgxrewrite-released-sample")
 IMAGES = ["ledger", "unsigned", "sgx1-debug", "batch/ledger"]
 CONFIGURATION = b"currency = cowries\n"
 RATES = b"".join(b"%d\n" % number for number in range(1, 2001))
@@ -31,13 +28,8 @@ def stored(tmp_path, monkeypatch):
 
 @pytest.fixture
 def host(stored):
-    """The host's files as the release left them. Test runs on one machine take turns."""
-    with HOST.with_suffix(".lock").open("a") as turn:
-        fcntl.flock(turn, fcntl.LOCK_EX)
-        shutil.rmtree(HOST, ignore_errors=True)
-        shutil.copytree("host", HOST)
+    with released_host("host"):
         yield
-        shutil.rmtree(HOST)
 
 
 def released_answer(name):

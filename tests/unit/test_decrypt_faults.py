@@ -319,3 +319,17 @@ def test_a_released_file_that_is_sealed_or_damaged_says_so():
     assert decrypted("host/named", seen_at=RELEASED_AT) == ({}, {"file": "damaged"}, ())
     patch("host/named/file", 12, b"\xff" * 4)
     assert decrypted("host/named", seen_at=RELEASED_AT) == ({}, {"file": "damaged"}, ())
+
+
+def test_a_pending_block_of_format_1_is_new_if_it_was_written_and_else_old():
+    """Blocks 129 and 130 are pending. The first lies in a hole, and only it was written."""
+    path = unpack(Path()) / "host/named/file"
+    stored = path.read_bytes()
+    key = pages.derive(SECRET, b"sgxrewrite encrypted file", stored[16:32], 16)
+    blocks = bytearray(b"n" * 2 * PAGE)
+    links = pages.encrypt_pages(key, blocks, flags=1)
+    body = pages.decrypt_header(key, stored[:288])[:-8] + struct.pack("<Q", 129) + links
+    patch(path, 0, pages.encrypt_header(key, stored[:12] + b"\2" + stored[13:52], body))
+    patch(path, 140 * PAGE, blocks[:PAGE])
+    expected = RELEASED[: 129 * PAGE] + b"n" * PAGE + b"last\n"
+    assert decrypted("host/named", seen_at=RELEASED_AT) == ({"file": expected}, {}, ())

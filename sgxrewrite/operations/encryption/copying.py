@@ -25,12 +25,15 @@ Target = PlainTarget | EncryptedTarget
 
 # Errors of the output that concern one file. Any other, such as a full disk, ends the run.
 ERRORS_OF_ONE_FILE = (
+    errno.EACCES,
     errno.EEXIST,
     errno.EFBIG,
     errno.EILSEQ,
     errno.EINVAL,
     errno.EMLINK,
     errno.ENAMETOOLONG,
+    errno.EOPNOTSUPP,
+    errno.EPERM,
 )
 SPECIAL_FILES = {stat.S_IFIFO: "a named pipe", stat.S_IFSOCK: "a socket"}
 
@@ -62,12 +65,11 @@ class Copier:
     def copy_entries(self, source: Source, target: Target, listing: list[bytes], at: bytes) -> None:
         for name in listing:
             path = os.path.join(at, name)
-            if not at and is_unused_lost_and_found(self._shown(path)):
-                continue
             try:
                 self._copy_entry(source, target, name, path)
             except faults.Fault as fault:
-                self._leave_out(path, fault)
+                if fault.kind != "unreadable" or not is_unused_lost_and_found(self._shown(path)):
+                    self._leave_out(path, fault)
             except OSError as error:
                 if error.errno not in ERRORS_OF_ONE_FILE:
                     raise
