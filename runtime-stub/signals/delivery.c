@@ -87,9 +87,6 @@ static void give_back(const struct thread *thread, const siginfo_t *info) {
 }
 
 void die_by_signal(int signal) {
-    /* No thread may store, or tell anyone that it has, once mappings have been written back. */
-    if (current_files()->has_stored_files)
-        threads_end_others();
     memory_report_small_heap();
     process_release_shared_state();
     ocall_final(OCALL_DIE, (uint64_t)signal);

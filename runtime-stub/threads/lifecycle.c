@@ -5,6 +5,7 @@
 #include "boundary/locking.h"
 #include "boundary/ocall.h"
 #include "boundary/vector_state.h"
+#include "files/descriptors.h"
 #include "marshal/forward.h"
 #include "marshal/program_memory.h"
 #include "memory/memory.h"
@@ -228,11 +229,11 @@ void thread_end(int status) {
 void process_release_shared_state(void) {
     struct thread *thread = current_thread();
     struct mapping_info shared;
-    thread_release_robust_futexes(thread);
-    /* Other threads may hold robust locks that another process waits for. */
-    if (thread->process->threads->count > 1 &&
-        memory_next_mapping(manifest()->enclave_size, &shared))
+    /* Other threads may hold robust locks that another process waits for, or go on storing through
+     * a mapping that has been written back. */
+    if (current_files()->has_stored_files || memory_next_mapping(manifest()->enclave_size, &shared))
         threads_end_others();
+    thread_release_robust_futexes(thread);
     if (thread->process->borrows_enclave)
         thread_release_futexes(thread);
     else

@@ -63,7 +63,7 @@ void thread_end_if_asked(struct thread *thread) {
 void threads_end_others(void) {
     struct thread *thread = current_thread();
     struct thread_group *group = thread->process->threads;
-    if (group->count == 1)
+    if (group->count <= 1)
         return;
     /* All leave the program first, or one could take another's end for the end of its work. */
     threads_stop_others();

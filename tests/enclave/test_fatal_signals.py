@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -17,6 +18,7 @@ CASES = [
     "a_relatives_signal_wherever_the_process_is",
     "masks_and_actions_hold_until_the_end",
     "threads_lose_no_store_that_they_have_told_of",
+    "nor_do_they_at_an_exit",
     "after_an_exec_or_a_spawn",
     "a_vfork_childs_end_spares_its_parent",
     "an_exec_does_not_swallow_the_signal",
@@ -52,6 +54,12 @@ def check(case, vault, folder, settings="", backend="sim", env=WITHOUT_COUNTERS)
 @pytest.mark.parametrize("case", CASES)
 def test_the_store_stays_and_the_status_is_the_native_one(case, vault, folder, backend):
     check(case, vault, folder, backend=backend)
+
+
+def test_the_core_flag_is_the_native_one(vault, folder):
+    if any(mark in Path("/proc/sys/kernel/core_pattern").read_text() for mark in "|/"):
+        pytest.skip("a core would be written outside the test's folder")
+    check("a_core_is_dumped", vault, folder)
 
 
 def test_the_counters_are_still_written(vault, folder):

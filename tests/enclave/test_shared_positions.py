@@ -41,6 +41,11 @@ def test_a_case_passes_as_natively(case, vault, folder, backend):
     assert (inside.stdout, inside.stderr) == (native.stdout, b"")
 
 
+def test_a_memory_file_that_the_runtime_serves_is_shared():
+    image = build_image(runtime_program("positions.c"), manifest=LOCKED)
+    run_image(image, "a_sealed_memory_file_is_shared").succeeded()
+
+
 @pytest.mark.parametrize(
     "script",
     [

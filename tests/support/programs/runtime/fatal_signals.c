@@ -191,6 +191,23 @@ CASE(threads_lose_no_store_that_they_have_told_of) {
     ends_itself(faulting_beside_a_thread, SIGSEGV);
 }
 
+BODY(exiting, start_thread(count_aloud, (void *)(long)told), usleep(5000), _exit(3))
+
+CASE(nor_do_they_at_an_exit) {
+    told = open("told", O_RDWR | O_CREAT, 0600);
+    for (int round = 0; round < 10; round++) {
+        long kept = check_end(start_child(exiting, 0), 0), last = 0;
+        CHECK(pread(told, &last, sizeof last, 0) >= 0 && kept >= last);
+        CHECK_EQUAL(ftruncate(told, 0), 0);
+    }
+}
+
+BODY(dumping, setrlimit(RLIMIT_CORE, &(struct rlimit){16 * PAGE, 16 * PAGE}), raise(number))
+
+CASE(a_core_is_dumped) {
+    ends_itself(dumping, SIGQUIT);
+}
+
 /* For other cases to start, and for a signal from outside. */
 CASE(store_and_wait) {
     bool is_alone = fcntl(READY_DESCRIPTOR, F_GETFD) < 0;

@@ -102,6 +102,7 @@ CASE(writers_and_readers_at_once_lose_and_repeat_nothing) {
         }
     }
     await_children();
+    CHECK_EQUAL(position(fd), 2 * WORKERS * RECORDS * sizeof record);
     CHECK(lseek(fd, 0, SEEK_SET) == 0 && pipe(ends) == 0);
     for (int i = 0; i < WORKERS; i++) {
         if (!fork()) {
