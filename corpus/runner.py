@@ -47,6 +47,8 @@ def _observe_native(stage: Stage) -> Observation:
         raise SetupError(f"the native run ended with status {native.status}: {output}")
     if not (native.stdout or native.stderr) and native.files == untouched:
         raise SetupError("the native run prints nothing and writes nothing")
+    if stage.workload.encrypted and not native.marked_files:
+        raise SetupError(f"the native run leaves $MARKER in no file of {stage.workload.encrypted}")
     return native
 
 
@@ -61,6 +63,8 @@ def _compare(stage: Stage, native: Observation, backend: str, options: Sequence[
     details = list(differences(native, other))
     if backend != "native" and not other.counters["processes"]:
         details.append("no enclave reported its counters")
+    if backend != "native":
+        details += [f"the host can read the marker in {name}" for name in other.marked_files[:3]]
     most_traps = None if "--sgx1" in options else workload.most_traps  # SGX1 traps rdtsc too
     if most_traps is not None and other.counters["traps"] > most_traps:
         details.append(f"{other.counters['traps']} traps, above {most_traps}")

@@ -32,6 +32,7 @@ from corpus.workload import FOLDER, SYSTEM_PATH, Workload, locate
 NOBODY = 65534
 BASH = ("bash", "-e", "-o", "pipefail", "-c")
 SETUP_TIME_LIMIT = 600
+MARKER = "Kittiwake-4417-owes"
 
 
 class SetupError(Exception):
@@ -46,6 +47,7 @@ class Observation:
     stderr: bytes
     files: dict[str, str]
     counters: Counter[str]
+    marked_files: list[str]  # those of the encrypted folder in which the host can read MARKER
 
 
 class Stage:
@@ -60,6 +62,8 @@ class Stage:
         self.as_nobody = workload.unprivileged and os.getuid() == 0
         folder.chmod(0o755)
         shutil.copytree(FOLDER / "inputs", self.work, symlinks=True)
+        if workload.encrypted:
+            (self.work / workload.encrypted).mkdir()
         self._set_up()
         subprocess.run(["cp", "-a", self.work, folder / "prepared"], check=True)
 
@@ -87,6 +91,7 @@ class Stage:
             "PORT": str(self.port),
             "SOURCE_DATE_EPOCH": "1700000000",
             "PYTHONDONTWRITEBYTECODE": "1",
+            **({"MARKER": MARKER} if self.workload.encrypted else {}),
             **simulator_settings(),
             **variables,
         }
@@ -119,7 +124,8 @@ class Stage:
             include = [str(locate(name, self.work)) for name in self.workload.include]
             if self.workload.manifest:
                 manifest = self.folder / "manifest.toml"
-                manifest.write_text(self.workload.manifest.replace("$HOME", str(self.work)))
+                text = self.workload.manifest.replace("$HOME", str(self.work))
+                manifest.write_text(text.replace("$PORT", str(self.port)))
                 options += ("--manifest", str(manifest))
             build_image(self.program, image, include, options)
         return image
@@ -132,7 +138,8 @@ class Stage:
         with self.serving(executable, options) as server:
             status, stdout, stderr = self.run(executable, options)
         server_status = server.returncode if server else None
-        return Observation(status, server_status, stdout, stderr, self.files(), self.counters())
+        findings = (self.files(), self.counters(), self.marked_files())
+        return Observation(status, server_status, stdout, stderr, *findings)
 
     @contextlib.contextmanager
     def serving(self, executable: Path, options: dict[str, Any]) -> Iterator[Process | None]:
@@ -167,12 +174,26 @@ class Stage:
             return wait(process, workload.time_limit), stdout.read_bytes(), stderr.read_bytes()
 
     def files(self) -> dict[str, str]:
+        """Without the encrypted ones, which only the program can read back."""
         paths = {str(path.relative_to(self.work)): path for path in self.work.rglob("*")}
+        left_out = (*self.workload.volatile, f"{self.workload.encrypted}/*")
         return {
             name: _describe(path)
             for name, path in paths.items()
-            if not any(fnmatch(name, pattern) for pattern in self.workload.volatile)
+            if not any(fnmatch(name, pattern) for pattern in left_out)
         }
+
+    def marked_files(self) -> list[str]:
+        if not self.workload.encrypted:
+            return []
+        paths = (self.work / self.workload.encrypted).rglob("*")
+        return sorted(str(path.relative_to(self.work)) for path in paths if _shows_marker(path))
+
+
+def _shows_marker(path: Path) -> bool:
+    if path.is_symlink():
+        return MARKER in str(path.readlink())
+    return path.is_file() and MARKER.encode() in path.read_bytes()
 
 
 def _describe(path: Path) -> str:

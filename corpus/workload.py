@@ -30,7 +30,8 @@ class Workload:
     packages: Sequence[str] = ()  # Debian's
     setup: str = ""  # run once, natively
     include: Sequence[str] = ()  # for `build --include`; named as `program` is, or by a glob
-    manifest: str = ""  # TOML, in which $HOME is the scratch folder
+    manifest: str = ""  # TOML, in which $HOME is the scratch folder and $PORT the port
+    encrypted: str = ""  # a folder that the manifest encrypts, and in which `run` stores $MARKER
     server: str = ""  # one command that listens on $PORT while `run` runs
     stop_signal: str = "SIGTERM"
     terminal: Sequence[Sequence[str]] = ()  # pairs of text to await and text to type

@@ -56,6 +56,33 @@ def test_a_workload_that_never_runs_its_image_fails():
     assert result.details == ["no enclave reported its counters"]
 
 
+@pytest.mark.parametrize(
+    ("script", "manifest", "details"),
+    [
+        ("echo $MARKER | tee vault/note", 'files.encrypted = ["$HOME/vault/"]', []),
+        (
+            "echo $MARKER | tee vault/note",
+            'profile = "open"',
+            ["the host can read the marker in vault/note"],
+        ),
+        (
+            "echo $MARKER | tee note; ln -s $MARKER vault/link",
+            'files.encrypted = ["$HOME/vault/"]',
+            ["the host can read the marker in vault/link"],
+        ),
+        (
+            "echo other | tee vault/note",
+            'files.encrypted = ["$HOME/vault/"]',
+            ["the native run leaves $MARKER in no file of vault"],
+        ),
+    ],
+)
+def test_the_marker_must_be_stored_and_hidden(script, manifest, details):
+    workload = Workload("tee", "quick", "tee", script, manifest=manifest, encrypted="vault")
+    [result] = run_workload(workload, ["sim"])
+    assert result.details == details
+
+
 def test_the_quick_tier_has_an_application_of_each_kind():
     quick = [
         each for each in load_workloads() if each.tier == "quick" and not each.known_difference
