@@ -31,6 +31,9 @@ class Row(Workload):
     environment: Mapping[str, str] = field(default_factory=dict)
     baseline: Mapping[str, str] | None = None  # compare with the image under these settings
     native_only: bool = False  # the row times the tool, not an image
+    unit: str = "nanoseconds"  # or bytes, for a row that measures space
+    bytes_each: int = 0  # what one operation moves, so that the row has a speed
+    least_speed: float | None = None  # the image's lowest acceptable bytes a second
 
 
 @dataclass
@@ -45,17 +48,21 @@ class Measurement:
     exits: float | None = None  # for one operation, with the process's start spread over them all
     traps: float | None = None
     failures: dict[str, str] = field(default_factory=dict)
+    unit: str = "nanoseconds"
+    sizes: dict[str, float] = field(default_factory=dict)  # in place of times, if that is bytes
+    speeds: dict[str, float] = field(default_factory=dict)  # bytes a second
+    least_speed: float | None = None
 
 
 @dataclass
 class Sample:
-    nanoseconds: float
+    amount: float  # in the row's unit
     operations: float
     peak_kib: float = 0
 
     @property
     def each(self) -> float:
-        return self.nanoseconds / self.operations
+        return self.amount / self.operations
 
 
 def load_rows() -> list[Row]:
@@ -80,7 +87,9 @@ def measure_rows(rows: Sequence[Row], backend: str, rounds: int) -> Iterator[Mea
             "SGXREWRITE_BACKEND": backend,
         }
         for row in rows:
-            result = Measurement(row.name, row.title, row.target)
+            result = Measurement(
+                row.name, row.title, row.target, unit=row.unit, least_speed=row.least_speed
+            )
             with tempfile.TemporaryDirectory(dir=tools) as folder:
                 Path(tools).chmod(0o755)  # servers drop their privileges
                 try:
@@ -120,7 +129,10 @@ def _measure(
                 result.failures[name] = str(error)
     timed = {name: each[1:] for name, each in samples.items() if name not in result.failures}
     for name, series in timed.items():
-        result.nanoseconds[name] = statistics.median(sample.each for sample in series)
+        medians = result.sizes if row.unit == "bytes" else result.nanoseconds
+        medians[name] = statistics.median(sample.each for sample in series)
+        if row.bytes_each:
+            result.speeds[name] = row.bytes_each * 1e9 / medians[name]
         result.peak_kib[name] = statistics.median(sample.peak_kib for sample in series)
         if name != "baseline" and "baseline" in timed:
             pairs = zip(series, timed["baseline"], strict=True)

@@ -16,7 +16,7 @@ TEXT_HEADING = TEXT_LAYOUT.format("", *HEADING)
 
 COLOURS = {"image": "#1f6feb", "gramine": "#c9a227"}
 TICKS = (0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
-LABEL_WIDTH, PLOT_WIDTH, ROW_HEIGHT, TOP = 310, 480, 24, 50
+LABEL_WIDTH, PLOT_WIDTH, ROW_HEIGHT, TOP = 380, 480, 24, 50
 
 
 def _number(value: float | None) -> str:
@@ -38,6 +38,9 @@ def _cells(row: Measurement) -> list[str]:
     )
     missed = row.target is not None and row.ratios.get("image", math.inf) > row.target
     target = _number(row.target) + (" missed" if missed else "")
+    if row.unit == "bytes":
+        native = _megabytes(row.sizes["baseline"] / 1024) if "baseline" in row.sizes else "failed"
+        return [native, image, target, gramine, "", ""]
     native = _duration(row.nanoseconds.get("baseline"))
     return [native, image, target, gramine, _number(row.exits), _number(row.traps)]
 
@@ -46,17 +49,33 @@ def _megabytes(kibibytes: float) -> str:
     return f"{kibibytes * 1024 / 1e6:.1f} MB"
 
 
+def _speed(bytes_a_second: float | None) -> str:
+    return "" if bytes_a_second is None else f"{_number(bytes_a_second / 1e9)} GB/s"
+
+
+def _speed_cells(row: Measurement) -> list[str]:
+    missed = row.least_speed is not None and row.speeds.get("image", 0) < row.least_speed
+    native, image = (_speed(row.speeds.get(name)) or "failed" for name in ("baseline", "image"))
+    return [native, image, _speed(row.least_speed) + (" missed" if missed else "")]
+
+
 def text_line(row: Measurement) -> str:
     line = TEXT_LAYOUT.format(row.name, *_cells(row))
     peaks = [
         _megabytes(row.peak_kib[name]) for name in ("baseline", "image") if row.peak_kib.get(name)
     ]
+    if row.speeds:
+        native, image, target = _speed_cells(row)
+        line += f"  {image}, natively {native}" + (f", target {target}" if target else "")
     failures = [f"\n    {column}: {error}" for column, error in row.failures.items()]
     return "".join([line, f"  peak {', '.join(peaks)}" if peaks else "", *failures])
 
 
 def update_performance_page(report: dict[str, Any]) -> None:
     rows = [Measurement(**row) for row in report["rows"]]
+    spaces = [[row.title, *_cells(row)[:3]] for row in rows if row.unit == "bytes"]
+    speeds = [[row.title, *_speed_cells(row)] for row in rows if row.speeds]
+    rows = [row for row in rows if row.unit != "bytes"]
     compared = [row for row in rows if row.ratios or row.failures]
     builds = [
         (row.title, _duration(row.nanoseconds["baseline"]), _megabytes(row.peak_kib["baseline"]))
@@ -67,6 +86,8 @@ def update_performance_page(report: dict[str, Any]) -> None:
         f"Medians of {report['rounds']} rounds under `{report['backend']}`: {report['machine']}.",
         "![Time as a ratio to the native run](performance.svg)",
         markdown_table(("Work", *HEADING), ([row.title, *_cells(row)] for row in compared)),
+        markdown_table(("Speed", *HEADING[:3]), speeds),
+        markdown_table(("Space at rest", *HEADING[:3]), spaces),
         markdown_table(("Work", "Time", "Peak memory"), builds),
     ]
     for peaks in (row.peak_kib for row in rows if row.name == "true" and not row.failures):

@@ -60,6 +60,25 @@ static void write_through(long round) {
     require(pwrite(data, buffer, size, round * size % FILE_SIZE) == size);
 }
 
+static void write_and_sync(long round) {
+    write_through(round);
+    if (round == count - 1)
+        require(fsync(data) == 0);
+}
+
+static void write_anywhere(long round) {
+    require(pwrite(data, buffer, size, random() % (FILE_SIZE / size) * size) == size);
+    if (round % 256 == 255)
+        require(fsync(data) == 0);
+}
+
+static void replace_small_file(long round) {
+    char name[32];
+    snprintf(name, sizeof name, "file%ld", round);
+    int file = open("draft", O_WRONLY | O_CREAT | O_EXCL, 0600);
+    require(write(file, buffer, size) == size && close(file) == 0 && rename("draft", name) == 0);
+}
+
 static void write_byte(long round) {
     require(write(sink, "x", 1) == 1);
 }
@@ -151,6 +170,9 @@ static const struct loop {
     {"pread", read_one_place, open_files},
     {"read", read_through, open_files},
     {"write", write_through, open_files},
+    {"write-sync", write_and_sync, open_files},
+    {"write-anywhere", write_anywhere, open_files},
+    {"small-file", replace_small_file, NULL},
     {"write-byte", write_byte, open_files},
     {"signal", signal_self, install_handler},
     {"thread", create_and_join, NULL},

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from corpus.benchmark import load_rows, measure_rows
+from corpus.performance_page import text_line
 from corpus.runner import differences, run_workload
 from corpus.stage import Stage
 from corpus.suites import load_suites, parse_results, run_suite
@@ -125,3 +126,13 @@ def test_the_benchmark_counts_exits_for_each_operation():
     [measurement] = measure_rows([replace(row, run="loops pread 5000 4096")], "sim", rounds=1)
     assert measurement.ratios["image"] > 0
     assert 1 <= measurement.exits < 1.1
+
+
+def test_the_benchmark_gives_space_and_speed_in_their_own_units():
+    rows = {row.name: row for row in load_rows()}
+    space = replace(rows["space-once"], run=rows["space-once"].run.replace(" 64 ", " 2 "))
+    speed = replace(rows["sealed-write"], run="loops write 1 1048576; echo 4194304 2")
+    space, speed = measure_rows([space, speed], "sim", rounds=1)
+    assert 2 << 20 <= space.sizes["baseline"] < space.sizes["image"]
+    assert speed.speeds == {"baseline": 5e8, "image": 5e8}
+    assert text_line(speed).endswith("0.5 GB/s, natively 0.5 GB/s, target 1 GB/s missed")
