@@ -29,6 +29,9 @@ static void handle_page_fault(const struct fault *fault) {
                                                         : PROT_READ;
     /* The runtime's own map decides, so a host that withholds a page cannot raise a signal. */
     enum fault_outcome outcome = memory_handle_fault(fault->address, access);
+    if (outcome == FAULT_NO_BACKING &&
+        !memory_write_back(align_down(fault->address, PAGE_SIZE), PAGE_SIZE, WRITE_BACK_RELOAD))
+        outcome = memory_handle_fault(fault->address, access);
     if (outcome == FAULT_UNMAPPED || outcome == FAULT_FORBIDDEN)
         raise_fault(SIGSEGV, outcome == FAULT_UNMAPPED ? SEGV_MAPERR : SEGV_ACCERR, fault->address,
                     VECTOR_PF);

@@ -3,6 +3,7 @@
 #include "files/descriptors.h"
 
 #define TRANSFER_BUFFER_SIZE 0x40000
+#define DIRECTORY_RECORD_HEADER 18 /* inode, next position and length, in both formats */
 
 /* NULL when memory has run out. */
 uint8_t *transfer_buffer_take(void);

@@ -31,18 +31,32 @@ static bool is_stored(int fd) {
     return found;
 }
 
+static bool is_spare(int fd) {
+    struct file *file = descriptor_file_inside(fd);
+    bool found = file && file->is_spare && !current_process()->borrows_enclave;
+    file_release(file);
+    return found;
+}
+
+static long sync_before_close(int fd) {
+    struct file *file = descriptor_file_inside(fd);
+    long result = file_is_stored(file) ? file->operations->sync(file, fd, SYNC_CLOSING) : 0;
+    file_release(file);
+    return is_error(result) ? result : 0;
+}
+
 /* Waits until no thread is changing the stored file that `fd` may refer to, since closing it
  * drops the process's record locks. Returns a reference to that file, or NULL. */
 static struct file *begin_closing(int fd) {
     descriptors_pin();
     struct file *file = is_stored(fd) ? descriptor_file(fd) : NULL;
-    if (file)
+    if (file && file->operations->closing_lock(file))
         lock_acquire(file->operations->closing_lock(file));
     return file;
 }
 
 static void end_closing(struct file *file) {
-    if (file)
+    if (file && file->operations->closing_lock(file))
         lock_release(file->operations->closing_lock(file));
     descriptors_unpin();
     if (file)
@@ -54,8 +68,11 @@ static void end_closing(struct file *file) {
 SYSCALL_HANDLER(close) {
     int fd = (int)arguments[0];
     bool guarded = is_stored(fd), is_placeholder = !guarded && descriptor_is_served_inside(fd);
+    if (guarded && is_spare(fd))
+        return -EBADF;
+    long synced = guarded ? sync_before_close(fd) : 0;
     struct file *file = guarded ? begin_closing(fd) : NULL;
-    long flushed = forget(fd);
+    long flushed = forget(fd) ?: synced;
     long closed = host_call(__NR_close, fd);
     if (guarded)
         end_closing(file);
@@ -76,8 +93,15 @@ SYSCALL_HANDLER(close_range) {
     }
     if (!current_files()->has_stored_files)
         return host_call(__NR_close_range, first, last, flags);
-    descriptors_pin(); /* the runtime may have a descriptor of its own in the range */
-    long result = host_call(__NR_close_range, first, last, flags);
+    /* The runtime may have descriptors of its own in the range. The spare ones stay. */
+    descriptors_pin();
+    for (unsigned fd = first; fd <= last && fd < current_files()->descriptor_end; fd++)
+        if (is_spare((int)fd)) {
+            if (first < fd)
+                host_call(__NR_close_range, first, fd - 1, flags);
+            first = fd + 1;
+        }
+    long result = first > last ? 0 : host_call(__NR_close_range, first, last, flags);
     descriptors_unpin();
     return result;
 }
@@ -142,8 +166,9 @@ static long duplicate(uint64_t number, const uint64_t arguments[6], int target,
 
 static long duplicate_onto(uint64_t number, const uint64_t arguments[6], bool close_on_exec) {
     int target = (int)arguments[1];
-    if (target < 0)
-        return -EBADF;
+    if (target < 0 || is_spare(target))
+        return target < 0 ? -EBADF : -EBUSY;
+    sync_before_close(target);
     flush(descriptor_file(target), target);
     return duplicate(number, arguments, target, close_on_exec);
 }

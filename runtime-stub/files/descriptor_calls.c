@@ -8,8 +8,7 @@
 #include "marshal/program_memory.h"
 #include "policy/policy.h"
 
-#define DIRECTORY_RECORD_HEADER 18 /* inode, next position and length, in both formats */
-#define MODE_TO_TYPE_SHIFT 12      /* from S_IFDIR to DT_DIR, and so on */
+#define MODE_TO_TYPE_SHIFT 12 /* from S_IFDIR to DT_DIR, and so on */
 
 long file_stat(struct file *file, int fd, struct stat *status) {
     *status = (struct stat){};
@@ -88,13 +87,6 @@ static long allocate(struct file *file, int fd, int mode, int64_t offset, int64_
         return -EOPNOTSUPP;
     lock_acquire(&file->lock);
     long result = file->operations->allocate(file, fd, mode, offset, size);
-    lock_release(&file->lock);
-    return result;
-}
-
-static long synchronise(struct file *file, int fd, bool data_only) {
-    lock_acquire(&file->lock);
-    long result = file->operations->sync ? file->operations->sync(file, fd, data_only) : 0;
     lock_release(&file->lock);
     return result;
 }
@@ -212,7 +204,7 @@ static bool serve(struct file *file, int fd, uint64_t number, const uint64_t arg
     case __NR_getdents64:
         file->is_listed_by_host = file_is_stored(file);
         *result = file->is_listed_by_host
-                      ? forward_unhooked(number, arguments)
+                      ? file->operations->list_on_host(number, arguments)
                       : list(file, fd, number == __NR_getdents, arguments[1], arguments[2]);
         return true;
     case __NR_ftruncate:
@@ -224,8 +216,13 @@ static bool serve(struct file *file, int fd, uint64_t number, const uint64_t arg
         return true;
     case __NR_fsync:
     case __NR_fdatasync:
-    case __NR_sync_file_range:
-        *result = synchronise(file, fd, number != __NR_fsync);
+        *result =
+            file_is_stored(file)
+                ? file->operations->sync(file, fd, number == __NR_fsync ? SYNC_ALL : SYNC_DATA)
+                : 0;
+        return true;
+    case __NR_sync_file_range: /* it promises nothing, and the host's offsets are others */
+        *result = 0;
         return true;
     case __NR_ioctl:
         *result = file_ioctl_call(file, fd, arguments);

@@ -280,6 +280,7 @@ struct files *files_copy(void) {
     bool complete = true;
     lock_acquire(&files->lock);
 
+    copy->stored_state = files->stored_state;
     copy->has_stored_files = files->has_stored_files;
     copy->vacant_streams = files->vacant_streams;
     copy->working_directory = file_retain(files->working_directory);

@@ -27,6 +27,7 @@ struct files {
     uint8_t *spare_buffer; /* for large reads and writes; taken and put back atomically */
     /* The tables of vfork children, which hang from their parent's under its lock. */
     struct files *parent, *first_copy, *next_copy;
+    void *stored_state;    /* a word for the stored type, which a vfork child shares */
     bool has_stored_files; /* whether the manifest gives any path to a stored type */
     bool has_threads;
     uint8_t vacant_streams;  /* bits for the standard streams that were closed without threads */

@@ -25,6 +25,9 @@ long change_directory(uint64_t number, struct file *directory, long host_result)
         kept = file_create(directory->path, inside && host_result ? &measured_operations : NULL);
         if (!kept)
             abort_enclave("no memory is left to keep the working directory");
+        kept->directory_id = directory->directory_id;
+        if (number != __NR_chroot)
+            note_directory(kept, AT_FDCWD);
     }
     struct files *files = current_files();
     if (result == 0)
@@ -37,7 +40,7 @@ SYSCALL_HANDLER(fchdir) {
     if (descriptor_is_closed((int)arguments[0]))
         return -EBADF;
     struct file *directory = descriptor_file((int)arguments[0]);
-    if (!directory || !directory->operations)
+    if (!directory || !directory->operations || file_is_stored(directory))
         return change_directory(__NR_fchdir, directory, forward_unhooked(__NR_fchdir, arguments));
     struct stat status;
     bool is_directory =
@@ -55,10 +58,12 @@ SYSCALL_HANDLER(getcwd) {
                                 policy_path_rule(directory->path));
     long result;
     if (inside) {
-        const char *path = file_host_path(directory);
+        char located[PATH_CAPACITY];
+        result = locate_directory(directory, AT_FDCWD, located);
+        const char *path = host_path_of(located);
         size_t size = strlen(path) + 1;
-        result = size > arguments[1] ? -ERANGE : copy_to_program(arguments[0], path, size);
-        result = result < 0 ? result : (long)size;
+        if (result >= 0)
+            result = size > arguments[1] ? -ERANGE : copy_to_program(arguments[0], path, size) ?: (long)size;
     } else {
         result = forward_syscall(__NR_getcwd, arguments);
     }
@@ -72,6 +77,7 @@ struct files *files_create(const char *working_directory) {
         abort_enclave("no memory is left for the descriptor table");
     current_process()->files = files;
     files->has_stored_files = stored_files_lie_below("/");
+    files->stored_state = arena_require(sizeof(void *));
 
     bool is_fixed = policy()->working_directory;
     const char *path = is_fixed ? policy_data(policy()->working_directory) : working_directory;

@@ -22,7 +22,9 @@ struct file {
     uint64_t position;
     uint64_t position_slot, position_version; /* 0 until another process has the open file too */
     uint8_t position_key[AES_KEY_SIZE];
-    int pid; /* of a pidfd */
+    int pid;       /* of a pidfd */
+    bool is_spare; /* the runtime's own descriptor of a stored file; the program cannot close it */
+    unsigned __int128 directory_id; /* of a stored directory, if it is known */
     bool was_given_to_epoll;
     bool is_listed_by_host;             /* a directory whose position is the host's */
     const struct catalog_entry *entry;  /* the image's entry for the path, or NULL */
@@ -38,6 +40,15 @@ struct directory_item {
     uint64_t inode;
     uint32_t mode;
     char storage[NAME_MAX + 1]; /* for a name that has no other home */
+};
+
+/* A rename, a link or a removal, within one stored type. */
+struct name_change {
+    uint64_t number; /* renameat2, linkat or unlinkat */
+    unsigned flags;
+    struct file *from, *to; /* neither is open, and a removal has no `to` */
+    int from_fd;            /* -1, unless an open file is linked */
+    bool wants_directory;   /* a path ends with a slash */
 };
 
 /* Results are as the system calls'. Buffers are the runtime's. `fd` is the descriptor that the
@@ -63,7 +74,6 @@ struct file_operations {
     long (*write)(struct file *file, int fd, const void *buffer, size_t size, uint64_t *offset);
     long (*truncate)(struct file *file, int fd, uint64_t size);
     long (*allocate)(struct file *file, int fd, int mode, uint64_t offset, uint64_t size);
-    long (*sync)(struct file *file, int fd, bool data_only);
     /* Adjusts the range of a record lock before it goes to the host. Returns 0 to go on. */
     long (*lock)(struct file *file, int fd, int command, struct flock *range);
     int64_t lock_range_end; /* what `lock` cuts "up to the end" to, if it does */
@@ -77,7 +87,7 @@ struct file_operations {
     long (*ioctl)(struct file *file, const uint64_t arguments[6]);
     /* Allows mmap, which copies what `read` gives unless this names a file of the image. */
     long (*map)(struct file *file, const struct catalog_entry **entry);
-    /* For MAP_SHARED, once the pages are copied: enters them in memory/shared_copies.h. */
+    /* For MAP_SHARED: fills the pages, and enters them in memory/shared_copies.h. */
     long (*share)(struct file *file, int fd, uint64_t address, uint64_t size, uint64_t offset);
     long (*read_link)(struct file *file, int fd, char target[PATH_MAX]);
     /* For a type whose files have no name, and so are reached only by /proc/self/fd: gives a file
@@ -87,18 +97,25 @@ struct file_operations {
      * which is refused unless the seals keep it from changing. */
     unsigned (*seals)(const struct file *file);
     long (*add_seals)(struct file *file, unsigned seals);
-    /* Neither file is open, and both are of this type. */
-    long (*rename)(struct file *from, struct file *to, unsigned flags);
 
     /* A stored type keeps its content, in a form of its own, in the host's file of the same path.
      * The host then lists its directories and keeps its modes, owners and times, and its
      * descriptors are guarded as files/replacing.h says. It needs all that follows. */
     bool is_stored;
     bool (*lies_below)(const char *directory); /* whether `serves` may hold for a path there */
-    long (*unlink)(const struct file *file);
+    long (*sync)(struct file *file, int fd, enum sync_reason reason);
+    /* For each name on a path: an errno, or 1 if `target` is given and the name is a link. */
+    long (*follow)(const char *path, char *target);
+    /* For a directory that is open, the working one, or with -1 a new root: 0 if it is still at its
+     * path, 1 if it is at `path` now, or an errno. */
+    long (*locate)(struct file *directory, int fd, char path[PATH_MAX]);
+    long (*list_on_host)(uint64_t number, const uint64_t arguments[6]);
+    long (*make_directory)(const struct file *file, unsigned mode);
+    long (*make_link)(const struct file *file, const char *target);
+    long (*change_name)(const struct name_change *change);
     /* Whether an open file's path now leads to another file, or to none. */
-    bool (*name_is_stale)(const struct file *file);
-    /* Held over a close, which drops the process's record locks on the host's file. */
+    bool (*name_is_stale)(const struct file *file, int fd);
+    /* Held over a close, which drops the process's record locks on the host's file. Or NULL. */
     struct lock *(*closing_lock)(const struct file *file);
     void (*after_close)(const struct file *file);
 };
@@ -123,8 +140,12 @@ static inline long open_placeholder(const struct file *file) {
 /* For a made-up file that the host has too: the host's status, unless the image is locked. */
 long stat_made_up_file(const struct file *file, uint32_t mode, struct stat *status);
 
-/* The file's path as the host must be given it, which differs after a chroot. */
-const char *file_host_path(const struct file *file);
+/* The path as the host must be given it, which differs after a chroot. */
+const char *host_path_of(const char *path);
+
+static inline const char *file_host_path(const struct file *file) {
+    return host_path_of(file->path);
+}
 
 /* A new reference, or NULL if nothing is kept for that descriptor. */
 struct file *descriptor_file(int fd);

@@ -27,6 +27,17 @@ void files_destroy(struct files *files);
  * is anything that the two cannot share. */
 bool files_prepare_copy(bool is_for_exec);
 
+enum sync_reason {
+    SYNC_ALL,     /* fsync */
+    SYNC_DATA,    /* fdatasync */
+    SYNC_CHANGES, /* this and the rest do nothing for a file that has none */
+    SYNC_LEAVING, /* an exit or an exec; this and the next also free space */
+    SYNC_CLOSING  /* only if it is the last descriptor that can write */
+};
+
+/* Syncs the stored files that this process has changed. */
+void files_sync(enum sync_reason reason);
+
 /* At an exec in place: forgets what is close-on-exec. The host must close those afterwards. */
 void files_drop_close_on_exec(void);
 

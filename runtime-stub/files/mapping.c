@@ -67,7 +67,7 @@ static long map_copy(struct mapping *mapping, int flags, struct file *file, int 
     mapping->name = file ? arena_copy_string(file->path) : NULL;
     memory_count_copies(1);
     long address = memory_place(mapping, flags);
-    error = address < 0 ? 0 : copy_file_in(fd, mapping);
+    error = address < 0 || mapping->is_shared ? 0 : copy_file_in(fd, mapping);
     memory_count_copies(-1);
     if (address < 0)
         return address;

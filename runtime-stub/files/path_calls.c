@@ -1,6 +1,7 @@
 /* Calls on a path, other than opening it. */
 #include <asm/statfs.h>
 
+#include "boundary/arena.h"
 #include "boundary/report.h"
 #include "files/calls.h"
 #include "files/hooks.h"
@@ -95,18 +96,39 @@ static long truncate_path(struct file *file, int64_t size) {
     return result;
 }
 
-/* The host keeps a stored file's name, mode, owner and times, so the calls on those go to it. Any
- * other is refused: links, pipes, devices and extended attributes could not be protected. */
+/* Not inlined, so that other calls do not pay for its frame. */
+__attribute__((noinline)) static long make_link(const struct file *file, uint64_t address) {
+    char target[PATH_CAPACITY];
+    long length = copy_string_from_program(target, address, sizeof target);
+    return length > 0 ? file->operations->make_link(file, target) : length ?: -ENOENT;
+}
+
+static long remove_name(const struct path_call *call, struct file *file) {
+    unsigned flags = call->number == __NR_unlinkat ? call->arguments[2]
+                     : call->number == __NR_rmdir  ? AT_REMOVEDIR
+                                                   : 0;
+    const char *name = last_component(call->subject->text);
+    if (is_dot_name(name))
+        return !flags ? -EISDIR : name[1] ? -ENOTEMPTY : -EINVAL;
+    struct name_change change = {__NR_unlinkat, flags, file, NULL, -1, file->flags & O_DIRECTORY};
+    return file->operations->change_name(&change);
+}
+
+/* The host keeps a stored file's mode, owner and times, so the calls on those go to it. So does
+ * mknod, whose pipes and devices cannot be opened. Extended attributes could not be protected. */
 static bool serve_stored_file(struct path_call *call, struct file *file) {
-    bool unlinks =
-        call->number == __NR_unlink || (call->number == __NR_unlinkat && !(int)call->arguments[2]);
-    if (unlinks && !(file->flags & O_DIRECTORY))
-        return answer(call, file->operations->unlink(file));
+    enum path_intent intent = call->subject->intent;
+    if (intent == PATH_REMOVE)
+        return answer(call, remove_name(call, file));
     if (call->number == __NR_truncate)
         return answer(call, truncate_path(file, (int64_t)call->arguments[1]));
-    enum path_intent intent = call->subject->intent;
-    bool makes_directory = call->number == __NR_mkdir || call->number == __NR_mkdirat;
-    if (intent == PATH_INSPECT || intent == PATH_MODIFY || intent == PATH_REMOVE || makes_directory)
+    if (call->number == __NR_mkdir || call->number == __NR_mkdirat)
+        return answer(call, file->operations->make_directory(
+                                file, call->arguments[1 + (call->number == __NR_mkdirat)]));
+    if (call->number == __NR_symlink || call->number == __NR_symlinkat)
+        return answer(call, make_link(file, call->arguments[0]));
+    if (intent == PATH_INSPECT || intent == PATH_MODIFY || call->number == __NR_mknod ||
+        call->number == __NR_mknodat)
         return false;
     return answer(call, intent == PATH_QUERY || intent == PATH_EXTEND ? -EOPNOTSUPP : -EPERM);
 }
@@ -197,17 +219,29 @@ static long enter(struct path_call *call, struct place *place) {
         if (error)
             return error;
     }
+    struct file *directory = place->is_unknown ? NULL : place_file(place, O_DIRECTORY);
+    if (!directory && !place->is_unknown)
+        return -ENOMEM;
+    if (directory && call->number == __NR_chroot) /* afterwards, what is above is out of reach */
+        note_directory(directory, -1);
     long result = forward(call, place);
-    place_fall_back(place, result);
-    if (place->is_unknown)
-        return change_directory(call->number, NULL, result);
-    struct file *directory = place_file(place, O_DIRECTORY);
-    return directory ? change_directory(call->number, directory, result) : -ENOMEM;
+    if (place_fall_back(place, result))
+        directory->operations = place->operations;
+    return change_directory(call->number, directory, result);
 }
 
+/* A slash at the end follows a link, but not where a name is made or removed. */
 static long find(struct place *place, const struct path_subject *subject) {
+    char *end = subject->text + strlen(subject->text);
+    bool names_it = subject->intent == PATH_REMOVE || subject->intent == PATH_CREATE;
+    while (names_it && end > subject->text + 1 && end[-1] == '/')
+        end--;
+    char cut = *end;
+    *end = '\0';
     long result = place_find(place, subject->directory, subject->text, subject->follow);
-    return result < 0 ? result : place_classify(place, changes(subject));
+    *end = cut;
+    place->wants_directory |= cut;
+    return result;
 }
 
 /* The dynamic linker may stat any directory of the host's. It uses access to look for
@@ -225,12 +259,15 @@ static bool serve_linker(struct path_call *call, struct place *place) {
  * Not inlined, so that other calls do not pay for its frame. */
 __attribute__((noinline)) static bool links_to_stored_file(uint64_t address,
                                                            const struct place *link) {
-    char text[2 * PATH_CAPACITY];
+    if (!current_files()->has_stored_files)
+        return false;
+    char *text = arena_require(2ULL * PATH_CAPACITY);
     char *target = text + format(text, PATH_CAPACITY, "%s/../", link->path + link->root_length);
     struct place place;
-    if (!current_files()->has_stored_files ||
-        copy_string_from_program(target, address, PATH_CAPACITY) <= 0 ||
-        place_find(&place, AT_FDCWD, target[0] == '/' ? target : text, true) < 0)
+    bool is_found = copy_string_from_program(target, address, PATH_CAPACITY) > 0 &&
+                    place_find(&place, AT_FDCWD, target[0] == '/' ? target : text, true) == 0;
+    arena_free(text);
+    if (!is_found)
         return false;
     const struct path_rule *rule = policy_path_rule(place.path);
     if (!(rule && rule->protection == PATH_ENCRYPTED) && !leads_to_stored_files(&place))
@@ -247,7 +284,7 @@ static bool intercept_one(struct path_call *call) {
         return (subject->may_be_empty || call->inquiry.question == ASK_LINK) &&
                serve_descriptor(call);
     struct place place;
-    long result = place_find(&place, subject->directory, subject->text, subject->follow);
+    long result = find(&place, subject);
     if (result < 0)
         return answer(call, result);
     if (call->inquiry.question == ASK_LINK && answer_proc_link(call, &place))
@@ -277,29 +314,40 @@ static bool intercept_one(struct path_call *call) {
     return false;
 }
 
-static long rename_inside(const struct place *from, const struct place *to, unsigned flags) {
-    if (from->operations != to->operations)
-        return -EXDEV;
-    if (!from->operations->rename)
-        return -EROFS;
-    struct file *old = place_file(from, 0), *new = place_file(to, 0);
-    long result = old && new ? from->operations->rename(old, new, flags) : -ENOMEM;
-    file_release(old);
-    file_release(new);
+/* `open` is the file to link, if a descriptor names it. */
+static long change_name(const struct path_call *call, const struct place places[2],
+                        struct file *open, int fd) {
+    const struct file_operations *type = open ? open->operations : places[0].operations;
+    bool links = call->subject->intent != PATH_REMOVE;
+    if (type != places[1].operations || !type->is_stored)
+        return type != places[1].operations ? -EXDEV : links ? -EPERM : -EROFS;
+    if (!links && (is_dot_name(last_component(call->subject[0].text)) ||
+                   is_dot_name(last_component(call->subject[1].text))))
+        return -EBUSY;
+    struct name_change change = {
+        .number = links ? __NR_linkat : __NR_renameat2,
+        .flags = call->number == __NR_renameat2 ? call->arguments[4] : 0,
+        .from = open ? file_retain(open) : place_file(&places[0], 0),
+        .to = place_file(&places[1], 0),
+        .from_fd = open ? fd : -1,
+        .wants_directory = (!open && places[0].wants_directory) || places[1].wants_directory,
+    };
+    long result = change.from && change.to ? type->change_name(&change) : -ENOMEM;
+    file_release(change.from);
+    file_release(change.to);
     return result;
 }
 
-static bool intercept_two(struct path_call *call, struct path_subject subjects[2]) {
-    if (!subjects[0].text[0] && serve_descriptor(call))
-        return true;
+static bool serve_two(struct path_call *call, struct file *open, int fd) {
+    struct path_subject *subjects = call->subject;
     struct place places[2];
     for (size_t i = 0; i < 2; i++) {
+        places[i].operations = NULL;
         /* The host refuses an empty path, or takes the descriptor for it. */
-        if (!subjects[i].text[0]) {
-            places[i].operations = NULL;
+        if (!subjects[i].text[0] || (open && i == 0))
             continue;
-        }
-        long result = find(&places[i], &subjects[i]);
+        long result =
+            find(&places[i], &subjects[i]) ?: place_classify(&places[i], changes(&subjects[i]));
         if (result < 0)
             return answer(call, result);
         /* Such a rename would move stored files out of their rule, or plain ones into it. */
@@ -307,12 +355,25 @@ static bool intercept_two(struct path_call *call, struct path_subject subjects[2
             return answer(call, -EXDEV);
         place_prepare_for_host(&places[i], &subjects[i]);
     }
-    if (!places[0].operations && !places[1].operations)
+    if (!open && !places[0].operations && !places[1].operations)
         return false;
-    if (subjects[0].intent != PATH_REMOVE)
-        return answer(call, places[0].operations == places[1].operations ? -EPERM : -EXDEV);
-    unsigned flags = call->number == __NR_renameat2 ? call->arguments[4] : 0;
-    return answer(call, rename_inside(&places[0], &places[1], flags));
+    if (!subjects[1].text[0] || (!subjects[0].text[0] && !subjects[0].may_be_empty))
+        return answer(call, -ENOENT);
+    return answer(call, change_name(call, places, open, fd));
+}
+
+/* An open file may have no name, as with O_TMPFILE, so a link to one goes by its descriptor. */
+static bool intercept_two(struct path_call *call) {
+    const struct path_subject *old = call->subject;
+    int fd = old->text[0]        ? (old->follow ? descriptor_named(old->text) : -1)
+             : old->may_be_empty ? old->directory
+                                 : -1;
+    struct file *file = descriptor_file_inside(fd);
+    bool is_open = file_is_stored(file) && !(file->flags & O_PATH);
+    bool answered = (!is_open && !old->text[0] && serve_descriptor(call)) ||
+                    serve_two(call, is_open ? file : NULL, fd);
+    file_release(file);
+    return answered;
 }
 
 bool files_intercept_paths(uint64_t number, const uint64_t arguments[6], struct path_subject *paths,
@@ -320,7 +381,7 @@ bool files_intercept_paths(uint64_t number, const uint64_t arguments[6], struct 
     struct path_call call = {number, arguments, .subject = paths};
     if (number < COUNT_OF(inquiries))
         call.inquiry = inquiries[number];
-    bool answered = count == 1 ? intercept_one(&call) : intercept_two(&call, paths);
+    bool answered = count == 1 ? intercept_one(&call) : intercept_two(&call);
     *result = call.result;
     return answered;
 }

@@ -40,11 +40,26 @@ static struct file *nameless_source(const struct place *place) {
     return NULL;
 }
 
+const struct file_operations *stored_type(void) {
+    const struct file_operations *const *type = file_types;
+    while (!(*type)->is_stored)
+        type++;
+    return *type;
+}
+
 bool stored_files_lie_below(const char *directory) {
-    for (const struct file_operations *const *type = file_types; *type; type++)
-        if ((*type)->is_stored && (*type)->lies_below(directory))
-            return true;
-    return false;
+    return stored_type()->lies_below(directory);
+}
+
+long locate_directory(struct file *directory, int fd, char path[PATH_CAPACITY]) {
+    memcpy(path, directory->path, strlen(directory->path) + 1);
+    return current_files()->has_stored_files ? stored_type()->locate(directory, fd, path) : 0;
+}
+
+long note_directory(struct file *directory, int fd) {
+    char unused[PATH_CAPACITY];
+    locate_directory(directory, fd, unused);
+    return 0;
 }
 
 static void supply_directory(struct place *place) {
@@ -144,11 +159,11 @@ struct file *place_file(const struct place *place, int flags) {
     return file;
 }
 
-const char *file_host_path(const struct file *file) {
+const char *host_path_of(const char *path) {
     struct file *root = directory_get(&current_files()->root);
-    size_t hidden = root && starts_with(file->path, root->path) ? strlen(root->path) : 0;
+    size_t hidden = root && starts_with(path, root->path) ? strlen(root->path) : 0;
     file_release(root);
-    if (hidden && !file->path[hidden])
+    if (hidden && !path[hidden])
         return "/";
-    return file->path[hidden] == '/' ? file->path + hidden : file->path;
+    return path[hidden] == '/' ? path + hidden : path;
 }

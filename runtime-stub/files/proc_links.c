@@ -30,12 +30,13 @@ const char *proc_self_name(const char *path) {
 }
 
 /* Takes over the reference. */
-static enum link_kind link_to(struct file *file, char target[PATH_CAPACITY]) {
+static enum link_kind link_to(struct file *file, int fd, char target[PATH_CAPACITY]) {
     if (!file)
         return LINK_TO_UNKNOWN;
-    format(target, PATH_CAPACITY, "%s", file->path);
+    long has_moved = locate_directory(file, fd, target);
     enum link_kind kind = file->operations ? LINK_INSIDE : LINK_OF_HOST;
-    if (file_is_stored(file) && file->operations->name_is_stale(file))
+    if (has_moved < 0 ||
+        (!has_moved && file_is_stored(file) && file->operations->name_is_stale(file, fd)))
         kind = LINK_STALE;
     file_release(file);
     return kind;
@@ -59,11 +60,11 @@ enum link_kind proc_link(const char *path, char target[PATH_CAPACITY]) {
         return NOT_A_LINK;
     int fd = descriptor_named(path);
     if (fd >= 0)
-        return descriptor_is_closed(fd) ? LINK_STALE : link_to(descriptor_file(fd), target);
+        return descriptor_is_closed(fd) ? LINK_STALE : link_to(descriptor_file(fd), fd, target);
     if (name && strcmp(name, "cwd") == 0)
-        return link_to(directory_get(&current_files()->working_directory), target);
+        return link_to(directory_get(&current_files()->working_directory), AT_FDCWD, target);
     if (name && strcmp(name, "root") == 0) {
-        if (link_to(directory_get(&current_files()->root), target) == LINK_TO_UNKNOWN)
+        if (link_to(directory_get(&current_files()->root), -1, target) == LINK_TO_UNKNOWN)
             format(target, PATH_CAPACITY, "/");
         return LINK_OF_HOST;
     }

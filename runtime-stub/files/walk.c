@@ -81,19 +81,7 @@ static long put_before(struct remainder *rest, const char *text) {
     return 0;
 }
 
-static long follow_image_link(struct place *place, struct remainder *rest, const char *root) {
-    if (++rest->links_followed > LINK_LIMIT)
-        return -ELOOP;
-    char target[PATH_CAPACITY];
-    catalog_string(place->nearest->link_target, target, sizeof target);
-    ascend(place);
-    if (target[0] == '/')
-        start_at(place, root);
-    return put_before(rest, target);
-}
-
-static long follow_proc_link(struct place *place, const struct remainder *rest) {
-    char target[PATH_CAPACITY];
+static long follow_proc_link(struct place *place, const struct remainder *rest, char *target) {
     enum link_kind kind = proc_link(place->path + place->root_length, target);
     if (kind == NOT_A_LINK || kind == LINK_STALE)
         return kind == LINK_STALE ? -ENOENT : 0;
@@ -107,6 +95,26 @@ static long follow_proc_link(struct place *place, const struct remainder *rest) 
     place->sees_all_files |= kind != LINK_OF_HOST;
     start_at(place, target);
     return 0;
+}
+
+/* For a link of the image, or a name that the image lacks. */
+static long follow_link(struct place *place, struct remainder *rest, const char *root,
+                        bool follows) {
+    char target[PATH_CAPACITY];
+    long is_link = place_entry(place) != NULL;
+    if (is_link)
+        catalog_string(place->nearest->link_target, target, sizeof target);
+    else if (current_files()->has_stored_files)
+        is_link = stored_type()->follow(place->path, follows ? target : NULL);
+    if (is_link <= 0)
+        return is_link ?: follows ? follow_proc_link(place, rest, target) : 0;
+    if (++rest->links_followed > LINK_LIMIT)
+        return -ELOOP;
+    place->is_redirected |= !place_entry(place);
+    ascend(place);
+    if (target[0] == '/')
+        start_at(place, root);
+    return put_before(rest, target);
 }
 
 static long step(struct place *place, struct remainder *rest, const char *root, bool follow) {
@@ -127,26 +135,27 @@ static long step(struct place *place, struct remainder *rest, const char *root, 
         return 0;
     }
     descend(place, name, length);
-    if (place->is_unknown || (!follow && !*rest->next))
+    follow |= *rest->next != '\0';
+    if (place->is_unknown)
         return 0;
-    if (place->nearest_length != place->length)
-        return follow_proc_link(place, rest);
-    if (S_ISLNK(place->nearest->mode))
-        return follow_image_link(place, rest, root);
-    return 0;
+    bool is_plain_entry = place_entry(place) && !(follow && S_ISLNK(place->nearest->mode));
+    return is_plain_entry ? 0 : follow_link(place, rest, root, follow);
 }
 
-static long start_at_directory(struct place *place, int directory, const char *text) {
+static long start_at_directory(struct place *place, int directory, const char *text,
+                               char *scratch) {
     if (directory != AT_FDCWD && descriptor_is_closed(directory))
         return -EBADF;
     struct file *base = directory == AT_FDCWD ? directory_get(&current_files()->working_directory)
                                               : descriptor_file(directory);
-    start_at(place, base ? base->path : "");
+    long has_moved = base ? locate_directory(base, directory, scratch) : 0;
+    start_at(place, base && has_moved >= 0 ? scratch : "");
     place->is_unknown = !base;
     place->is_redirected = base && base->operations;
-    bool is_leaf = place->is_redirected && !base->operations->list && !file_is_stored(base);
+    bool is_leaf = place->is_redirected &&
+                   (file_is_stored(base) ? base->state != NULL : !base->operations->list);
     file_release(base);
-    return is_leaf && text[0] ? -ENOTDIR : 0;
+    return has_moved < 0 ? has_moved : is_leaf && text[0] ? -ENOTDIR : 0;
 }
 
 long place_find(struct place *place, int directory, const char *text, bool follow) {
@@ -154,14 +163,14 @@ long place_find(struct place *place, int directory, const char *text, bool follo
     place->source = -1;
     struct file *root_file = directory_get(&current_files()->root);
     const char *root = root_file ? root_file->path : "";
+    struct remainder rest;
     long result = 0;
     if (text[0] == '/')
         start_at(place, root);
     else
-        result = start_at_directory(place, directory, text);
+        result = start_at_directory(place, directory, text, rest.text);
     place->root_length = strlen(root);
 
-    struct remainder rest;
     rest.links_followed = 0;
     rest.next = &rest.text[sizeof rest.text - 1];
     *rest.next = '\0';

@@ -162,7 +162,8 @@ static bool continues(const struct mapping *low, const struct mapping *high) {
     return low && high && low->end == high->start && low->kind == high->kind &&
            low->rights == high->rights && low->fork_advice == high->fork_advice &&
            low->is_shared == high->is_shared && low->forbidden_rights == high->forbidden_rights &&
-           low->entry == high->entry && low->object == high->object && low->kind != MAPPING_HOST &&
+           low->entry == high->entry && low->tracked == high->tracked &&
+           low->object == high->object && low->kind != MAPPING_HOST &&
            (low->name == high->name ||
             (low->name && high->name && !strcmp(low->name, high->name))) &&
            (holds_zeros(low) || (low->offset + (low->end - low->start) == high->offset &&
@@ -186,6 +187,10 @@ static struct mapping *copy_mapping(const struct mapping *mapping) {
 void add_mapping(const struct mapping *mapping) {
     struct mapping *added = copy_mapping(mapping);
     address_space()->shared_changes += added->kind == MAPPING_HOST;
+    if (added->tracked) {
+        added->tracked->address = smaller(added->tracked->address, added->start);
+        added->tracked->end = larger(added->tracked->end, added->end);
+    }
     added->was_writable |= (added->rights & PROT_WRITE) != 0;
     struct mapping *below = mapping_at(added->start - 1), *above = mapping_at(added->end);
     if (continues(below, added))

@@ -38,6 +38,11 @@ static inline int effective_rights(int rights) {
     return rights & PAGE_RIGHTS ? (rights & PAGE_RIGHTS) | PROT_READ : 0;
 }
 
+/* Those of its pages while the program has not stored to them. */
+static inline uint8_t resting_rights(const struct mapping *mapping) {
+    return effective_rights(mapping->rights) & ~(mapping->tracked && !is_sgx1() ? PROT_WRITE : 0);
+}
+
 static inline bool holds_zeros(const struct mapping *mapping) {
     return mapping->kind <= MAPPING_STACK;
 }

@@ -68,6 +68,9 @@ void memory_adopt(void) {
 
 void memory_restore_pages(uint64_t address, uint64_t size, uint64_t state, const void *content) {
     lock_memory();
+    const struct mapping *mapping = mapping_at(address);
+    if (mapping && mapping->tracked) /* what the parent has stored is the parent's to save */
+        state = resting_rights(mapping) | PAGE_DIRTY;
     pages_remove(address, address + size);
     pages_add(address, address + size, (uint8_t)state, content);
     unlock_memory();

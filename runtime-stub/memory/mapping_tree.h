@@ -3,6 +3,7 @@
 #include "memory/memory.h"
 
 struct object;
+struct shared_copy;
 
 /* What a subtree holds in all. */
 struct mapping_summary {
@@ -24,8 +25,9 @@ struct mapping {
     bool is_shared;  /* as the program asked; only MAPPING_HOST lies outside */
     bool is_segment; /* of System V */
     const struct catalog_entry *entry;
-    struct object *object; /* if the entry is rewritten and mapped as a program or library */
-    char *name;            /* of a file that is not the image's; the mapping owns it */
+    struct object *object;       /* if the entry is rewritten and mapped as a program or library */
+    char *name;                  /* of a file that is not the image's; the mapping owns it */
+    struct shared_copy *tracked; /* see memory/tracking.h */
 
     struct mapping *lower, *higher;
     uint64_t priority;

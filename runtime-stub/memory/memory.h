@@ -51,9 +51,10 @@ void memory_start_heap(void);
 uint64_t memory_random_place(uint64_t size, uint64_t alignment);
 
 enum write_back_reason {
-    WRITE_BACK_KEEP,  /* msync without MS_SYNC, a fork, and mprotect to PROT_NONE */
-    WRITE_BACK_SYNC,  /* msync with MS_SYNC */
-    WRITE_BACK_UNMAP, /* munmap, MAP_FIXED, mremap, an exec, and the end of the process */
+    WRITE_BACK_KEEP,   /* msync without MS_SYNC, a fork, and mprotect to PROT_NONE */
+    WRITE_BACK_SYNC,   /* msync with MS_SYNC */
+    WRITE_BACK_UNMAP,  /* munmap, MAP_FIXED, mremap, an exec, and the end of the process */
+    WRITE_BACK_RELOAD, /* the other way: the mapping or the file may have grown */
 };
 
 /* Has each file's type write back its shared mappings in the range; see shared_copies.h. */

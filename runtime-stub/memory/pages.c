@@ -86,7 +86,8 @@ void pages_add(uint64_t start, uint64_t end, uint8_t state, const void *content)
             change_page(ENCLU_EACCEPTCOPY, SECINFO_REG | (uint64_t)rights, page,
                         content ? (const uint8_t *)content + (page - start) : zero_page);
     }
-    set_states(start, end, state | PAGE_PRESENT | (rights & PROT_WRITE ? PAGE_DIRTY : 0));
+    set_states(start, end,
+               state | PAGE_PRESENT | (rights & PROT_WRITE ? PAGE_DIRTY | PAGE_UNSAVED : 0));
 }
 
 /* For pages that all have one state. */
@@ -107,7 +108,7 @@ static void change_rights(uint64_t start, uint64_t end, int rights) {
             change_page(ENCLU_EMODPE, (uint64_t)rights, page, NULL);
     }
     state = (uint8_t)((state & ~PAGE_RIGHTS) | rights);
-    set_states(start, end, state | (rights & PROT_WRITE ? PAGE_DIRTY : 0));
+    set_states(start, end, state | (rights & PROT_WRITE ? PAGE_DIRTY | PAGE_UNSAVED : 0));
 }
 
 void pages_set_rights(uint64_t start, uint64_t end, int rights) {
@@ -116,6 +117,12 @@ void pages_set_rights(uint64_t start, uint64_t end, int rights) {
         if (page_state(start) && (page_state(start) & PAGE_RIGHTS) != rights)
             change_rights(start, stop, rights);
     }
+}
+
+void pages_set_unsaved(uint64_t start, uint64_t end, bool is_unsaved) {
+    for (; start < end && page_state(start); start += PAGE_SIZE)
+        set_states(start, start + PAGE_SIZE,
+                   (page_state(start) & ~PAGE_UNSAVED) | (is_unsaved ? PAGE_UNSAVED : 0));
 }
 
 void pages_remove(uint64_t start, uint64_t end) {

@@ -18,6 +18,8 @@ void pages_add(uint64_t start, uint64_t end, uint8_t state, const void *content)
 void pages_set_rights(uint64_t start, uint64_t end, int rights);
 void pages_remove(uint64_t start, uint64_t end);
 
+void pages_set_unsaved(uint64_t start, uint64_t end, bool is_unsaved);
+
 /* SCRATCH_SIZE page-aligned bytes, for the holder of the address space's lock. */
 uint8_t *pages_scratch(void);
 

@@ -1,7 +1,7 @@
 /* Committing pages: on a fault, for a copy, or ahead of both. */
 
 #include "marshal/hooks.h"
-#include "memory/address_space.h"
+#include "memory/shared_copies.h"
 
 /* A fault costs two exits, so it commits a whole chunk. A chunk of zeros is larger where the pages
  * nearby are in use. A file's chunk stays small, since each of its pages must be hashed. */
@@ -14,9 +14,10 @@
 
 /* Past the end of its file, a mapping has no pages. */
 static uint64_t backed_end(const struct mapping *mapping) {
-    if (mapping->kind != MAPPING_MEASURED)
+    if (mapping->kind != MAPPING_MEASURED && !mapping->tracked)
         return mapping->kind == MAPPING_COPIED ? mapping->start : mapping->end;
-    uint64_t size = align_up(mapping->entry->content.size, PAGE_SIZE);
+    uint64_t size = align_up(
+        mapping->tracked ? mapping->tracked->file_size : mapping->entry->content.size, PAGE_SIZE);
     return smaller(mapping->end, mapping->start + size - smaller(size, mapping->offset));
 }
 
@@ -39,8 +40,8 @@ void populate(const struct mapping *mapping, uint64_t start, uint64_t end) {
         stop = page_run_end(start, end, PAGE_PRESENT);
         if (page_state(start))
             continue;
-        if (holds_zeros(mapping))
-            pages_add(start, stop, (uint8_t)effective_rights(mapping->rights), NULL);
+        if (holds_zeros(mapping) || mapping->tracked)
+            pages_add(start, stop, resting_rights(mapping), NULL);
         else
             load_measured_pages(mapping, start, stop);
     }
@@ -107,6 +108,12 @@ static bool shared_memory_has_changed(void) {
     return seen != address_space()->shared_changes;
 }
 
+/* A tracked page gets the right to be written at its first store. */
+static void allow_access(const struct mapping *mapping, uint64_t start, uint64_t end, int access) {
+    if (mapping->kind == MAPPING_COPIED && access & PROT_WRITE)
+        pages_set_rights(start, end, effective_rights(mapping->rights));
+}
+
 enum fault_outcome memory_handle_fault(uint64_t address, int access) {
     lock_memory();
     const struct mapping *mapping = mapping_for_access(address);
@@ -118,6 +125,9 @@ enum fault_outcome memory_handle_fault(uint64_t address, int access) {
         outcome = FAULT_RESOLVED;
     else if (outcome == FAULT_RESOLVED && !page_state(address))
         populate_around(mapping, address);
+    if (outcome == FAULT_RESOLVED)
+        allow_access(mapping, align_down(address, PAGE_SIZE), align_up(address + 1, PAGE_SIZE),
+                     access);
     unlock_memory();
     return outcome;
 }
@@ -133,8 +143,10 @@ size_t memory_reach_range(uint64_t address, size_t size, int access, bool commit
         uint64_t stop = smaller(mapping->end, align_up(end, PAGE_SIZE));
         if (commit && !page_state(page))
             populate_around(mapping, page);
-        if (commit)
+        if (commit) {
             populate(mapping, page, stop);
+            allow_access(mapping, page, stop, access);
+        }
         page = page < backed_end(mapping) ? smaller(stop, backed_end(mapping))
                                           : page_run_end(page, stop, PAGE_PRESENT);
     }

@@ -50,7 +50,7 @@ static long protect_part(const struct mapping *mapping, uint64_t start, uint64_t
     part.rights = rights;
     if (took_patches != mapping_takes_patches(&part))
         drop_clean_pages(start, end);
-    pages_set_rights(start, end, effective_rights(rights));
+    pages_set_rights(start, end, resting_rights(&part));
     add_mapping(&part);
     populate_early(start, end);
     return 0;

@@ -57,11 +57,12 @@ static long remap(const uint64_t arguments[6], uint64_t old_size, uint64_t size)
         return remap_shared(mapping, arguments);
     if (mapping->kind == MAPPING_HOST || start + smaller(old_size, size) > mapping->end)
         return -EFAULT;
-    if (!old_size || (mapping->kind == MAPPING_COPIED && mapping->is_shared))
+    if (!old_size || (mapping->tracked ? flags & MREMAP_DONTUNMAP
+                                       : mapping->kind == MAPPING_COPIED && mapping->is_shared))
         return -EINVAL;
     /* The rest of a copied file is out of reach: its descriptor may be closed by now. */
     uint64_t growth = size - smaller(size, old_size);
-    if ((growth && mapping->kind == MAPPING_COPIED) ||
+    if ((growth && mapping->kind == MAPPING_COPIED && !mapping->tracked) ||
         !memory_may_grow(growth, mapping->rights & PROT_WRITE ? growth : 0))
         return -ENOMEM;
 
@@ -96,8 +97,13 @@ SYSCALL_HANDLER(mremap) {
         return -EINVAL;
     if (size < old_size)
         memory_write_back(arguments[0] + size, old_size - size, WRITE_BACK_UNMAP);
+    /* A stored file's mapping can grow only if the file can still be read. */
+    if (size > old_size && memory_write_back(arguments[0], PAGE_SIZE, WRITE_BACK_RELOAD) < 0)
+        return -ENOMEM;
     lock_memory_to_unmap(arguments[4], flags & MREMAP_FIXED ? size : 0);
     long result = remap(arguments, old_size, size);
     unlock_memory();
+    if (result > 0 && size > old_size)
+        memory_write_back(result + old_size, size - old_size, WRITE_BACK_RELOAD);
     return result;
 }

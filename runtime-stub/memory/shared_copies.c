@@ -10,11 +10,8 @@ void add_shared_copy(struct shared_copy *copy) {
 static long write_back_part(struct shared_copy *copy, uint64_t start, uint64_t end,
                             enum write_back_reason reason) {
     start = larger(start, copy->address);
-    end = smaller(end, copy->address + copy->page_count * PAGE_SIZE);
-    if (start >= end)
-        return 0;
-    return copy->write_back(copy, (start - copy->address) / PAGE_SIZE,
-                            (end - 1 - copy->address) / PAGE_SIZE + 1, reason);
+    end = smaller(end, copy->end);
+    return start < end ? copy->write_back(copy, start, end, reason) : 0;
 }
 
 long memory_write_back(uint64_t address, uint64_t size, enum write_back_reason reason) {

@@ -6,12 +6,12 @@
 /* The start of the type's own record. Both functions are called with the list's lock held. */
 struct shared_copy {
     struct shared_copy *next;
-    uint64_t address;
-    size_t page_count;
-    size_t mapped_count; /* `write_back` lowers it as pages are unmapped */
-    long (*write_back)(struct shared_copy *copy, size_t first_page, size_t end_page,
+    uint64_t address, end; /* all its pages lie in between */
+    size_t mapped_count;   /* `write_back` makes it 0 once they are all unmapped */
+    long (*write_back)(struct shared_copy *copy, uint64_t start, uint64_t end,
                        enum write_back_reason reason);
     void (*release)(struct shared_copy *copy); /* once it has no pages and has left the list */
+    uint64_t file_size;                        /* for memory/tracking.h */
 };
 
 extern struct lock shared_copies_lock;

@@ -93,7 +93,7 @@ static long collect_strings(struct start_strings *strings, uint64_t arguments,
 
 static long exec_outside(int directory, const char *path, int flags,
                          const struct start_strings *strings) {
-    memory_write_back(0, UINT64_MAX, WRITE_BACK_KEEP);
+    files_sync(SYNC_LEAVING);
     size_t mark = staging_mark();
     const uint64_t counts[] = {strings->argument_count, strings->environment_count};
     uint64_t untrusted_request = staging_push(counts, sizeof counts);
@@ -121,6 +121,7 @@ static _Noreturn void exec_in_place(struct exec_plan *plan) {
     current_thread()->tid = current_process()->pid;
     thread_release_futexes(current_thread());
     address_space_reset();
+    files_sync(SYNC_LEAVING);
     files_drop_close_on_exec();
     ocall(OCALL_EXEC_IN_PLACE, 0, 0, 0);
     exec_plan_run(plan);

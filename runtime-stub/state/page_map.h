@@ -9,6 +9,7 @@
 #define PAGE_PRESENT 0x8
 #define PAGE_DIRTY 0x10   /* it may differ from what a fault would put there */
 #define PAGE_PATCHED 0x20 /* it holds rewritten code or trampolines */
+#define PAGE_UNSAVED 0x40 /* it has been writable since memory/tracking.h last saved it */
 
 /* Three levels, with a byte for each page in the last. */
 #define LEAF_SPAN ((uint64_t)PAGE_SIZE * PAGE_SIZE)

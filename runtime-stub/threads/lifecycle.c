@@ -238,6 +238,7 @@ void process_release_shared_state(void) {
         thread_release_futexes(thread);
     else
         memory_write_back(0, UINT64_MAX, WRITE_BACK_UNMAP);
+    files_sync(SYNC_LEAVING);
 }
 
 SYSCALL_HANDLER(exit) {

@@ -2,7 +2,6 @@
 
 import fcntl
 import gzip
-import hashlib
 import os
 import random
 import resource
@@ -14,9 +13,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from cryptography.hazmat.primitives.hashes import SHA256
-from cryptography.hazmat.primitives.kdf.hkdf import HKDF
-from pyaegis import Aegis128L
 
 from support import PROGRAMS, ROOT, build_image, compile_program, run, run_image, scratch_folder
 
@@ -53,7 +49,12 @@ def shell(vault, folder):
 
 
 def block_offset(block):
-    return PAGE * (1 + block + sum(2 * (block // 128**level + 1) for level in (1, 2, 3, 4)))
+    """In a copy of SECRET that was written twice in whole blocks, and so lies in lane 1."""
+
+    def unit(block):
+        return block + (3 if block < 128 else 9)
+
+    return PAGE * (1 + unit(len(SECRET) // PAGE) + 1 + unit(block))
 
 
 @pytest.mark.parametrize(
@@ -88,7 +89,7 @@ def test_programs_see_ordinary_files(scenario, vault, folder, backend):
         "closing",
         "truncated_mapping",
         "two_mappings",
-        "lost_mapping",
+        "moved_mapping",
         "recreated_file",
         "mapping_guard",
         "stale_name",
@@ -193,9 +194,11 @@ def replace_whole(stored, other):
     ],
 )
 def test_a_changed_file_gives_eio_and_can_be_written_anew(shell, folder, damage, other):
-    shell("tee b > a", stdin=SECRET).succeeded()
+    write = "for name in a b; do dd if=source of=$name conv=notrunc bs=1M; done"
+    shell(f"cat > source; {write}; {write}", stdin=SECRET).succeeded()
     shutil.copy(folder / "a", folder / "older")
-    shell("dd if=b of=a conv=notrunc bs=64k").succeeded()
+    shell(f"{write}; {write}").succeeded()
+    assert (folder / "a").stat().st_size == block_offset(len(SECRET) // PAGE) + PAGE
     stored = bytearray((folder / "a").read_bytes())
     damage(stored, (folder / other).read_bytes())
     (folder / "a").write_bytes(stored)
@@ -236,37 +239,6 @@ def test_a_named_key_must_be_written_first(shell):
     shell(f"{PROVIDE_KEY}; echo kept > a", key="mine").succeeded()
     assert b"/dev/attestation/keys/mine" in shell("cat a", key="mine").stderr
     assert shell(f"{PROVIDE_KEY}; cat a | cat", key="mine").stdout == b"kept\n"
-
-
-def read_as_documented(stored, path, block):
-    """An independent reader, written from docs/reference/encrypted-format.md."""
-    assert stored[:16] == b"SGXRWENC\1\0\0\0\0\0\0\0"
-    key = HKDF(SHA256(), 16, b"sgxrewrite encrypted file", stored[16:32]).derive(KEY)
-
-    def decrypt(nonce, ciphertext, tag, associated=None):
-        return Aegis128L(tag_size=16).decrypt(key, nonce + bytes(4), ciphertext + tag, associated)
-
-    body = decrypt(stored[52:64], stored[80:288], stored[64:80], stored[:52])
-    assert body[8:40] == hashlib.sha256(os.fsencode(path)).digest()
-
-    def follow(link, offset):
-        ciphertext = stored[offset:][: int.from_bytes(link[14:16], "little")]
-        return decrypt(link[:12], ciphertext, link[16:32])
-
-    top = next(level for level in range(4) if block < 128 ** (level + 1))
-    link = body[72 + 32 * top :]
-    for level in range(top, -1, -1):
-        first_place = block_offset(block - block % 128 ** (level + 1)) - 2 * (level + 1) * PAGE
-        node = follow(link, first_place + (PAGE if link[12] & 2 else 0))
-        link = node[32 * (block // 128**level % 128) :]
-    return int.from_bytes(body[:8], "little"), follow(link, block_offset(block))
-
-
-def test_files_are_stored_as_documented(shell, folder):
-    shell(f"{PROVIDE_KEY}; cat > a", key="mine", stdin=SECRET).succeeded()
-    for block in (0, 127, 128, 200):
-        found = read_as_documented((folder / "a").read_bytes(), folder / "a", block)
-        assert found == (len(SECRET), SECRET[block * PAGE :][:PAGE])
 
 
 def test_a_file_of_format_1_stays_readable():

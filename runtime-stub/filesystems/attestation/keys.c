@@ -32,7 +32,7 @@ void attestation_release(void) {
 }
 
 bool seal_key(uint8_t key[SGX_KEY_SIZE], uint16_t identity, const uint8_t cpu_svn[16],
-              uint16_t isv_svn) {
+              uint16_t isv_svn, enum seal_purpose purpose) {
     struct sgx_keyrequest request = {.key_name = KEYNAME_SEAL,
                                      .key_policy = identity,
                                      .isv_svn = isv_svn,
@@ -40,6 +40,7 @@ bool seal_key(uint8_t key[SGX_KEY_SIZE], uint16_t identity, const uint8_t cpu_sv
                                      .miscmask = SEALED_MISCSELECT};
     const char *application = policy_data(policy()->application_name);
     sha256(request.key_id, application, policy()->application_name ? strlen(application) : 0);
+    request.key_id[0] ^= purpose;
     memcpy(request.cpu_svn, cpu_svn, sizeof request.cpu_svn);
     return enclu_get_key(key, &request) == 0;
 }
@@ -63,7 +64,8 @@ bool named_key(uint8_t key[SGX_KEY_SIZE], const char *name) {
     if (seal_identity_of(name)) {
         struct sgx_report own;
         enclu_report(&own, NULL, NULL);
-        return seal_key(key, seal_identity_of(name), own.body.cpu_svn, own.body.isv_svn);
+        return seal_key(key, seal_identity_of(name), own.body.cpu_svn, own.body.isv_svn,
+                        SEAL_FOR_PROGRAM);
     }
     const struct named_key *place = place_of(attestation_acquire(), name);
     bool found = place && place->name[0];

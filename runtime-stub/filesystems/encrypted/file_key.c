@@ -1,40 +1,47 @@
 #include "filesystems/encrypted/file_key.h"
 
 #include "boundary/enclu.h"
-#include "boundary/report.h"
 #include "cpu/cpu.h"
 #include "filesystems/attestation/keys.h"
+#include "filesystems/encrypted/verdicts.h"
 #include "policy/policy.h"
 
-void key_source_create(struct key_source *source) {
-    struct sgx_report own;
-    enclu_report(&own, NULL, NULL);
-    *source = (struct key_source){.isv_svn = own.body.isv_svn};
-    memcpy(source->cpu_svn, own.body.cpu_svn, sizeof source->cpu_svn);
-    random_fill(source->file_id, sizeof source->file_id);
+/* A KEYPOLICY bit, or 0 for a secret that is not sealed. */
+static uint16_t sealed_to(const struct path_rule *rule) {
+    if (!rule || rule->key_binding == KEY_NAMED)
+        return rule ? seal_identity_of(policy_data(rule->key_name)) : 0;
+    return rule->key_binding == KEY_ENCLAVE ? KEYPOLICY_MRENCLAVE : KEYPOLICY_MRSIGNER;
 }
 
-bool key_source_is_current(const struct key_source *source) {
+void key_source_create(struct key_source *source, const struct path_rule *rule) {
+    struct sgx_report own = {};
+    if (sealed_to(rule))
+        enclu_report(&own, NULL, NULL);
+    *source = (struct key_source){.isv_svn = own.body.isv_svn};
+    memcpy(source->cpu_svn, own.body.cpu_svn, sizeof source->cpu_svn);
+    random_fill(source->key_id, sizeof source->key_id);
+}
+
+bool key_source_is_current(const struct key_source *source, const struct path_rule *rule) {
     struct key_source current;
-    key_source_create(&current);
+    key_source_create(&current, rule);
     return source->isv_svn == current.isv_svn &&
            memcmp(source->cpu_svn, current.cpu_svn, sizeof current.cpu_svn) == 0;
 }
 
-long file_key(uint8_t key[AES_KEY_SIZE], const struct path_rule *rule,
-              const struct key_source *source) {
-    uint8_t secret[SGX_KEY_SIZE];
-    if (rule->key_binding != KEY_NAMED) {
-        uint16_t identity =
-            rule->key_binding == KEY_ENCLAVE ? KEYPOLICY_MRENCLAVE : KEYPOLICY_MRSIGNER;
-        if (!seal_key(secret, identity, source->cpu_svn, source->isv_svn))
-            return -EIO;
-    } else if (!named_key(secret, policy_data(rule->key_name))) {
-        report("%s/ has no key yet; write 16 bytes to /dev/attestation/keys/%s first",
-               (const char *)policy_data(rule->path), (const char *)policy_data(rule->key_name));
-        return -EACCES;
+long file_key(struct file_key *key, const struct path_rule *rule, const struct preamble *preamble) {
+    const struct key_source *source = &preamble->key_source;
+    bool is_format_1 = preamble->version == 1;
+    uint8_t secret[SGX_KEY_SIZE] = {};
+    if (sealed_to(rule)) {
+        if (!seal_key(secret, sealed_to(rule), source->cpu_svn, source->isv_svn,
+                      is_format_1 ? SEAL_FOR_PROGRAM : SEAL_FOR_FILES))
+            return NEWER_KEY;
+    } else if (rule && !named_key(secret, policy_data(rule->key_name))) {
+        return NO_KEY_YET;
     }
-    derive_key(key, AES_KEY_SIZE, secret, sizeof secret, "sgxrewrite encrypted file",
-               source->file_id, sizeof source->file_id);
+    derive_key(key, sizeof *key, secret, sizeof secret,
+               is_format_1 ? "sgxrewrite encrypted file" : "sgxrewrite encrypted file 2",
+               source->key_id, sizeof source->key_id);
     return 0;
 }

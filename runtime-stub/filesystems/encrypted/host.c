@@ -1,38 +1,48 @@
 #include "filesystems/encrypted/host.h"
 
 #include "files/descriptors.h"
-#include "filesystems/encrypted/open_file.h"
 
 long host_open(const char *path, int flags, unsigned mode) {
     /* O_NONBLOCK, since the host may have put a FIFO there, whose open would wait. */
     return host_call(__NR_openat, AT_FDCWD, (uint64_t)path, flags | O_NONBLOCK, mode);
 }
 
-void host_close(int fd) {
-    /* A close drops all of the process's record locks on the file, so wait for any thread that is
-     * changing it. */
-    struct stat status = {};
-    host_fstat(fd, &status);
-    lock_acquire(thread_lock(identity_in(&status)));
-    sys_close((const uint64_t[6]){fd});
-    lock_release(thread_lock(identity_in(&status)));
+void host_close(long fd) {
+    if (fd >= 0)
+        sys_close((const uint64_t[6]){fd});
 }
 
 long host_fstat(int fd, struct stat *status) {
-    return host_call(__NR_fstat, fd, (uint64_t)status);
+    return host_call(__NR_newfstatat, fd, (uint64_t)"", (uint64_t)status, AT_EMPTY_PATH);
 }
 
 long host_stat(const char *path, bool follow, struct stat *status) {
     return host_call(follow ? __NR_stat : __NR_lstat, (uint64_t)path, (uint64_t)status);
 }
 
-long host_lock_byte(int fd, int command, short type, int64_t byte) {
-    struct flock range = {.l_type = type, .l_start = byte, .l_len = 1};
-    long result;
-    /* Linux looks for deadlocks between processes, not threads. A thread that holds this lock waits
-     * for no other record lock, so EDEADLK is a false alarm. */
-    do
-        result = host_call(__NR_fcntl, fd, command, (uint64_t)&range);
-    while (result == -EDEADLK);
-    return result;
+void host_restore_status(int fd, const struct stat *status) {
+    const uint64_t times[] = {status->st_atime, status->st_atime_nsec, status->st_mtime,
+                              status->st_mtime_nsec};
+    host_call(__NR_utimensat, fd, 0, (uint64_t)times);
+    if (status->st_mode & (S_ISUID | S_ISGID))
+        host_call(__NR_fchmod, fd, status->st_mode & ~S_IFMT);
+}
+
+void host_sync_parent(const char *path) {
+    char parent[PATH_MAX];
+    format(parent, last_component(path) - path + 1, "%s", path);
+    long fd = host_open(parent, O_DIRECTORY | O_CLOEXEC, 0);
+    if (fd >= 0)
+        host_call(__NR_fsync, fd);
+    host_close(fd);
+}
+
+const char *descriptor_path(char path[DESCRIPTOR_PATH_CAPACITY], int fd) {
+    format(path, DESCRIPTOR_PATH_CAPACITY, "/proc/thread-self/fd/%d", fd);
+    return fd == AT_FDCWD ? "/proc/thread-self/cwd" : path;
+}
+
+bool host_path_leads_to(const char *path, const struct stat *status) {
+    struct stat found;
+    return host_stat(path, true, &found) == 0 && is_same_on_host(&found, status);
 }

@@ -1,331 +1,220 @@
-/* A shared mapping is a private copy. A page whose hash has changed is written back to the file. */
+/* Keeps a file and the copies that its shared mappings hold in step. */
 #include "filesystems/encrypted/mappings.h"
 
-#include "boundary/arena.h"
 #include "boundary/report.h"
-#include "files/descriptors.h"
-#include "files/replacing.h"
-#include "filesystems/encrypted/host.h"
-#include "marshal/program_memory.h"
-#include "memory/shared_copies.h"
-#include "state/process.h"
+#include "files/calls.h"
+#include "filesystems/encrypted/stored_bytes.h"
+#include "filesystems/encrypted/syncing.h"
+#include "memory/tracking.h"
 
-#define RUN_PAGES 64
+/* Above the numbers that programs choose for themselves, and below the usual limit. */
+#define FIRST_SPARE 512
+#define RUN_BYTES (TRANSFER_BUFFER_SIZE / 2)
 
-struct page_record {
-    uint8_t hash[15]; /* of what the file holds */
-    bool is_mapped;
-};
-
-struct shared_mapping {
-    struct shared_copy copy;
-    uint64_t offset;
-    bool is_writable;
-    /* The program may close its descriptor, so the file is found again by its path. */
-    struct file *origin;
-    struct open_file file;
-    char host_path[PATH_MAX]; /* empty once this process has removed the file */
-    struct page_record pages[];
-};
-
-static long update(struct shared_copy *copy, size_t first, size_t end,
-                   enum write_back_reason reason);
-static void destroy(struct shared_copy *copy);
-
-/* The list also holds the copies of other types. */
-static struct shared_mapping *next_from(struct shared_copy *copy) {
-    while (copy && copy->write_back != update)
-        copy = copy->next;
-    return (struct shared_mapping *)copy;
+static struct span span_of(struct inode *inode, uint64_t offset, uint64_t end_offset) {
+    return (struct span){&inode->copy, inode->copy.address, inode->copy.end, offset, end_offset};
 }
 
-#define FOR_EACH_MAPPING(name)                                                                     \
-    for (struct shared_mapping * (name) = next_from(first_shared_copy()); (name);                  \
-         (name) = next_from((name)->copy.next))
-
-/* Copies the page to `content`, records its hash, and returns whether the hash has changed. An
- * unreadable page counts as unchanged. */
-static bool take_if_changed(struct shared_mapping *mapping, size_t index, uint8_t *content) {
-    struct page_record *record = &mapping->pages[index];
-    uint8_t hash[SHA256_SIZE];
-    if (!record->is_mapped || !mapping->is_writable ||
-        copy_from_program(content, mapping->copy.address + index * PAGE_SIZE, PAGE_SIZE))
-        return false;
-    sha256(hash, content, PAGE_SIZE);
-    bool changed = memcmp(hash, record->hash, sizeof record->hash) != 0;
-    memcpy(record->hash, hash, sizeof record->hash);
-    return changed;
-}
-
-/* How many of its pages lie within a file of that size. */
-static size_t pages_in_file(const struct shared_mapping *mapping, uint64_t file_size) {
-    uint64_t size = file_size - smaller(file_size, mapping->offset);
-    return smaller(mapping->copy.page_count, align_up(size, PAGE_SIZE) / PAGE_SIZE);
-}
-
-static void record_pages(struct shared_mapping *mapping) {
-    uint8_t content[PAGE_SIZE] = {};
-    uint8_t hash_of_zeros[SHA256_SIZE];
-    sha256(hash_of_zeros, content, PAGE_SIZE);
-    size_t filled = pages_in_file(mapping, mapping->file.store.header.body.size);
-    for (size_t i = 0; i < mapping->copy.page_count; i++) {
-        mapping->pages[i].is_mapped = true;
-        memcpy(mapping->pages[i].hash, hash_of_zeros, sizeof mapping->pages[i].hash);
-        if (i < filled)
-            take_if_changed(mapping, i, content);
-    }
-}
-
-static long claim_file(const struct file *file, int fd) {
-    if (host_lock_byte(fd, F_SETLK, F_WRLCK, MAPPING_LOCK_BYTE) == 0)
-        return 0;
-    report("%s: another process has mapped it, and an encrypted file's pages cannot be shared; "
-           "use one process, or read and write",
-           file->path);
-    return -EBUSY;
-}
-
-long encrypted_share(struct file *file, int fd, uint64_t address, uint64_t size, uint64_t offset) {
-    size_t page_count = align_up(size, PAGE_SIZE) / PAGE_SIZE;
-    bool is_writable = (file->flags & O_ACCMODE) == O_RDWR;
-    struct shared_mapping *mapping =
-        arena_allocate(sizeof *mapping + page_count * sizeof(struct page_record));
-    long result = mapping ? 0 : -ENOMEM;
-    if (result == 0 && is_writable)
-        result = claim_file(file, fd);
-    if (result < 0) {
-        arena_free(mapping);
-        return result;
-    }
-    mapping->copy = (struct shared_copy){NULL, address, page_count, page_count, update, destroy};
-    mapping->offset = offset;
-
-    mapping->is_writable = is_writable;
-    mapping->origin = file_retain(file);
-    struct stat status;
-    if (host_fstat(fd, &status) < 0 || status.st_nlink)
-        format(mapping->host_path, sizeof mapping->host_path, "%s", file_host_path(file));
-
-    lock_acquire(&file->lock);
-    mapping->file = *(struct open_file *)file->state;
-    lock_release(&file->lock);
-    mapping->file.owner = NULL; /* it uses any descriptor of the file */
-    mapping->file.store.keeps_key = true;
-    lock_acquire(&shared_copies_lock);
-    record_pages(mapping);
-    add_shared_copy(&mapping->copy);
-    lock_release(&shared_copies_lock);
+static long show_piece(void *part, const void *bytes, size_t size, uint64_t offset) {
+    struct span span = *(struct span *)part;
+    span.offset = offset;
+    span.end_offset = offset + size;
+    tracking_show(span, bytes, NULL, true);
     return 0;
 }
 
-/* Copies bytes that were written to the file into one page of a mapping. Afterwards the page counts
- * as changed only if the program had changed it. If `old` is given, only the bytes that differ from
- * it are copied. */
-static void show_write(struct shared_mapping *mapping, uint64_t position, const uint8_t *bytes,
-                       const uint8_t *old, size_t size) {
-    uint8_t content[PAGE_SIZE];
-    size_t index = position / PAGE_SIZE;
-    if (!mapping->pages[index].is_mapped)
-        return;
-    bool was_changed = take_if_changed(mapping, index, content);
-    for (size_t start = 0, end; start < size; start = end + 1) {
-        for (end = old ? start : size; end < size && bytes[end] != old[end];)
-            end++;
-        if (end > start)
-            overwrite_program_memory(mapping->copy.address + position + start, bytes + start,
-                                     end - start);
-    }
-    take_if_changed(mapping, index, content);
-    if (was_changed)
-        memset(mapping->pages[index].hash, 0, sizeof mapping->pages[index].hash);
-}
-
-/* The host chooses inode numbers, so bytes are shown only where the authenticated ids agree too. */
-static bool maps_file(const struct shared_mapping *mapping, const struct open_file *file) {
-    const struct key_source *own = &mapping->file.store.key_source;
-    return is_same_file(mapping->file.identity, file->identity) &&
-           !memcmp(own->file_id, file->store.key_source.file_id, sizeof own->file_id);
-}
-
-/* Copies a page's changes into the other mappings of that page. Otherwise writing one of those back
- * would undo them. */
-static void show_to_others(struct shared_mapping *mapping, int fd, size_t index,
-                           const uint8_t *content) {
-    uint64_t offset = mapping->offset + index * PAGE_SIZE;
-    FOR_EACH_MAPPING (other) {
-        if (other == mapping || !maps_file(other, &mapping->file) ||
-            offset - other->offset >= other->copy.page_count * PAGE_SIZE)
-            continue;
-        uint8_t old[PAGE_SIZE];
-        long size = open_file_read(&mapping->file, fd, old, PAGE_SIZE, offset);
-        if (size > 0)
-            show_write(other, offset - other->offset, content, old, size);
-    }
-}
-
-/* A mapping never makes its file longer. */
-static long write_run(struct shared_mapping *mapping, int fd, const uint8_t *run, size_t first,
-                      size_t count) {
-    struct store *store = &mapping->file.store;
-    uint64_t offset = mapping->offset + first * PAGE_SIZE;
-    for (size_t i = 0; i < count; i++)
-        show_to_others(mapping, fd, first + i, run + i * PAGE_SIZE);
-    long result = begin_change(&mapping->file, fd);
-    uint64_t end = smaller(offset + count * PAGE_SIZE, store->header.body.size);
-    for (size_t done = 0; result >= 0 && offset + done < end; done += result)
-        result = store_write(store, run + done, end - offset - done, offset + done);
-    end_change(&mapping->file);
-    if (result >= 0)
-        return 0;
-    for (size_t i = first; i < first + count; i++) /* so that they still count as changed */
-        memset(mapping->pages[i].hash, 0, sizeof mapping->pages[i].hash);
-    return result;
-}
-
-static long write_changed(struct shared_mapping *mapping, int fd, size_t first, size_t end) {
-    struct open_file *file = &mapping->file;
-    long result = open_file_read(file, fd, NULL, 0, 0);
-    if (result < 0)
-        return result;
-    uint8_t *run = arena_allocate((size_t)RUN_PAGES * PAGE_SIZE);
-    if (!run)
-        return -ENOMEM;
-    end = smaller(end, pages_in_file(mapping, file->store.header.body.size));
-    for (size_t page = first; page < end && result == 0;) {
-        size_t count = 0;
-        while (count < RUN_PAGES && page + count < end &&
-               take_if_changed(mapping, page + count, run + count * PAGE_SIZE))
-            count++;
-        if (count)
-            result = write_run(mapping, fd, run, page, count);
-        page += larger(count, 1);
-    }
-    arena_free(run);
-    return result;
-}
-
-/* For a file that is no longer at its path. That is an error only if a page has changed and this
- * process did not remove the file. */
-static long check_for_loss(struct shared_mapping *mapping, size_t first, size_t end) {
-    uint8_t content[PAGE_SIZE];
-    for (size_t i = first; i < end && mapping->host_path[0]; i++) {
-        struct page_record before = mapping->pages[i];
-        bool changed = take_if_changed(mapping, i, content);
-        mapping->pages[i] = before;
-        if (changed) {
-            report("%s was moved or removed while mapped, so its changes cannot be written; keep a "
-                   "descriptor of it open",
-                   mapping->host_path);
-            return -EIO;
-        }
-    }
-    return 0;
-}
-
-static long write_back(struct shared_mapping *mapping, size_t first, size_t end, bool sync) {
-    struct stat status;
-    int borrowed = find_descriptor(mapping->file.identity, true);
-    long fd = borrowed >= 0 ? borrowed : host_open(mapping->host_path, O_RDWR | O_CLOEXEC, 0);
-    if (fd < 0)
-        return fd == -ENOENT ? check_for_loss(mapping, first, end) : fd;
-    long result = host_fstat((int)fd, &status);
-    if (result == 0 && is_same_file(identity_in(&status), mapping->file.identity))
-        result = write_changed(mapping, (int)fd, first, end);
-    else if (result == 0)
-        result = check_for_loss(mapping, first, end);
-    if (result == 0 && sync)
-        result = host_call(__NR_fdatasync, fd);
-    if (borrowed < 0)
-        host_close((int)fd);
-    return result;
-}
-
-static void destroy(struct shared_copy *copy) {
-    struct shared_mapping *mapping = (struct shared_mapping *)copy;
-    bool is_still_mapped = false;
-    FOR_EACH_MAPPING (other)
-        is_still_mapped |= is_same_file(other->file.identity, mapping->file.identity);
-    descriptors_pin();
-    int fd = is_still_mapped ? -1 : find_descriptor(mapping->file.identity, true);
-    if (fd >= 0)
-        host_lock_byte(fd, F_SETLK, F_UNLCK, MAPPING_LOCK_BYTE);
-    descriptors_unpin();
-    file_release(mapping->origin);
-    arena_free(mapping);
-}
-
-static long update(struct shared_copy *copy, size_t first, size_t end,
-                   enum write_back_reason reason) {
-    struct shared_mapping *mapping = (struct shared_mapping *)copy;
+static long load(struct inode *inode, uint64_t address, uint64_t end_address) {
+    struct store *store = &inode->store;
     long result = 0;
-    if (mapping->is_writable) {
-        descriptors_pin();
-        result = write_back(mapping, first, end, reason == WRITE_BACK_SYNC);
-        descriptors_unpin();
+    for (struct span all = {&inode->copy, address, end_address, 0, LARGEST_FILE}, part;
+         result == 0 && tracking_next(&all, &part);) {
+        uint64_t end = larger(part.offset, smaller(part.end_offset, store->header.size));
+        result = store_visit(store, part.offset, end, show_piece, &part);
+        show_piece(&part, NULL, part.end_offset - end, end);
     }
+    if (result == 0)
+        tracking_set_file_size(&inode->copy, store->header.size);
+    return result;
+}
+
+long mappings_catch_up(struct inode *inode) {
+    bool is_behind = inode->store.has_foreign_writes && is_mapped(inode);
+    long result = is_behind ? load(inode, inode->copy.address, inode->copy.end) : 0;
+    inode->store.has_foreign_writes = result < 0;
+    return result;
+}
+
+static long save_run(struct inode *inode, struct span run, uint8_t *bytes) {
+    struct store *store = &inode->store;
+    uint8_t *old = bytes + RUN_BYTES;
+    long size = store_read(store, old, run.end_offset - run.offset, run.offset);
+    if (size <= 0 || memcmp(bytes, old, size) == 0)
+        return size < 0 ? size : 0;
+    inode->changed_by = current_process()->pid;
+    long written = store_write(store, bytes, size, run.offset);
+    if (written < 0)
+        return written;
+    /* Other mappings of these pages may have changes of their own, in other bytes. */
+    uint64_t end = run.offset + written;
+    tracking_show((struct span){run.copy, run.copy->address, run.address, run.offset, end}, bytes,
+                  old, false);
+    tracking_show((struct span){run.copy, run.end_address, run.copy->end, run.offset, end}, bytes,
+                  old, false);
+    return written < size ? -ENOSPC : 0;
+}
+
+static long save(struct inode *inode, struct span span) {
+    uint8_t *buffer = transfer_buffer_take();
+    long result = buffer ? 0 : -ENOMEM;
+    for (struct span run; result == 0 && tracking_take(&span, &run, buffer, RUN_BYTES);)
+        if ((result = save_run(inode, run, buffer)) < 0)
+            tracking_give_back(&run);
+    transfer_buffer_return(buffer);
+    return result;
+}
+
+long mappings_save(struct inode *inode, uint64_t offset, uint64_t end_offset) {
+    end_offset = align_up(smaller(end_offset, LARGEST_FILE), PAGE_SIZE);
+    return is_mapped_to_write(inode)
+               ? save(inode, span_of(inode, align_down(offset, PAGE_SIZE), end_offset))
+               : 0;
+}
+
+long mappings_save_for_read(struct inode *inode, uint64_t offset, uint64_t end_offset) {
+    if (!is_mapped_to_write(inode))
+        return 0;
+    long result = 0;
+    lock_acquire(&shared_copies_lock);
+    if (is_mapped_to_write(inode)) {
+        result = inode_begin(inode, NULL, inode->mapping_fd, true)
+                     ?: mappings_save(inode, offset, end_offset);
+        inode_end(inode);
+    }
+    lock_release(&shared_copies_lock);
+    return result;
+}
+
+void mappings_follow(struct inode *inode, const void *bytes, size_t size, uint64_t offset) {
+    if (!is_mapped(inode))
+        return;
+    uint64_t old_size = inode->copy.file_size, new_size = inode->store.header.size;
+    uint64_t lower = smaller(old_size, new_size), upper = larger(old_size, new_size);
+    if (lower != upper)
+        tracking_show(span_of(inode, lower, align_up(upper, PAGE_SIZE)), NULL, NULL, false);
+    tracking_show(span_of(inode, offset, offset + size), bytes, NULL, false);
+    tracking_set_file_size(&inode->copy, new_size);
+    /* Showing makes a page count as changed, and such a page would hide other processes' writes. */
+    mappings_save(inode, offset, offset + size);
+    mappings_save(inode, lower, lower + (lower != upper));
+}
+
+void drop_spares(struct inode *inode) {
+    for (int fd = 0; fd >= 0 && inode->has_had_spares && !current_process()->borrows_enclave;) {
+        descriptors_pin();
+        inode->has_record_locks &= find_descriptor(inode, PROGRAMS_DESCRIPTOR, -1) >= 0;
+        if (is_mapped_to_write(inode)) /* a close has dropped the claim */
+            stored_lock(inode->mapping_fd, F_SETLK, F_WRLCK, MAPPING_LOCK_BYTE);
+        fd = is_mapped_to_write(inode) || inode->has_record_locks
+                 ? -1
+                 : find_descriptor(inode, SPARE_DESCRIPTOR, -1);
+        struct file *spare = descriptor_file_inside(fd);
+        if (spare)
+            spare->is_spare = false;
+        file_release(spare);
+        descriptors_unpin();
+        host_close(fd);
+    }
+}
+
+/* With the descriptors pinned. */
+static long reload(struct inode *inode, uint64_t start, uint64_t end) {
+    int fd = find_descriptor(inode, ANY_DESCRIPTOR, -1);
+    if (fd < 0)
+        return -ENOMEM;
+    long result = inode_begin(inode, NULL, fd, false) ?: load(inode, start, end);
+    inode_end(inode);
+    return result;
+}
+
+static long write_back(struct shared_copy *copy, uint64_t start, uint64_t end,
+                       enum write_back_reason reason) {
+    struct inode *inode = (struct inode *)copy;
+    struct span span = {copy, start, end, 0, UINT64_MAX}, rest = span, part;
+    char path[PATH_MAX] = "";
+    long result = 0;
+    bool has_part = tracking_next(&rest, &part);
+    if (has_part && reason == WRITE_BACK_RELOAD) {
+        descriptors_pin();
+        result = reload(inode, start, end);
+        descriptors_unpin();
+    } else if (has_part && is_mapped_to_write(inode)) {
+        result = inode_begin(inode, NULL, inode->mapping_fd, true) ?: save(inode, span);
+        if (result == 0 && reason == WRITE_BACK_SYNC)
+            result = inode_sync(inode, SYNC_DATA);
+        inode_end(inode);
+    }
+    if (result < 0)
+        memory_mapping_name(part.address, path, sizeof path);
+    result = explain(path, result);
     if (reason != WRITE_BACK_UNMAP)
         return result;
     if (result < 0)
-        report("%s: changes made through a mapping were lost (errno %ld)", mapping->origin->path,
-               -result);
-    for (size_t i = first; i < end; i++) {
-        mapping->copy.mapped_count -= mapping->pages[i].is_mapped;
-        mapping->pages[i].is_mapped = false;
-    }
+        report("%s: changes made through a mapping were lost (errno %ld)", path, -result);
+    tracking_transfer(start, end, copy, NULL);
+    rest = span_of(inode, 0, UINT64_MAX);
+    copy->mapped_count = tracking_next(&rest, &part);
     return result;
 }
 
-/* The host may reuse the inode number of a file that is removed and closed. So the mapping then
- * gets an identity that matches no file. */
-static void forget_if_gone(struct shared_mapping *mapping) {
-    if (!mapping->host_path[0] && find_descriptor(mapping->file.identity, false) < 0)
-        mapping->file.identity = (struct identity){UINT64_MAX, (uint64_t)mapping};
-}
-
-void mappings_follow_rename(struct identity identity, const char *host_path) {
-    lock_acquire(&shared_copies_lock);
-    FOR_EACH_MAPPING (mapping)
-        if (is_same_file(mapping->file.identity, identity)) {
-            format(mapping->host_path, sizeof mapping->host_path, "%s", host_path);
-            forget_if_gone(mapping);
-        }
-    lock_release(&shared_copies_lock);
-}
-
-void mappings_follow_close(const struct file *file) {
-    struct identity identity = identity_of(file);
-    if (!first_shared_copy() || current_process()->borrows_enclave)
-        return;
-    lock_acquire(&shared_copies_lock);
-    bool is_claimed = false;
-    FOR_EACH_MAPPING (mapping) {
-        forget_if_gone(mapping);
-        is_claimed |= mapping->is_writable && is_same_file(mapping->file.identity, identity);
-    }
+static void release(struct shared_copy *copy) {
+    struct inode *inode = (struct inode *)copy;
     descriptors_pin();
-    int fd = is_claimed ? find_descriptor(identity, true) : -1;
-    if (fd >= 0)
-        host_lock_byte(fd, F_SETLK, F_WRLCK, MAPPING_LOCK_BYTE);
+    lock_acquire(&inode->lock);
+    if (inode->mapping_fd >= 0)
+        stored_lock(inode->mapping_fd, F_SETLK, F_UNLCK, MAPPING_LOCK_BYTE);
+    inode->mapped_in = NULL;
+    lock_release(&inode->lock);
+    descriptors_unpin();
+    drop_spares(inode);
+    inode_release(inode);
+}
+
+/* The program may close its descriptor, and the file may lose its name, so a spare one is kept. */
+static long claim(const struct file *file, int fd) {
+    struct inode *inode = file->state;
+    if (stored_lock(fd, F_SETLK, F_WRLCK, MAPPING_LOCK_BYTE) < 0) {
+        report("%s: another process has mapped it, and an encrypted file's pages cannot be shared; "
+               "use one process, or read and write",
+               file->path);
+        return -EBUSY;
+    }
+    if (inode->mapping_fd >= 0)
+        return 0;
+    long spare = host_call(__NR_fcntl, fd, F_DUPFD_CLOEXEC, FIRST_SPARE);
+    spare = keep_descriptor(
+        file,
+        spare < 0 ? host_call(__NR_fcntl, fd, F_DUPFD_CLOEXEC, STANDARD_STREAM_COUNT) : spare);
+    inode->mapping_fd = spare < 0 ? -1 : (int)spare;
+    return spare < 0 ? -ENFILE : 0;
+}
+
+long encrypted_share(struct file *file, int fd, uint64_t address, uint64_t size, uint64_t) {
+    struct inode *inode = file->state;
+    lock_acquire(&shared_copies_lock);
+    descriptors_pin();
+    long result = inode_begin(inode, file, fd, false);
+    if (!is_mapped(inode)) {
+        inode->copy = (struct shared_copy){NULL, address, address, 1, write_back, release, 0};
+        inode->mapped_in = address_space();
+        inode->mapping_fd = -1;
+        add_shared_copy(&inode_retain(inode)->copy);
+    }
+    if (result == 0 && file->flags & O_ACCMODE)
+        result = claim(file, fd);
+    tracking_transfer(address, address + size, NULL, &inode->copy);
+    result = result ?: load(inode, address, address + size);
+    inode_end(inode);
     descriptors_unpin();
     lock_release(&shared_copies_lock);
-}
-
-void mappings_follow_write(const struct open_file *file, const void *bytes, size_t size,
-                           uint64_t offset) {
-    static const uint8_t zeros[PAGE_SIZE];
-    if (!first_shared_copy())
-        return;
-    lock_acquire(&shared_copies_lock);
-    FOR_EACH_MAPPING (mapping) {
-        if (!maps_file(mapping, file))
-            continue;
-        uint64_t end =
-            smaller(offset + size, mapping->offset + mapping->copy.page_count * PAGE_SIZE);
-        for (uint64_t at = larger(offset, mapping->offset), next; at < end; at = next) {
-            next = smaller(end, align_down(at, PAGE_SIZE) + PAGE_SIZE);
-            show_write(mapping, at - mapping->offset,
-                       bytes ? (const uint8_t *)bytes + (at - offset) : zeros, NULL, next - at);
-        }
-    }
-    lock_release(&shared_copies_lock);
+    return explain(file->path, result);
 }

@@ -1,151 +1,227 @@
+/* A file gets its new name in its header, durably, before the host gives it that name. It loses the
+ * old one only once the host's change is durable. So a kill or a power cut leaves it readable. */
 #include "filesystems/encrypted/names.h"
 
 #include <linux/fs.h>
 
-#include "files/replacing.h"
-#include "filesystems/encrypted/host.h"
-#include "filesystems/encrypted/mappings.h"
-#include "filesystems/encrypted/open_file.h"
-#include "memory/shared_copies.h"
+#include "boundary/arena.h"
+#include "filesystems/encrypted/listing.h"
+#include "filesystems/encrypted/lookup.h"
+#include "policy/policy.h"
 
-static long read_size(const struct file *named, int fd, struct stat *status) {
-    /* `named` may be open, with O_PATH, and must then keep its state. */
-    struct file *file = file_create(named->path, &encrypted_operations);
-    if (!file)
-        return -ENOMEM;
-    file->rule = named->rule;
-    long result = open_file_attach(file, fd);
-    if (result == 0)
-        result = open_file_read(file->state, fd, NULL, 0, 0);
-    if (result == 0)
-        status->st_size = (long)((struct open_file *)file->state)->store.header.body.size;
-    file_release(file);
+/* One of the two names of a change, and what has it. */
+struct side {
+    struct file *file;
+    struct name *name;
+    struct stat status; /* zeros if there is nothing */
+    long fd;            /* of what holds its binding, or below 0 if that is not held */
+    bool is_writable;
+};
+
+long encrypted_make_directory(const struct file *file, unsigned mode) {
+    struct name *name = lock_names(file->rule, file->path, false);
+    long result = host_call(__NR_mkdir, (uint64_t)file_host_path(file), mode);
+    if (result == 0) /* without a key or a right to write, it gets its record later */
+        name_resolve(name, file->rule, file->path, MAKE_RECORDS | OF_DIRECTORY | IS_NEW);
+    unlock_names(name);
     return result;
 }
 
-long encrypted_stat_path(struct file *file, struct stat *status) {
-    /* The host's symbolic links are followed, never shown. lstat shows a dangling one as an empty
-     * file, so that the program can remove it. */
-    long result = host_stat(file_host_path(file), true, status);
-    if (result < 0 && file->flags & O_NOFOLLOW)
-        result = host_stat(file_host_path(file), false, status);
-    if (result < 0 || !S_ISREG(status->st_mode)) {
-        if (result == 0 && S_ISLNK(status->st_mode))
-            *status = (struct stat){.st_mode = S_IFREG, .st_ino = status->st_ino, .st_nlink = 1};
+long encrypted_make_link(const struct file *file, const char *target) {
+    struct name *name = lock_names(file->rule, file->path, false);
+    long result = host_stat(file_host_path(file), false, &(struct stat){}) ?: -EEXIST;
+    if (result == -ENOENT && file->path[file->rule->length])
+        result =
+            name_resolve(name, file->rule, file->path, MAKE_RECORDS)
+                ?: publish(name->path, file->rule, name->tag, KIND_LINK, target, strlen(target));
+    unlock_names(name);
+    return explain(file->path, result);
+}
+
+/* Linux needs no right to a file to change its names. So an owner who lacks one takes it for a
+ * moment. */
+static long open_binding(struct side *side, const char *path, const struct stat *status) {
+    struct file *file = side->file;
+    struct inode *known =
+        file->state ? inode_retain(file->state) : inode_on_host(file->rule, status);
+    side->fd = borrow_descriptor(known, path, true);
+    if (side->fd == -EACCES &&
+        host_call(__NR_chmod, (uint64_t)path, status->st_mode | S_IRUSR | S_IWUSR) == 0) {
+        side->fd = borrow_descriptor(NULL, path, true);
+        host_call(__NR_chmod, (uint64_t)path, status->st_mode);
+    }
+    side->is_writable = side->fd >= 0;
+    if (!side->is_writable)
+        side->fd = borrow_descriptor(known, path, false);
+    inode_release(known);
+    if (side->fd < 0 || file->state)
+        return side->fd < 0 ? side->fd : 0;
+    return inode_attach(file, (int)side->fd, status);
+}
+
+/* Only files and directories are bound. A directory's binding is in its record. */
+static long hold(struct side *side) {
+    struct file *file = side->file;
+    struct name *name = side->name;
+    if (S_ISREG(side->status.st_mode))
+        return open_binding(side, file_host_path(file), &side->status)
+                   ?: check_name(file, name, MAKE_RECORDS);
+    bool is_directory = S_ISDIR(side->status.st_mode);
+    long result = name_resolve(name, file->rule, file->path,
+                               MAKE_RECORDS | (is_directory ? OF_DIRECTORY : 0));
+    if (result < 0 || !is_directory)
         return result;
-    }
-
-    descriptors_pin();
-    long fd = find_descriptor(identity_in(status), false);
-    if (fd < 0 || read_size(file, (int)fd, status) < 0) {
-        result = fd = host_open(file_host_path(file), O_RDONLY | O_CLOEXEC, 0);
-        if (fd >= 0) {
-            result = read_size(file, (int)fd, status);
-            host_close((int)fd);
-        }
-    }
-    descriptors_unpin();
-    /* stat needs no right to read the file. Without that right, the size is shown as 0. */
-    if (result == -EACCES)
-        status->st_size = result = 0;
+    struct stat status;
+    format(name->scratch, PATH_MAX, "%s/" RECORD_NAME, name->path);
+    result = host_stat(name->scratch, false, &status) ?: open_binding(side, name->scratch, &status);
+    if (result == 0 && ((struct inode *)file->state)->store.committed.id != name->directory_id)
+        return DAMAGED;
     return result;
 }
 
-long encrypted_read_link(struct file *file, int fd, char[PATH_MAX]) {
+/* Puts one tag in the place of another in the header. Returns 1 if it did. */
+static long replace_tag(struct side *side, label old, label new) {
+    struct inode *inode = side->file->state;
+    struct store *store = &inode->store;
     struct stat status;
-    long result = fd < 0 ? host_stat(file_host_path(file), false, &status) : 0;
-    return result < 0 ? result : -EINVAL;
+    long result =
+        inode_begin(inode, NULL, (int)side->fd, true) ?: host_fstat((int)side->fd, &status);
+    bool restores = result == 0;
+    if (result == 0 && new)
+        result = store_prepare(store);
+    old = has_name(&store->header, new) ? new : old; /* a killed rename may have left it */
+    size_t i = 0;
+    while (i < NAME_COUNT && store->header.names[i] != old)
+        i++;
+    if (result == 0 && i < NAME_COUNT) {
+        store->header.names[i] = new;
+        result = new ? store_commit(store, 0) ?: store_sync(store, SYNC_CHANGES)
+                     : header_write(store, store->slot);
+    }
+    if (restores)
+        host_restore_status((int)side->fd, &status);
+    inode_end(inode);
+    return result ?: i < NAME_COUNT;
 }
 
-bool encrypted_name_is_stale(const struct file *file) {
-    struct stat status;
-    return file->state && (host_stat(file_host_path(file), true, &status) < 0 ||
-                           !is_same_file(identity_in(&status), identity_of(file)));
+static const struct header *header_of(const struct side *side) {
+    const struct inode *inode = side->fd >= 0 ? side->file->state : NULL;
+    return inode && inode->store.committed.preamble.version ? &inode->store.committed : NULL;
 }
 
-long encrypted_unlink(const struct file *file) {
-    struct stat status;
-    bool may_be_mapped =
-        first_shared_copy() && host_stat(file_host_path(file), false, &status) == 0;
-    long result = host_call(__NR_unlink, (uint64_t)file_host_path(file));
-    if (result == 0 && may_be_mapped)
-        mappings_follow_rename(identity_in(&status), "");
+static long bind(struct side *side, struct name *name) {
+    const struct header *header = header_of(side);
+    long result = !header ? 1 : side->is_writable ? replace_tag(side, 0, name->tag) : 0;
+    if (result != 0 || header->preamble.version == 1)
+        return result > 0 ? 0 : result ?: -EXDEV;
+    result = host_call(__NR_mknod, (uint64_t)voucher_path(name, header->id), S_IFREG | 0644);
+    host_sync_parent(name->path);
+    return result == -EEXIST ? 0 : result;
+}
+
+static void unbind(struct side *side, struct name *name) {
+    const struct header *header = header_of(side);
+    if (header && name->tag && header->preamble.version != 1 &&
+        !(side->is_writable && replace_tag(side, name->tag, 0)))
+        host_call(__NR_unlink, (uint64_t)voucher_path(name, header->id));
+}
+
+static long ask_host(const struct name_change *change) {
+    char own[DESCRIPTOR_PATH_CAPACITY];
+    bool is_open = change->from_fd >= 0;
+    uint64_t from =
+        (uint64_t)(is_open ? descriptor_path(own, change->from_fd) : file_host_path(change->from));
+    if (!change->to)
+        return host_call(__NR_unlinkat, AT_FDCWD, from, change->flags);
+    return host_call(change->number, AT_FDCWD, from, AT_FDCWD, (uint64_t)file_host_path(change->to),
+                     is_open ? AT_SYMLINK_FOLLOW : change->flags);
+}
+
+/* To the host, an empty directory still holds its record. */
+static long carry_out(const struct name_change *change) {
+    long result = ask_host(change);
+    if (result != -ENOTEMPTY &&
+        (result != -EEXIST || change->flags || change->number != __NR_renameat2))
+        return result;
+    return clear_directory(file_host_path(change->to ?: change->from)) ? result : ask_host(change);
+}
+
+static long remove_name(const struct name_change *change, struct side *from) {
+    /* A file that cannot be read can still be removed. */
+    bool lives_on = S_ISREG(from->status.st_mode) && from->status.st_nlink > 1 && !hold(from);
+    long result = carry_out(change);
+    if (result == 0 && lives_on) {
+        host_sync_parent(from->name->path);
+        unbind(from, from->name);
+    }
     return result;
 }
 
-/* A rename must rewrite the header, but on Linux it needs no right to write the file. So a file
- * that cannot be opened gets that right for a moment. */
-static long open_to_rename(const char *path, uint32_t mode) {
-    long fd = host_open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW, 0);
-    if (fd == -EACCES && host_call(__NR_chmod, (uint64_t)path, mode | S_IRUSR | S_IWUSR) == 0) {
-        fd = host_open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW, 0);
-        host_call(__NR_chmod, (uint64_t)path, mode);
-    }
-    return fd;
-}
-
-static long bind_to_names(struct store *store, const char *first, const char *second) {
-    sha256(store->header.body.names[0], first, strlen(first));
-    sha256(store->header.body.names[1], second, strlen(second));
-    return store_commit(store);
-}
-
-static void restore_times(int fd, const struct stat *status) {
-    const uint64_t times[] = {status->st_atime, status->st_atime_nsec, status->st_mtime,
-                              status->st_mtime_nsec};
-    host_call(__NR_utimensat, fd, 0, (uint64_t)times);
-}
-
-/* The header allows both names while the host renames, so a kill leaves the file readable. */
-static long rename_file(struct file *from, struct file *to, unsigned flags, int fd) {
-    struct open_file *opened = from->state;
-    struct store *store = &opened->store;
-    long result = begin_change(opened, fd);
-    if (result == 0 && !store->has_key)
-        result = store_create(store);
-    if (result == 0)
-        result = bind_to_names(store, from->path, to->path);
-    if (result == 0) {
-        /* Sync first, or a power cut could keep the new name and lose the new header. */
-        host_call(__NR_fdatasync, fd);
-        result = host_call(__NR_renameat2, AT_FDCWD, (uint64_t)file_host_path(from), AT_FDCWD,
-                           (uint64_t)file_host_path(to), flags);
-        const char *name = result == 0 ? to->path : from->path;
-        bind_to_names(store, name, name);
-    }
-    end_change(opened);
-    return result;
-}
-
-long encrypted_rename(struct file *from, struct file *to, unsigned flags) {
-    struct stat status;
-    if (flags & ~RENAME_NOREPLACE)
-        return -EINVAL;
-    long result = host_stat(file_host_path(from), false, &status);
+static long give_name(const struct name_change *change, struct side *from, struct side *to) {
+    bool links = change->number == __NR_linkat,
+         exchanges = !links && change->flags & RENAME_EXCHANGE;
+    long result = host_stat(file_host_path(to->file), false, &to->status);
+    if (result < 0 && (result != -ENOENT || exchanges))
+        return result;
+    if (result == 0 && (links || change->flags & RENAME_NOREPLACE))
+        return -EEXIST;
+    if (is_same_on_host(&from->status, &to->status) || (links && S_ISDIR(from->status.st_mode)))
+        return ask_host(change);
+    char own[DESCRIPTOR_PATH_CAPACITY];
+    result = change->from_fd < 0 ? hold(from)
+             : from->file->state
+                 ? open_binding(from, descriptor_path(own, change->from_fd), &from->status)
+                 : -EPERM;
     if (result < 0)
-        return result;
-    /* A directory cannot be renamed, since each file below it is bound to its path. Another rule
-     * may have another key. On EXDEV, mv and its like copy instead. */
-    if (from->rule != to->rule || !S_ISREG(status.st_mode))
-        return -EXDEV;
+        return explain(from->file->path, result);
+    bool lives_on = exchanges || (S_ISREG(to->status.st_mode) && to->status.st_nlink > 1);
+    result = lives_on ? hold(to) : 0;
+    lives_on &= result == 0;
+    if (!exchanges)
+        result = name_resolve(to->name, to->file->rule, to->file->path, MAKE_RECORDS);
+    if (result < 0)
+        return explain(to->file->path, result);
 
-    struct stat replaced;
-    bool replaces = host_stat(file_host_path(to), false, &replaced) == 0;
-    descriptors_pin();
-    int borrowed = find_descriptor(identity_in(&status), true);
-    long fd = borrowed >= 0 ? borrowed : open_to_rename(file_host_path(from), status.st_mode);
-    result = fd < 0 ? fd : open_file_attach(from, (int)fd);
-    if (result == 0) {
-        result = rename_file(from, to, flags, (int)fd);
-        restore_times((int)fd, &status);
+    result = bind(from, to->name) ?: exchanges ? bind(to, from->name) : 0;
+    result = explain(from->file->path, result) ?: carry_out(change);
+    if (result < 0) {
+        unbind(from, to->name);
+        if (exchanges)
+            unbind(to, from->name);
+    } else if (!links) {
+        host_sync_parent(to->name->path);
+        if (S_ISDIR(from->status.st_mode) || exchanges ||
+            from->name->directory_id != to->name->directory_id)
+            host_sync_parent(from->name->path);
+        unbind(from, from->name);
+        if (lives_on)
+            unbind(to, to->name);
     }
-    open_file_detach(from);
-    if (fd >= 0 && borrowed < 0)
-        host_close((int)fd);
-    descriptors_unpin();
-    if (result == 0 && replaces)
-        mappings_follow_rename(identity_in(&replaced), "");
-    if (result == 0)
-        mappings_follow_rename(identity_in(&status), file_host_path(to));
+    return result;
+}
+
+/* Another rule may have another key, or none. On EXDEV, mv and its like copy instead. */
+static bool crosses_rules(const struct file *file, const struct file *other) {
+    return file->rule != other->rule || !file->path[file->rule->length] ||
+           policy_has_rule_below(file->path);
+}
+
+long encrypted_change_name(const struct name_change *change) {
+    struct file *from = change->from, *to = change->to;
+    if (to && ((change->from_fd < 0 && crosses_rules(from, to)) || crosses_rules(to, from)))
+        return -EXDEV;
+    struct side sides[2] = {{from, lock_names(from->rule, (to ?: from)->path, true), .fd = -1},
+                            {to, arena_require(sizeof(struct name)), .fd = -1}};
+    long result = change->from_fd < 0 ? host_stat(file_host_path(from), false, &sides[0].status)
+                                      : host_fstat(change->from_fd, &sides[0].status);
+    if (result == 0 && change->wants_directory && !S_ISDIR(sides[0].status.st_mode))
+        result = -ENOTDIR;
+    result = result
+                 ?: to ? give_name(change, &sides[0], &sides[1])
+                       : remove_name(change, &sides[0]);
+    return_descriptor(from, sides[0].fd);
+    return_descriptor(to, sides[1].fd);
+    unlock_names(sides[0].name);
+    arena_free(sides[1].name);
     return result;
 }

@@ -1,155 +1,114 @@
-/* Encrypted files as the descriptor table sees them. */
+/* Open encrypted files, as the descriptor table sees them. */
+#include <asm/statfs.h>
 #include <linux/falloc.h>
 #include <linux/fs.h>
 
-#include "boundary/report.h"
-#include "files/replacing.h"
-#include "filesystems/encrypted/file_key.h"
-#include "filesystems/encrypted/host.h"
+#include "filesystems/encrypted/listing.h"
+#include "filesystems/encrypted/lookup.h"
 #include "filesystems/encrypted/mappings.h"
 #include "filesystems/encrypted/names.h"
-#include "policy/policy.h"
+#include "filesystems/encrypted/opening.h"
+#include "filesystems/encrypted/stored_bytes.h"
+#include "filesystems/encrypted/syncing.h"
 
-static bool is_writable(const struct file *file) {
-    return (file->flags & O_ACCMODE) != O_RDONLY;
-}
-
-/* Sets the size, and ends the change that gave `result`. */
-static long end_with_resize(struct open_file *opened, long result, uint64_t size) {
-    uint64_t old_size = opened->store.header.body.size;
-    if (result == 0)
-        result = store_resize(&opened->store, size);
-    end_change(opened);
-    if (result == 0 && size < old_size)
-        mappings_follow_write(opened, NULL, old_size - size, size);
-    return result;
-}
-
-/* For O_TRUNC. A file that is damaged, or whose key is of older security versions, gets a new
- * key. */
-static long start_afresh(struct open_file *opened, int fd) {
-    struct store *store = &opened->store;
-    long result = begin_change(opened, fd);
-    if (result == -EIO || (result == 0 && !key_source_is_current(&store->key_source)))
-        result = store_create(store);
-    return end_with_resize(opened, result, 0);
-}
-
-static long check_content(struct file *file, int fd) {
-    struct open_file *opened = file->state;
-    if (file->flags & O_TRUNC && is_writable(file))
-        return start_afresh(opened, fd);
-    long result = open_file_read(opened, fd, NULL, 0, 0);
-    if (result == -EIO)
-        report("%s does not decrypt: it was changed or moved outside the enclave, or its key is "
-               "another's; restore it, or remove it",
-               file->path);
-    if (result < 0 || opened->store.has_key || !is_writable(file))
-        return result;
-
-    /* Write a new file's header now. By the first write the file may have been renamed, and the
-     * header would get the old path. */
-    result = begin_change(opened, fd);
-    if (result == 0 && !opened->store.has_key)
-        result = store_create(&opened->store);
-    end_change(opened);
-    return result;
-}
-
-static long encrypted_open(struct file *file, unsigned mode) {
-    if (file->flags & __O_TMPFILE) /* it would have no name to be bound to */
-        return -EOPNOTSUPP;
-    /* The host's file is opened for reading too, since writing part of a block reads the rest.
-     * Appending and truncating are done here, since only the header has the size. */
-    int flags = file->flags & ~(O_ACCMODE | O_APPEND | O_TRUNC | O_DIRECT);
-    long fd =
-        host_open(file_host_path(file), flags | (is_writable(file) ? O_RDWR : O_RDONLY), mode);
-    if (fd < 0)
-        return fd;
-    long result = open_file_attach(file, (int)fd);
-    if (result == 0 && !(file->flags & O_PATH) && !((struct open_file *)file->state)->is_directory)
-        result = check_content(file, (int)fd);
-    if (result < 0) {
-        host_close((int)fd);
-        return result;
-    }
-    ((struct open_file *)file->state)->owner = file;
-    return fd;
+static void encrypted_release(struct file *file) {
+    inode_release(file->state);
 }
 
 static long encrypted_stat(struct file *file, int fd, struct stat *status) {
-    if (fd < 0 || file->flags & O_PATH)
+    struct inode *inode = file->state;
+    long result = fd < 0 ? 0 : host_fstat(fd, status);
+    if (fd < 0 || (file->flags & O_PATH && !S_ISDIR(status->st_mode)))
         return encrypted_stat_path(file, status);
-    struct open_file *opened = file->state;
-    long result = host_fstat(fd, status);
-    status->st_mode = (opened->is_directory ? S_IFDIR : S_IFREG) | (status->st_mode & ~S_IFMT);
-    if (result < 0 || opened->is_directory)
+    status->st_mode = (inode ? S_IFREG : S_IFDIR) | (status->st_mode & ~S_IFMT);
+    if (result < 0 || !inode)
         return result;
-    result = open_file_read(opened, fd, NULL, 0, 0);
-    status->st_size = (long)opened->store.header.body.size;
-    return result;
+    result = inode_read(inode, file, fd, NULL, 0, 0);
+    status->st_size = (long)inode->store.committed.size;
+    return explain(file->path, result);
 }
 
 static long encrypted_read(struct file *file, int fd, void *buffer, size_t size, uint64_t offset) {
-    struct open_file *opened = file->state;
-    return opened->is_directory ? -EISDIR : open_file_read(opened, fd, buffer, size, offset);
+    struct inode *inode = file->state;
+    if (!inode)
+        return -EISDIR;
+    return explain(file->path, mappings_save_for_read(inode, offset, offset + size)
+                                   ?: inode_read(inode, file, fd, buffer, size, offset));
 }
 
 static long encrypted_write(struct file *file, int fd, const void *buffer, size_t size,
                             uint64_t *offset) {
-    struct open_file *opened = file->state;
-    long result = begin_change(opened, fd);
-    if (result == 0 && file->flags & O_APPEND)
-        *offset = opened->store.header.body.size;
-    if (result == 0)
-        result = store_write(&opened->store, buffer, size, *offset);
-    end_change(opened);
-    if (result > 0)
-        mappings_follow_write(opened, buffer, result, *offset);
-    return result;
+    struct inode *inode = file->state;
+    long result = inode_begin(inode, file, fd, true);
+    if (result == 0) {
+        inode->changed_by = current_process()->pid;
+        *offset = file->flags & O_APPEND ? inode->store.header.size : *offset;
+        result = store_write(&inode->store, buffer, size, *offset);
+        mappings_follow(inode, buffer, result < 0 ? 0 : result, *offset);
+    }
+    if (result > 0 && file->flags & O_DSYNC)
+        result = store_sync(&inode->store, file->flags & __O_SYNC ? SYNC_ALL : SYNC_DATA) ?: result;
+    inode_end(inode);
+    return explain(file->path, result);
 }
 
 static long encrypted_truncate(struct file *file, int fd, uint64_t size) {
-    struct open_file *opened = file->state;
-    return end_with_resize(opened, begin_change(opened, fd), size);
+    return explain(file->path, inode_truncate(file->state, file, fd, size));
+}
+
+/* No write overwrites a page, so space cannot be set aside for one. It is only checked. */
+static long check_space(int fd, uint64_t size) {
+    struct statfs space;
+    return host_call(__NR_fstatfs, fd, (uint64_t)&space)
+               ?: space.f_blocks && size > (uint64_t)space.f_bfree * space.f_bsize ? -ENOSPC
+                                                                                   : 0;
 }
 
 static long encrypted_allocate(struct file *file, int fd, int mode, uint64_t offset,
                                uint64_t size) {
-    struct open_file *opened = file->state;
-    if (mode & ~FALLOC_FL_KEEP_SIZE)
+    struct inode *inode = file->state;
+    struct store *store = &inode->store;
+    int action = mode & ~FALLOC_FL_KEEP_SIZE;
+    if (action && action != FALLOC_FL_ZERO_RANGE &&
+        mode != (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE))
         return -EOPNOTSUPP;
-    if (offset > LARGEST_FILE || size > LARGEST_FILE - offset)
+    uint64_t end = offset + size;
+    if (end > LARGEST_FILE && action != FALLOC_FL_PUNCH_HOLE)
         return -EFBIG;
-    uint64_t start = node_offset(0, offset / BLOCK_BYTES, false);
-    uint64_t end = block_offset((offset + size) / BLOCK_BYTES) + BLOCK_BYTES;
-
-    long result = begin_change(opened, fd);
-    if (result == 0)
-        result = host_call(__NR_fallocate, fd, FALLOC_FL_KEEP_SIZE, start, end - start);
-    if (result == 0 && mode == 0 && offset + size > opened->store.header.body.size)
-        result = store_resize(&opened->store, offset + size);
-    end_change(opened);
-    return result;
-}
-
-static long encrypted_sync(struct file *, int fd, bool data_only) {
-    return host_call(data_only ? __NR_fdatasync : __NR_fsync, fd);
+    long result = inode_begin(inode, file, fd, true);
+    if (result == 0) {
+        uint64_t old_size = store->header.size,
+                 zeroed = action ? smaller(end, old_size) - smaller(offset, old_size) : 0;
+        inode->changed_by = current_process()->pid;
+        result = zeroed   ? store_write(store, NULL, zeroed, offset)
+                 : action ? 0
+                          : check_space(fd, end - smaller(end, larger(offset, old_size)));
+        if (result == 0 && !(mode & FALLOC_FL_KEEP_SIZE) && end > old_size)
+            result = store_resize(store, end);
+        /* A failed punch may have cleared a part. */
+        store->has_foreign_writes |= result < 0;
+        mappings_follow(inode, NULL, result < 0 ? 0 : zeroed, offset);
+    }
+    inode_end(inode);
+    return explain(file->path, result);
 }
 
 /* Makes the range absolute, since the host does not know the size. Cuts off the
  * last bytes, which the runtime locks for itself. */
 static long encrypted_lock(struct file *file, int fd, int, struct flock *range) {
-    struct open_file *opened = file->state;
+    struct inode *inode = file->state;
+    if (!inode)
+        return 0;
     /* A stat by path may have the file open, under the pin. Taking the pin waits for its close,
      * which would drop the program's new lock. */
     descriptors_pin();
-    long result = range->l_whence == SEEK_END ? open_file_read(opened, fd, NULL, 0, 0) : 0;
+    inode->has_record_locks = true;
+    long result = range->l_whence == SEEK_END ? inode_read(inode, file, fd, NULL, 0, 0) : 0;
     descriptors_unpin();
     if (result < 0)
-        return result;
+        return explain(file->path, result);
     if (range->l_whence == SEEK_END) {
-        if (__builtin_add_overflow(range->l_start, opened->store.header.body.size, &range->l_start))
+        if (__builtin_add_overflow(range->l_start, inode->store.committed.size, &range->l_start))
             return -EOVERFLOW;
         range->l_whence = SEEK_SET;
     }
@@ -161,34 +120,28 @@ static long encrypted_lock(struct file *file, int fd, int, struct flock *range) 
     return 0;
 }
 
-static long encrypted_map(struct file *, const struct catalog_entry **) {
-    return 0;
+static long encrypted_map(struct file *file, const struct catalog_entry **) {
+    return file->state ? 0 : -ENODEV;
 }
 
 static struct lock *encrypted_closing_lock(const struct file *file) {
-    return thread_lock(identity_of(file));
+    return file->state ? &((struct inode *)file->state)->lock : NULL;
+}
+
+static void encrypted_after_close(const struct file *file) {
+    if (file->state)
+        drop_spares(file->state);
 }
 
 static bool encrypted_serves(const char *, const struct path_rule *rule) {
     return rule && rule->protection == PATH_ENCRYPTED;
 }
 
-static bool encrypted_lies_below(const char *directory) {
-    const struct path_rule *rules = policy_data(policy()->paths.offset);
-    for (const struct path_rule *rule = rules; rule < rules + policy()->paths.count; rule++) {
-        const char *path = policy_data(rule->path);
-        if (rule->protection == PATH_ENCRYPTED &&
-            (!directory[1] || (starts_with(path, directory) && path[strlen(directory)] == '/')))
-            return true;
-    }
-    return false;
-}
-
 const struct file_operations encrypted_operations = {
     .serves = encrypted_serves,
     .host_may_refuse = true,
     .open = encrypted_open,
-    .release = open_file_detach,
+    .release = encrypted_release,
     .stat = encrypted_stat,
     .read = encrypted_read,
     .write = encrypted_write,
@@ -201,11 +154,15 @@ const struct file_operations encrypted_operations = {
     .map = encrypted_map,
     .share = encrypted_share,
     .read_link = encrypted_read_link,
-    .rename = encrypted_rename,
     .is_stored = true,
     .lies_below = encrypted_lies_below,
-    .unlink = encrypted_unlink,
+    .follow = encrypted_follow,
+    .locate = encrypted_locate,
+    .list_on_host = encrypted_list,
+    .make_directory = encrypted_make_directory,
+    .make_link = encrypted_make_link,
+    .change_name = encrypted_change_name,
     .name_is_stale = encrypted_name_is_stale,
     .closing_lock = encrypted_closing_lock,
-    .after_close = mappings_follow_close,
+    .after_close = encrypted_after_close,
 };

@@ -18,7 +18,7 @@ struct view {
 
 static const uint8_t zeros[PAGE_SIZE];
 
-static long save_view(struct shared_copy *copy, size_t first, size_t end,
+static long save_view(struct shared_copy *copy, uint64_t start, uint64_t end,
                       enum write_back_reason reason);
 
 /* The list also holds the copies of other files. */
@@ -35,7 +35,7 @@ static struct view *next_view(const struct content *content, struct shared_copy 
 /* Where the view shows that byte of the file, or 0. */
 static uint64_t address_in(const struct view *view, uint64_t offset) {
     uint64_t index = offset / PAGE_SIZE - view->first_page;
-    if (index >= view->copy.page_count || view->is_unmapped[index])
+    if (index >= (view->copy.end - view->copy.address) / PAGE_SIZE || view->is_unmapped[index])
         return 0;
     return view->copy.address + index * PAGE_SIZE + offset % PAGE_SIZE;
 }
@@ -105,7 +105,7 @@ long content_write(struct content *content, const uint8_t *bytes, size_t size, u
 /* A mapping has no pages past the end of its file, so it gets them as the file grows. */
 static void show_size(const struct view *view, uint64_t old_size) {
     uint64_t start = view->first_page * PAGE_SIZE, size = view->content->size;
-    uint64_t end = smaller(larger(size, old_size), start + view->copy.page_count * PAGE_SIZE);
+    uint64_t end = smaller(larger(size, old_size), start + (view->copy.end - view->copy.address));
     for (uint64_t at = larger(smaller(size, old_size), start), part; at < end; at += part) {
         uint64_t address = address_in(view, at);
         part = part_in_page(at, PAGE_SIZE);
@@ -128,12 +128,12 @@ void content_resize(struct content *content, uint64_t size) {
     }
 }
 
-static long save_view(struct shared_copy *copy, size_t first, size_t end,
+static long save_view(struct shared_copy *copy, uint64_t start, uint64_t end,
                       enum write_back_reason reason) {
     struct view *view = (struct view *)copy;
     uint8_t page[PAGE_SIZE];
     bool has_readers = view->content->references > 1 || reason != WRITE_BACK_UNMAP;
-    for (size_t i = first; i < end; i++) {
+    for (size_t i = (start - copy->address) / PAGE_SIZE; copy->address + i * PAGE_SIZE < end; i++) {
         uint64_t offset = (view->first_page + i) * PAGE_SIZE, size = view->content->size;
         size_t part = part_in_page(0, size - smaller(size, offset));
         if (view->is_unmapped[i])
@@ -172,13 +172,12 @@ long content_add_view(struct content *content, uint64_t address, uint64_t size, 
     struct view *view = arena_allocate(sizeof *view + page_count);
     if (!view)
         return -ENOMEM;
-    *view = (struct view){{NULL, address, page_count, page_count, save_view, release_view},
+    *view = (struct view){{NULL, address, address + size, page_count, save_view, release_view, 0},
                           content,
                           offset / PAGE_SIZE,
                           is_writable};
     __atomic_add_fetch(&content->references, 1, __ATOMIC_RELAXED);
     add_shared_copy(&view->copy);
-    /* Another thread may have changed the file since the pages were copied. */
     for (uint64_t at = 0; at < size && offset + at < content->size; at += PAGE_SIZE) {
         memory_add_copied_pages(address + at, address + at + PAGE_SIZE, NULL);
         overwrite_program_memory(address + at, stored_at(content, offset + at) ?: zeros, PAGE_SIZE);

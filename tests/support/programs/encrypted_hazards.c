@@ -152,7 +152,7 @@ static char *map_and_close(const char *path) {
     return page;
 }
 
-static void lost_mapping(void) {
+static void moved_mapping(void) {
     char *moved = map_and_close("a"), *removed = map_and_close("b"), *replaced = map_and_close("c");
     if (fork() == 0)
         exit(rename("a", "moved"));
@@ -160,9 +160,9 @@ static void lost_mapping(void) {
     CHECK(msync(moved, PAGE, MS_SYNC) == 0);
     CHECK(unlink("b") == 0 && create("d") >= 0 && rename("d", "c") == 0);
     moved[0] = removed[0] = replaced[0] = 'X';
-    CHECK(msync(moved, PAGE, MS_SYNC) < 0 && errno == EIO);
     CHECK(msync(removed, PAGE, MS_SYNC) == 0 && msync(replaced, PAGE, MS_SYNC) == 0);
-    CHECK(rename("moved", "a") == 0 && msync(moved, PAGE, MS_SYNC) == 0 && holds("a", "Xldoldold"));
+    CHECK(msync(moved, PAGE, MS_SYNC) == 0 && holds("moved", "Xldoldold"));
+    CHECK(holds("c", "oldoldold"));
 }
 
 /* Many file systems give the new file the old one's inode number. */
@@ -172,7 +172,7 @@ static void recreated_file(void) {
         exit(unlink("a") || create("a") < 0);
     await_child();
     page[0] = 'X';
-    CHECK(msync(page, PAGE, MS_SYNC) < 0 && errno == EIO && holds("a", "oldoldold"));
+    CHECK(msync(page, PAGE, MS_SYNC) == 0 && holds("a", "oldoldold"));
 }
 
 static void mapping_guard(void) {
@@ -203,7 +203,7 @@ static void splice_from_pipe(void) {
 int main(int count, char **arguments) {
     plain_folder = arguments[count - 1];
     return !(SCENARIO(rotation) || SCENARIO(blocked_threads) || SCENARIO(closing) ||
-             SCENARIO(truncated_mapping) || SCENARIO(two_mappings) || SCENARIO(lost_mapping) ||
+             SCENARIO(truncated_mapping) || SCENARIO(two_mappings) || SCENARIO(moved_mapping) ||
              SCENARIO(recreated_file) || SCENARIO(mapping_guard) || SCENARIO(stale_name) ||
              SCENARIO(splice_from_pipe));
 }
