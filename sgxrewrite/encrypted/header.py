@@ -47,7 +47,7 @@ class Header:
     size: int = 0
     generation: int = 0
     base: int = 1
-    width: int = 0
+    width: int = 1
     flags: Flags = Flags.HAS_BEEN_SYNCED
     roots: list[Link] = field(default_factory=lambda: pages.unpack_links(bytes(LEVELS * LINK.size)))
 
@@ -72,8 +72,8 @@ class Header:
         size, generation, id, base, width, kind, flags, _, zeros, roots, names = BODY.unpack(body)
         if any(zeros) or kind > max(Kind) or flags & ~KNOWN_FLAGS:
             raise faults.newer_format()
-        if size > pages.SIZE_LIMIT:
-            raise faults.damaged("its size is impossible")
+        if size > pages.SIZE_LIMIT or not width:
+            raise faults.damaged("its size or its width is impossible")
         tags = [names[at : at + NAME_TAG_SIZE] for at in range(0, len(names), NAME_TAG_SIZE)]
         identity = (key, untrusted_slot[: ASSOCIATED.size], id, Kind(kind), list(filter(any, tags)))
         return cls(

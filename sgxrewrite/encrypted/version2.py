@@ -22,8 +22,6 @@ class Version2Tree(Tree):
         return places.place_of(link) != 0
 
     def page_number(self, level: int, start: int, link: Link) -> int:
-        if not self.header.width:
-            raise faults.damaged("it has pages, but no width")
         if level == BLOCK:
             unit, lane = places.unit_of_block(start), places.place_of(link) - 1
         else:

@@ -113,7 +113,7 @@ FAULTS = {
     "cut short": (lambda it: os.truncate(it, 5 * PAGE), "damaged", "the block at byte 4096"),
     "vast size": (lambda it: forge(it, 80, struct.pack("<Q", 2**40 + 1)), "damaged", "size"),
     "vast base": (lambda it: forge(it, 112, b"\xff" * 8), "damaged", "does not decrypt"),
-    "no width": (lambda it: forge(it, 120, bytes(8)), "damaged", "no width"),
+    "no width": (lambda it: forge(it, 120, bytes(8)), "damaged", "its width"),
     "vast page": (lambda it: forge(it, 174, b"\xff\xff"), "damaged", "does not decrypt"),
     "vast target": (lambda it: forge(it, 128, b"\1"), "damaged", "without a possible target"),
     "host link": (as_host_link, "unsupported", "made outside an enclave"),
