@@ -61,6 +61,11 @@ def blocks_under(level: int) -> int:
     return int(LINKS_IN_NODE ** (level + 1))
 
 
+def first_block_under(level: int, start: int) -> int:
+    """`start` is the first block that the node spans. A root leaves some to the lower roots."""
+    return blocks_under(level - 1) if level and not start else start
+
+
 def derive(secret: bytes, salt: bytes, info: bytes, size: int) -> bytes:
     return HKDF(SHA256(), size, salt, info).derive(secret)
 

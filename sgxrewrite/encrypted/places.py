@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from sgxrewrite.encrypted.pages import LEVELS, Link, blocks_under
+from sgxrewrite.encrypted.pages import LEVELS, Link, blocks_under, first_block_under
 
 PLACES = 3
 SPANS = [blocks_under(level) for level in range(LEVELS)]
@@ -30,9 +30,7 @@ def unit_of_block(block: int) -> int:
 
 
 def unit_of_node(level: int, start: int, place: int) -> int:
-    """`start` is the first block that the node spans. Under a root, the lower roots have those."""
-    first_block = blocks_under(level - 1) if level and not start else start
-    return unit_of_block(first_block) - PLACES * (level + 1) + place - 1
+    return unit_of_block(first_block_under(level, start)) - PLACES * (level + 1) + place - 1
 
 
 def page_of_unit(unit: int, lane: int, base: int, width: int) -> int:

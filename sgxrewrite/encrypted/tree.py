@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
@@ -30,13 +31,10 @@ class Tree(ABC):
         return pages.decrypt_page(self._key, link, untrusted_page)
 
     def roots(self) -> Iterator[tuple[int, int, Link]]:
-        for level, link in enumerate(self._roots):
-            lowest_block = blocks_under(level - 1) if level else 0
-            if lowest_block < pages.blocks_in(self.size) and self.exists(level, 0, link):
-                yield level, 0, link
+        return ((level, 0, it) for level, it in enumerate(self._roots) if self.exists(level, 0, it))
 
     def children(self, level: int, start: int, node: bytes) -> Iterator[tuple[int, int, Link]]:
-        starts = range(start, pages.blocks_in(self.size), blocks_under(level - 1))
+        starts = itertools.count(start, blocks_under(level - 1))
         for child_start, link in zip(starts, pages.unpack_links(node), strict=False):
             is_a_lower_roots = level > 0 and child_start == 0
             if not is_a_lower_roots and self.exists(level - 1, child_start, link):
@@ -48,6 +46,9 @@ class Tree(ABC):
             yield from self._runs_under(*root)
 
     def _runs_under(self, level: int, start: int, link: Link) -> Iterator[Run]:
+        end = pages.blocks_in(self.size)
+        if pages.first_block_under(level, start) >= end:
+            return
         children = self.children(level, start, self._page(level, start, link))
         if level > 0:
             for child in children:
@@ -55,6 +56,8 @@ class Tree(ABC):
             return
         first, blocks = start, list[bytes]()
         for _, block, block_link in children:
+            if block >= end:
+                break
             if block != first + len(blocks):
                 yield from self._run(first, blocks)
                 first, blocks = block, []

@@ -262,6 +262,14 @@ def test_after_a_power_cut_the_last_sync_counts(torn):
     assert decrypted()[1] == {"one": "damaged"}
 
 
+def test_a_fresh_page_past_the_size_is_checked_too_as_the_runtime_does():
+    overwrite_without_sync()
+    patch(ONE, SLOT_SIZE, replace(header_of(ONE), size=10).encrypt())
+    assert decrypted()[0]["one"] == b"1" * 10
+    flip(ONE, NEW_BLOCK * PAGE)
+    assert decrypted()[0] == FILES
+
+
 def test_a_file_that_was_never_synced_is_empty_after_a_power_cut():
     overwrite_without_sync(Flags.UNSYNCED)
     patch(ONE, 0, bytes(SLOT_SIZE))
