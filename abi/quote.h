@@ -2,17 +2,8 @@
 #pragma once
 #include "abi/sgx.h"
 
-#define QUOTE_VERSION 3
-#define QUOTE_KEY_ECDSA_P256 2
 /* Room for a quote with its certificate chain. */
 #define QUOTE_CAPACITY 8192
-
-/* In place of Intel's, in a quote from the software model. */
-#define SIMULATED_QUOTE_VENDOR "sgxrewrite-model"
-
-/* In a SIGSTRUCT's `software_defined`: the signer's word that the measured policy is locked. No
- * report holds that field, so the loader puts a copy of such a SIGSTRUCT behind each quote. */
-#define SIGNED_AS_LOCKED 0x1
 
 /* The enclave checks that `body` is its report's and that the size adds up. The rest is for the
  * remote verifier to check. */

@@ -1,57 +1,32 @@
 /* The processor's own structures and numbers, from Intel's manual, volume 3D.
- * Plain numbers come first: assembly uses them too. Reserved bytes must be zero. */
+ * Plain numbers come first: assembly uses them too. Reserved bytes must be zero.
+ * sgx_host.h has those that the runtime does not use. */
 #pragma once
 
 /* ENCLU leaves, in EAX. */
 #define ENCLU_EREPORT 0
 #define ENCLU_EGETKEY 1
-#define ENCLU_EENTER 2
-#define ENCLU_ERESUME 3
 #define ENCLU_EEXIT 4
 #define ENCLU_EACCEPT 5
 #define ENCLU_EMODPE 6
 #define ENCLU_EACCEPTCOPY 7
 
-/* What a leaf returns in RAX, beside 0. */
-#define SGX_INVALID_ATTRIBUTE 2
-#define SGX_PAGE_ATTRIBUTES_MISMATCH 19
-#define SGX_PAGE_NOT_MODIFIABLE 20
-#define SGX_INVALID_CPUSVN 32
-#define SGX_INVALID_ISVSVN 64
-#define SGX_INVALID_KEYNAME 256
-
 #define PAGE_TYPE_TCS 1
 #define PAGE_TYPE_TRIM 4
 
-/* R, W and X equal PROT_READ, PROT_WRITE and PROT_EXEC. */
-#define SECINFO_R 0x1
-#define SECINFO_W 0x2
-#define SECINFO_X 0x4
-#define SECINFO_RIGHTS 0x7
+/* A SECINFO's flags. The lowest three are the rights: PROT_READ, PROT_WRITE and PROT_EXEC. */
 #define SECINFO_PENDING 0x8
 #define SECINFO_MODIFIED 0x10
 #define SECINFO_PR 0x20
-#define SECINFO_TYPE_SHIFT 8
-#define SECINFO_TYPE 0xff00
 #define SECINFO_TCS 0x100
 #define SECINFO_REG 0x200
 #define SECINFO_TRIM 0x400
 
-#define ATTRIBUTE_INIT 0x1
 #define ATTRIBUTE_DEBUG 0x2
-#define ATTRIBUTE_MODE64BIT 0x4
-#define ATTRIBUTE_PROVISIONKEY 0x10
-#define ATTRIBUTE_EINITTOKENKEY 0x20
-#define ATTRIBUTE_KSS 0x80
 
-#define MISCSELECT_EXINFO 0x1
-
-#define XFRM_X87 0x1
 #define XFRM_LEGACY 0x3
 #define XFRM_AVX 0x4
 #define XFRM_AVX512 0xe0
-
-#define TCS_DBGOPTIN 0x1
 
 /* An SSA frame starts with an XSAVE area and ends with EXINFO, then GPRSGX. */
 #define SSA_EXINFO_SIZE 16
@@ -74,17 +49,13 @@
 #define GPR_R15 120
 #define GPR_RFLAGS 128
 #define GPR_RIP 136
-#define GPR_EXITINFO 160
-#define GPR_GSBASE 176
 
 #define EXITINFO_VECTOR 0xff
-#define EXITINFO_HARDWARE 0x300
 #define EXITINFO_VALID 0x80000000
 
 #define VECTOR_DE 0
 #define VECTOR_DB 1
 #define VECTOR_BP 3
-#define VECTOR_BR 5
 #define VECTOR_UD 6
 #define VECTOR_SS 12
 #define VECTOR_GP 13
@@ -94,23 +65,14 @@
 #define VECTOR_XM 19
 
 /* The error code of a #PF. */
-#define PAGE_FAULT_PRESENT 0x1
 #define PAGE_FAULT_WRITE 0x2
-#define PAGE_FAULT_USER 0x4
 #define PAGE_FAULT_FETCH 0x10
-#define PAGE_FAULT_KEY 0x20
 #define PAGE_FAULT_EPCM 0x8000
 
 #define KEYNAME_REPORT 3
 #define KEYNAME_SEAL 4
 #define KEYPOLICY_MRENCLAVE 0x1
 #define KEYPOLICY_MRSIGNER 0x2
-
-/* CPUID leaf 0x12. Subleaf 0 has these in EAX, MISCSELECT in EBX, and the largest size's logarithm
- * in DH. Subleaf 1 has the attribute flags in EBX:EAX and XFRM in EDX:ECX. */
-#define CPUID_SGX_LEAF 0x12
-#define CPUID_SGX1 0x1
-#define CPUID_SGX2 0x2
 
 #ifndef __ASSEMBLER__
 #include <stddef.h>
@@ -119,24 +81,6 @@
 struct sgx_attributes {
     uint64_t flags;
     uint64_t xfrm;
-};
-
-struct sgx_secs {
-    alignas(4096) uint64_t size;
-    uint64_t base;
-    uint32_t ssa_frame_pages;
-    uint32_t miscselect;
-    uint8_t reserved1[24];
-    struct sgx_attributes attributes;
-    uint8_t mrenclave[32];
-    uint8_t reserved2[32];
-    uint8_t mrsigner[32];
-    uint8_t reserved3[32];
-    uint8_t config_id[64];
-    uint16_t isv_prod_id;
-    uint16_t isv_svn;
-    uint16_t config_svn;
-    uint8_t reserved4[3834];
 };
 
 struct sgx_secinfo {
@@ -183,35 +127,6 @@ struct sgx_ssa_frame {
     struct sgx_gpr gpr;
 };
 
-#define SGX_MODULUS_SIZE 384
-
-/* The signature covers the fields before `modulus`, then `miscselect` to `isv_svn`. */
-struct sgx_sigstruct {
-    uint8_t header[16];
-    uint32_t vendor;
-    uint32_t date;
-    uint8_t header2[16];
-    uint32_t software_defined;
-    uint8_t reserved1[84];
-    uint8_t modulus[SGX_MODULUS_SIZE];
-    uint32_t exponent;
-    uint8_t signature[SGX_MODULUS_SIZE];
-    uint32_t miscselect;
-    uint32_t miscmask;
-    uint8_t reserved2[4];
-    uint8_t isv_family_id[16];
-    struct sgx_attributes attributes;
-    struct sgx_attributes attribute_mask;
-    uint8_t enclave_hash[32];
-    uint8_t reserved3[16];
-    uint8_t isv_ext_prod_id[16];
-    uint16_t isv_prod_id;
-    uint16_t isv_svn;
-    uint8_t reserved4[12];
-    uint8_t q1[SGX_MODULUS_SIZE];
-    uint8_t q2[SGX_MODULUS_SIZE];
-};
-
 /* ENCLU wants its operands aligned like this; the types below do not say so, as they also travel
  * in messages and files. */
 #define SGX_REPORT_ALIGNMENT 512
@@ -221,6 +136,7 @@ struct sgx_sigstruct {
 #define SGX_KEY_ALIGNMENT 16
 #define SGX_REPORTDATA_SIZE 64
 #define SGX_KEY_SIZE 16
+#define SGX_SIGSTRUCT_SIZE 1808
 
 /* What a report's MAC, and a quote's signature, cover. */
 struct sgx_report_body {
@@ -272,19 +188,12 @@ struct sgx_keyrequest {
     uint8_t reserved2[434];
 };
 
-static_assert(sizeof(struct sgx_secs) == 4096 && offsetof(struct sgx_secs, config_svn) == 260);
 static_assert(sizeof(struct sgx_secinfo) == 64);
 static_assert(sizeof(struct sgx_tcs) == 4096 && offsetof(struct sgx_tcs, gslimit) == 68);
 static_assert(sizeof(struct sgx_exinfo) == SSA_EXINFO_SIZE);
 static_assert(sizeof(struct sgx_gpr) == SSA_GPR_SIZE);
 static_assert(offsetof(struct sgx_gpr, rflags) == GPR_RFLAGS);
-static_assert(offsetof(struct sgx_gpr, exitinfo) == GPR_EXITINFO);
-static_assert(offsetof(struct sgx_gpr, gsbase) == GPR_GSBASE);
 static_assert(sizeof(struct sgx_ssa_frame) == 4096);
-static_assert(sizeof(struct sgx_sigstruct) == 1808);
-static_assert(offsetof(struct sgx_sigstruct, miscselect) == 900);
-static_assert(offsetof(struct sgx_sigstruct, enclave_hash) == 960);
-static_assert(offsetof(struct sgx_sigstruct, q1) == 1040);
 static_assert(sizeof(struct sgx_report_body) == 384 && sizeof(struct sgx_report) == 432);
 static_assert(offsetof(struct sgx_report_body, report_data) == 320);
 static_assert(sizeof(struct sgx_targetinfo) == 512);

@@ -1,7 +1,7 @@
 /* The image file that this process runs. */
 #pragma once
 #include "abi/image.h"
-#include "abi/sgx.h"
+#include "abi/sgx_host.h"
 #include "base/base.h"
 
 /* A blob is named by the root of its hash tree. */

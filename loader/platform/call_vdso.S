@@ -1,5 +1,5 @@
 /* Lets C call the vDSO's entry function, which does not follow the calling convention. */
-#include "abi/sgx.h"
+#include "abi/sgx_host.h"
 #include "platform/enclave_run.h"
 #include "platform/x86.h"
 

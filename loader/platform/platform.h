@@ -12,7 +12,7 @@
 #include <asm/signal.h>
 #include <asm/ucontext.h>
 
-#include "abi/sgx.h"
+#include "abi/sgx_host.h"
 #include "base/base.h"
 #include "base/signal_mask.h"
 #include "platform/x86.h"

@@ -5,7 +5,7 @@
  * here, or in the C code called from here, is deferred. Each way out ends in a "tail": a few
  * instructions that trap if a signal is deferred, so that it is delivered. A signal that comes
  * within a tail may miss that check, so signal_routing.c finishes the tail for it. */
-#include "abi/sgx.h"
+#include "abi/sgx_host.h"
 #include "platform/enclave_run.h"
 #include "platform/x86.h"
 #include "sim/model.h"

@@ -35,7 +35,7 @@ class Identity:
     version: int
     debug: bool
     requires_exinfo: bool
-    locked: bool = False  # see SIGNED_AS_LOCKED in abi/quote.h
+    locked: bool = False  # see SIGNED_AS_LOCKED in abi/sgx_host.h
 
     def message(self) -> bytes:
         """The 256 bytes to sign."""

@@ -70,7 +70,7 @@ IMAGE_LOCKED = 0x8
 SEGMENT_MEASURED = 0x1
 SEGMENT_IN_STORE = 0x2
 
-# abi/sgx.h
+# abi/sgx.h and abi/sgx_host.h
 SECINFO_R = 0x1
 SECINFO_W = 0x2
 SECINFO_X = 0x4
@@ -89,7 +89,7 @@ CPUID_SGX2 = 0x2
 SGX_MODULUS_SIZE = 384
 SGX_REPORTDATA_SIZE = 64
 
-# abi/quote.h
+# abi/quote.h and abi/sgx_host.h
 QUOTE_VERSION = 3
 SIGNED_AS_LOCKED = 0x1
 SIMULATED_QUOTE_VENDOR = b"sgxrewrite-model"

@@ -53,7 +53,12 @@ CONSTANTS = {
     "DCAP_ENCLAVE_LOST": "SGX_QL_ENCLAVE_LOST",
     "DCAP_INVALID_REPORT": "SGX_QL_INVALID_REPORT",
 }
-OUR_HEADERS = ("abi/layout.h", "abi/quote.h", "loader/serve/quote/intel_numbers.h")
+OUR_HEADERS = (
+    "abi/layout.h",
+    "abi/quote.h",
+    "abi/sgx_host.h",
+    "loader/serve/quote/intel_numbers.h",
+)
 INTEL_HEADERS = ("sgx_key.h", "sgx_report.h", "sgx_quote.h", "sgx_quote_3.h", "sgx_ql_lib_common.h")
 
 

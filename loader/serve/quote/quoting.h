@@ -1,6 +1,7 @@
 /* Turns the enclave's report into a quote. A failure is explained on stderr. */
 #pragma once
 #include "abi/quote.h"
+#include "abi/sgx_host.h"
 #include "base/base.h"
 
 /* Writes the quoting enclave's TARGETINFO. Returns 0 or an errno. */

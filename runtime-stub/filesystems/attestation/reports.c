@@ -84,7 +84,7 @@ static long try_quote(struct sgx_quote *quote, uint64_t untrusted_buffer) {
 
     copy_from_untrusted(quote, untrusted_buffer, QUOTE_CAPACITY);
     size_t surplus = (size_t)size - sizeof *quote - quote->signature_size;
-    if ((surplus && surplus != sizeof(struct sgx_sigstruct)) ||
+    if ((surplus && surplus != SGX_SIGSTRUCT_SIZE) ||
         memcmp(&quote->body, &report.body, sizeof report.body) != 0)
         abort_enclave("the host gave an impossible answer: the quote is not of our report");
     return size;
