@@ -4,22 +4,22 @@
 #define OVERFLOW_FLAG_BIT 11
 
 .macro each_register action
-    \action %rax, THREAD_RAX
-    \action %rcx, THREAD_RCX
-    \action %rdx, THREAD_RDX
-    \action %rbx, THREAD_RBX
-    \action %rbp, THREAD_RBP
-    \action %rsi, THREAD_RSI
-    \action %rdi, THREAD_RDI
-    \action %r8, THREAD_R8
-    \action %r9, THREAD_R9
-    \action %r10, THREAD_R10
-    \action %r11, THREAD_R11
-    \action %r12, THREAD_R12
-    \action %r13, THREAD_R13
-    \action %r14, THREAD_R14
-    \action %r15, THREAD_R15
-    \action %rsp, THREAD_RSP
+    \action %rax, GPR_RAX
+    \action %rcx, GPR_RCX
+    \action %rdx, GPR_RDX
+    \action %rbx, GPR_RBX
+    \action %rbp, GPR_RBP
+    \action %rsi, GPR_RSI
+    \action %rdi, GPR_RDI
+    \action %r8, GPR_R8
+    \action %r9, GPR_R9
+    \action %r10, GPR_R10
+    \action %r11, GPR_R11
+    \action %r12, GPR_R12
+    \action %r13, GPR_R13
+    \action %r14, GPR_R14
+    \action %r15, GPR_R15
+    \action %rsp, GPR_RSP
 .endm
 
 .macro save register, offset
@@ -63,7 +63,7 @@ enter_runtime:
     mov %gs:THREAD_SELF, %rsp
     clear_control_flags
     and $~FLAG_TRAP, %eax
-    mov %rax, %gs:THREAD_RFLAGS
+    mov %rax, %gs:GPR_RFLAGS
     call gate_main
 
 /* A program that has claimed GS hides the thread block from the gate. It enters and leaves the
@@ -86,7 +86,7 @@ export resume_program
     call vector_state_give_back
     cmpb $0, %gs:THREAD_NEEDS_ATTENTION
     jne second_stage_entry
-    mov %gs:THREAD_RFLAGS, %rcx
+    mov %gs:GPR_RFLAGS, %rcx
     test $FLAGS_CONTROL, %ecx
     jz 2f
     push %rcx
@@ -99,7 +99,7 @@ export resume_program
     mov %cl, %ah
     sahf
 3:  each_register load
-    jmp *%gs:THREAD_RIP
+    jmp *%gs:GPR_RIP
 export resume_program_end
 
 /* For a thread that has claimed GS: the first stage copies its context into the SSA. */

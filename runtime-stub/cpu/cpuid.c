@@ -12,7 +12,6 @@
 
 #define BIT(position) (1U << (position))
 #define CACHE_SIZE 256
-#define XSAVE_BASE_SIZE 576
 #define TSC_RATIO_LEAF 0x15
 #define FREQUENCY_LEAF 0x16
 #define HYPERVISOR_TIMING_LEAF 0x40000010
@@ -106,7 +105,7 @@ static void measure_offsets(void) {
             continue;
         memset(area, 0xff, sizeof area);
         __asm__("xsave64 %0" : "+m"(area) : "a"(BIT(i)), "d"(0));
-        uint16_t offset = XSAVE_BASE_SIZE;
+        uint16_t offset = XSAVE_HEADER_END;
         while (offset < sizeof area && area[offset])
             offset++;
         measured_offsets[i] = offset;
@@ -117,8 +116,8 @@ static void measure_offsets(void) {
 static void describe_xsave_area(struct cpuid_answer *answer) {
     uint32_t written;
     __asm__("xgetbv" : "=a"(written) : "c"(0) : "edx");
-    uint32_t standard_size = XSAVE_BASE_SIZE;
-    uint32_t compacted_size = XSAVE_BASE_SIZE;
+    uint32_t standard_size = XSAVE_HEADER_END;
+    uint32_t compacted_size = XSAVE_HEADER_END;
     uint32_t *registers = answer->registers;
     uint32_t variants = registers[EAX] & 0x7; /* XSAVEOPT, XSAVEC, XGETBV with ECX = 1 */
     memset(registers, 0, sizeof answer->registers);

@@ -12,7 +12,7 @@
 #include "marshal/program_memory.h"
 #include "state/thread.h"
 
-/* gdb reads the program's registers from the start of a thread's block, as from an SSA frame. */
+/* gdb and the gate find the program's registers at the start of a thread's block, as in the SSA. */
 #define LIES_AT(field, offset) (offsetof(struct thread, context.field) == (offset))
 #define AS_IN_SSA(name) LIES_AT(registers[name], GPR_##name)
 static_assert(AS_IN_SSA(RAX) && AS_IN_SSA(RCX) && AS_IN_SSA(RDX) && AS_IN_SSA(RBX) &&

@@ -59,10 +59,10 @@ static void (*const runners[])(unsigned size, struct calculation *values) = {
 
 void calculate(enum operation operation, unsigned size, struct calculation *calculation) {
     /* The program's direction, alignment and trap flags must not take effect in the runtime. */
-    uint64_t other_flags = calculation->flags & ~ARITHMETIC_FLAGS;
-    calculation->flags &= ARITHMETIC_FLAGS;
+    uint64_t other_flags = calculation->flags & ~(uint64_t)FLAGS_ARITHMETIC;
+    calculation->flags &= FLAGS_ARITHMETIC;
     runners[operation](size, calculation);
-    calculation->flags = (calculation->flags & ARITHMETIC_FLAGS) | other_flags;
+    calculation->flags = (calculation->flags & FLAGS_ARITHMETIC) | other_flags;
 }
 
 bool condition_holds(unsigned condition, uint64_t flags) {

@@ -3,13 +3,7 @@
 #include <asm/processor-flags.h>
 
 #include "interpreter/instruction.h"
-
-#define ARITHMETIC_FLAGS                                                                           \
-    (X86_EFLAGS_CF | X86_EFLAGS_PF | X86_EFLAGS_AF | X86_EFLAGS_ZF | X86_EFLAGS_SF | X86_EFLAGS_OF)
-
-/* The other flags that a program can change. */
-#define CONTROL_FLAGS                                                                              \
-    (X86_EFLAGS_TF | X86_EFLAGS_DF | X86_EFLAGS_NT | X86_EFLAGS_AC | X86_EFLAGS_ID)
+#include "state/thread_offsets.h"
 
 /* `left` is the destination and holds the result. `high` is RDX, for MUL and DIV. */
 struct calculation {

@@ -19,8 +19,6 @@
 #define LONGEST_STRETCH 4096
 
 #define VECTOR_OVERFLOW 4
-#define USER_CODE_SELECTOR 0x33
-#define USER_STACK_SELECTOR 0x2b
 
 /* The next three return false, since the stretch ends with a signal. */
 static bool raise_protection_fault(void) {
@@ -56,7 +54,7 @@ static bool run_iret(struct context *context, size_t size) {
         return raise_protection_fault();
 
     /* An enclave cannot single-step itself. */
-    uint64_t restored = (ARITHMETIC_FLAGS | CONTROL_FLAGS) & ~X86_EFLAGS_TF;
+    uint64_t restored = FLAGS_ARITHMETIC | FLAGS_CONTROL;
     context->rflags = (context->rflags & ~restored) | (frame[FRAME_RFLAGS] & restored);
     context->registers[RSP] = frame[FRAME_RSP];
     context->rip = frame[FRAME_RIP];

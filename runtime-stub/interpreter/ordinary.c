@@ -189,9 +189,9 @@ static void run_pushf(struct step *step) {
 
 static void run_popf(struct step *step) {
     uint64_t changed = pop(step) ^ step->after.rflags;
-    if (changed & CONTROL_FLAGS)
+    if (changed & (FLAGS_CONTROL | FLAG_TRAP))
         step->declined = true;
-    step->after.rflags ^= changed & ARITHMETIC_FLAGS;
+    step->after.rflags ^= changed & FLAGS_ARITHMETIC;
 }
 
 static void run_leave(struct step *step) {

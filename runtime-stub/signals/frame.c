@@ -13,8 +13,6 @@
 #include "state/enclave.h"
 
 #define RED_ZONE 128
-#define USER_CODE_SEGMENT 0x33
-#define USER_STACK_SEGMENT 0x2b
 #define AVX_STATE_END 832
 #define MXCSR_DEFINED_BITS 0xffff
 
@@ -124,8 +122,8 @@ static void save_registers(const struct thread *thread, struct sigcontext *saved
         ((uint64_t *)saved)[i] = context->registers[frame_order[i]];
     saved->rip = original_address(context->rip);
     saved->eflags = context->rflags;
-    saved->cs = USER_CODE_SEGMENT;
-    saved->ss = USER_STACK_SEGMENT;
+    saved->cs = USER_CODE_SELECTOR;
+    saved->ss = USER_STACK_SELECTOR;
     saved->trapno = thread->fault.vector;
     saved->err = thread->fault.error_code & ~(uint32_t)PAGE_FAULT_EPCM;
     saved->cr2 = thread->fault.address;

@@ -3,6 +3,9 @@
 #pragma once
 #include "base/base.h"
 
+#define USER_CODE_SELECTOR 0x33
+#define USER_STACK_SELECTOR 0x2b
+
 /* In the processor's encoding order, which is also the SSA's. */
 enum general_register {
     RAX,

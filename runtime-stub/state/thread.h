@@ -1,6 +1,7 @@
 /* The runtime's block for one thread. GS points to it whenever the runtime runs. */
 #pragma once
 #include "abi/boundary.h"
+#include "abi/sgx.h"
 #include "base/base.h"
 #include "state/context.h"
 #include "state/lock.h"
@@ -49,7 +50,7 @@ struct thread {
     bool is_queued;          /* a wait queue points into its stack */
 };
 
-static_assert(offsetof(struct thread, context.rip) == THREAD_RIP);
+static_assert(offsetof(struct thread, context.rip) == GPR_RIP);
 static_assert(offsetof(struct thread, self) == THREAD_SELF);
 static_assert(offsetof(struct thread, untrusted_rsp) == THREAD_HOST_RSP);
 static_assert(offsetof(struct thread, ocall_rsp) == THREAD_OCALL_RSP);

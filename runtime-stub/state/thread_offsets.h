@@ -1,24 +1,7 @@
-/* The parts of `struct thread` that assembly uses. thread.h checks them against the structure. */
+/* The parts of `struct thread` that assembly uses. thread.h checks them against the structure.
+ * The context comes first, with the program's registers at the GPR_* offsets of abi/sgx.h. */
 #pragma once
 
-#define THREAD_RAX 0
-#define THREAD_RCX 8
-#define THREAD_RDX 16
-#define THREAD_RBX 24
-#define THREAD_RSP 32
-#define THREAD_RBP 40
-#define THREAD_RSI 48
-#define THREAD_RDI 56
-#define THREAD_R8 64
-#define THREAD_R9 72
-#define THREAD_R10 80
-#define THREAD_R11 88
-#define THREAD_R12 96
-#define THREAD_R13 104
-#define THREAD_R14 112
-#define THREAD_R15 120
-#define THREAD_RFLAGS 128
-#define THREAD_RIP 136
 #define THREAD_SELF 144
 #define THREAD_HOST_RSP 152
 #define THREAD_HOST_RBP 160

@@ -114,9 +114,9 @@ static uint64_t undefined_flags(const struct instruction *instruction) {
         return (count ? X86_EFLAGS_AF : 0) | (count > 1 ? X86_EFLAGS_OF : 0) |
                (count >= 8U * instruction->size ? X86_EFLAGS_CF : 0);
     case OP_IMUL ... OP_MUL:
-        return ARITHMETIC_FLAGS & ~(X86_EFLAGS_CF | X86_EFLAGS_OF);
+        return FLAGS_ARITHMETIC & ~(X86_EFLAGS_CF | X86_EFLAGS_OF);
     case OP_DIV:
-        return ARITHMETIC_FLAGS;
+        return FLAGS_ARITHMETIC;
     default:
         return 0;
     }
@@ -165,7 +165,7 @@ int main(int, char **arguments) {
     for (long left = atol(arguments[2]); left > 0;) {
         state.registers[seeded_below(16)] = interesting_value();
         state.rip = CODE;
-        state.rflags = (seeded_word() & (ARITHMETIC_FLAGS | X86_EFLAGS_DF)) | X86_EFLAGS_IF |
+        state.rflags = (seeded_word() & (FLAGS_ARITHMETIC | X86_EFLAGS_DF)) | X86_EFLAGS_IF |
                        X86_EFLAGS_FIXED | X86_EFLAGS_TF;
         uint8_t code[LONGEST_INSTRUCTION];
         make_instruction(code);
