@@ -92,6 +92,7 @@ class Call:
     signature: Signature | None = None
     errno: str | None = None  # of a refused call, or of an unknown variant
     note: str = ""
+    handler_of: str | None = None  # the call whose handler serves this one too
     selector: Selector | None = None
     variants: list[Variant] = field(default_factory=list)
     locked: Verdict | None = None  # None only for a call that is always refused

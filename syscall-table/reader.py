@@ -13,7 +13,10 @@ from signatures import Definition, SignatureReader, evaluate
 from verdicts import VERDICTS, add_verdicts
 
 FOLDER = Path(__file__).resolve().parent
-SECTIONS = {*get_args(Disposition), "headers", "types", "groups", "variants", "notes"}
+SECTIONS = {
+    *get_args(Disposition),
+    *("headers", "types", "groups", "variants", "shared_handlers", "notes"),
+}
 
 
 def read_files() -> dict[str, dict[str, Any]]:
@@ -51,6 +54,11 @@ class TableReader:
             self.enter(subsystem)
             for name, variants in content.get("variants", {}).items():
                 self.add_variants(self.calls[name], variants)
+        for owner, names in self.merged("shared_handlers").items():
+            for name in names.split():
+                if self.calls[name].disposition not in ("wrapped", "inside"):
+                    raise TableError(f"{name} shares a handler, but is neither wrapped nor inside")
+                self.calls[name].handler_of = owner
         for names, note in self.merged("notes").items():
             for name in names.split():
                 self.calls[name].note = " ".join(note.split())

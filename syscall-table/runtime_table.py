@@ -107,11 +107,15 @@ def table_source(calls: Sequence[Call]) -> list[str]:
 
 
 def handler_source(calls: Sequence[Call]) -> list[str]:
-    handled = [call for call in calls if call.disposition in ("wrapped", "inside")]
+    handlers = {
+        call.number: f"sys_{call.handler_of or call.name}"
+        for call in calls
+        if call.disposition in ("wrapped", "inside")
+    }
     return [
         '#include "marshal/signatures.h"',
-        *(f"syscall_handler sys_{call.name};" for call in handled),
+        *(f"syscall_handler {name};" for name in sorted({*handlers.values()})),
         f"syscall_handler *const syscall_handlers[{calls[-1].number + 1}] = {{",
-        *(f"    [{call.number}] = sys_{call.name}," for call in handled),
+        *(f"    [{number}] = {name}," for number, name in handlers.items()),
         "};",
     ]

@@ -13,7 +13,7 @@ static long run(uint64_t number, const uint64_t arguments[6]) {
     if (syscall_table[number].group && !policy_allows_syscall_group(syscall_table[number].group))
         return -EPERM;
     syscall_handler *handler = syscall_handlers[number];
-    return handler ? handler(arguments) : forward_syscall(number, arguments);
+    return handler ? handler(number, arguments) : forward_syscall(number, arguments);
 }
 
 static long dispatch_syscall(uint64_t number, const uint64_t arguments[6]) {

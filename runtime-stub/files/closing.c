@@ -87,7 +87,7 @@ SYSCALL_HANDLER(close_range) {
         if (flags & CLOSE_RANGE_CLOEXEC)
             descriptor_set_close_on_exec((int)fd, true);
         else if (is_stored((int)fd))
-            sys_close((uint64_t[6]){fd});
+            sys_close(__NR_close, (uint64_t[6]){fd});
         else
             forget((int)fd);
     }

@@ -50,7 +50,7 @@ static bool follow_host_links(struct place *place, int directory, const char *te
     char link[32], target[PATH_CAPACITY] = {};
     format(link, sizeof link, "/proc/self/fd/%ld", fd);
     host_call(__NR_readlink, (uint64_t)link, (uint64_t)target, sizeof target - 1);
-    sys_close((uint64_t[6]){fd});
+    sys_close(__NR_close, (uint64_t[6]){fd});
     struct place real;
     if (place_find(&real, AT_FDCWD, target, true) < 0 || !code_at(&real))
         return false;

@@ -198,7 +198,7 @@ static uint64_t timeout_of(uint64_t number, uint64_t given) {
 
 /* The host goes on reporting a file that this process has closed while another holds it. The wait
  * must still run out then. */
-static long wait_for_events(uint64_t number, const uint64_t arguments[6]) {
+SYSCALL_HANDLER(epoll_wait) {
     int wanted = (int)arguments[2];
     if (wanted <= 0 || wanted > INT32_MAX / (int)sizeof(struct epoll_event))
         return -EINVAL;
@@ -212,16 +212,4 @@ static long wait_for_events(uint64_t number, const uint64_t arguments[6]) {
     }
     file_release(instance);
     return result;
-}
-
-SYSCALL_HANDLER(epoll_wait) {
-    return wait_for_events(__NR_epoll_wait, arguments);
-}
-
-SYSCALL_HANDLER(epoll_pwait) {
-    return wait_for_events(__NR_epoll_pwait, arguments);
-}
-
-SYSCALL_HANDLER(epoll_pwait2) {
-    return wait_for_events(__NR_epoll_pwait2, arguments);
 }

@@ -92,7 +92,7 @@ static long truncate_path(struct file *file, int64_t size) {
     if (fd < 0)
         return fd;
     long result = file_truncate(file, (int)fd, size);
-    sys_close((uint64_t[6]){fd});
+    sys_close(__NR_close, (uint64_t[6]){fd});
     return result;
 }
 

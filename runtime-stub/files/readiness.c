@@ -81,19 +81,11 @@ static long count_ready(uint64_t list, uint32_t count, bool is_answered) {
     return ready;
 }
 
-static long poll_list(uint64_t number, const uint64_t arguments[6]) {
+SYSCALL_HANDLER(poll) {
     if (count_ready(arguments[0], arguments[1], false) <= 0)
         return forward_syscall(number, arguments);
     long result = forward_without_waiting(number, arguments, POLL_TIMEOUT_ARGUMENT);
     return result < 0 ? result : count_ready(arguments[0], arguments[1], true);
-}
-
-SYSCALL_HANDLER(poll) {
-    return poll_list(__NR_poll, arguments);
-}
-
-SYSCALL_HANDLER(ppoll) {
-    return poll_list(__NR_ppoll, arguments);
 }
 
 /* The three sets are taken as one row of words: word i is word i / 3 of set i % 3. */
@@ -116,7 +108,7 @@ static uint64_t bits_ready_inside(const uint64_t arguments[6], size_t index) {
     return ready;
 }
 
-static long select_sets(uint64_t number, const uint64_t arguments[6]) {
+SYSCALL_HANDLER(select) {
     size_t count = SELECT_SET_COUNT *
                    align_up(smaller((uint32_t)arguments[0], current_files()->descriptor_end), 64) /
                    64;
@@ -141,12 +133,4 @@ static long select_sets(uint64_t number, const uint64_t arguments[6]) {
     }
     arena_free(ready);
     return result;
-}
-
-SYSCALL_HANDLER(select) {
-    return select_sets(__NR_select, arguments);
-}
-
-SYSCALL_HANDLER(pselect6) {
-    return select_sets(__NR_pselect6, arguments);
 }

@@ -4,9 +4,10 @@
 
 #include "base/base.h"
 
-/* A handler is `long sys_NAME(const uint64_t arguments[6])`. It returns the program's result, or
- * OCALL_NOT_STARTED or OCALL_RESTARTABLE, which the caller turns into a restart or EINTR. */
-#define SYSCALL_HANDLER(name) long sys_##name([[maybe_unused]] const uint64_t arguments[6])
+/* A handler returns the program's result, or OCALL_NOT_STARTED or OCALL_RESTARTABLE, which the
+ * caller turns into a restart or EINTR. The table's [shared_handlers] may give it other calls. */
+#define SYSCALL_HANDLER(name)                                                                      \
+    long sys_##name([[maybe_unused]] uint64_t number, [[maybe_unused]] const uint64_t arguments[6])
 
 #define SELECT_SET_COUNT 3 /* readable, writable and exceptional */
 

@@ -14,7 +14,7 @@
 #define SPLICE_F_NONBLOCK 0x2
 
 /* The header's version says how many sets follow. */
-static long exchange_capabilities(uint64_t number, const uint64_t arguments[6]) {
+SYSCALL_HANDLER(capget) {
     struct __user_cap_header_struct header;
     struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {};
     if (copy_from_program(&header, arguments[0], sizeof header))
@@ -30,14 +30,6 @@ static long exchange_capabilities(uint64_t number, const uint64_t arguments[6]) 
     if (number == __NR_capget && result == 0 && has_sets)
         return copy_to_program(arguments[1], sets, size);
     return result;
-}
-
-SYSCALL_HANDLER(capget) {
-    return exchange_capabilities(__NR_capget, arguments);
-}
-
-SYSCALL_HANDLER(capset) {
-    return exchange_capabilities(__NR_capset, arguments);
 }
 
 SYSCALL_HANDLER(semctl) {
@@ -61,14 +53,14 @@ SYSCALL_HANDLER(vmsplice) {
         pipe_size < 0 ? pipe_size : forward_syscall(__NR_fcntl, (uint64_t[6]){fd, F_GETFL});
     if (flags < 0)
         return flags;
-    uint64_t number = (flags & O_ACCMODE) == O_RDONLY ? __NR_preadv2 : __NR_pwritev2;
+    uint64_t stand_in = (flags & O_ACCMODE) == O_RDONLY ? __NR_preadv2 : __NR_pwritev2;
     uint64_t transfer[6] = {fd, arguments[1], arguments[2], -1, 0, RWF_NOWAIT};
     /* Like the real call, a write takes what fits and waits only while the pipe is full. */
-    long result = forward_syscall(number, transfer);
+    long result = forward_syscall(stand_in, transfer);
     if (result != -EOPNOTSUPP && (result != -EAGAIN || arguments[3] & SPLICE_F_NONBLOCK))
         return result;
     transfer[5] = 0;
-    return forward_syscall(number, transfer);
+    return forward_syscall(stand_in, transfer);
 }
 
 /* listen gives an unbound socket a port of the kernel's choice, so the policy must allow that as it

@@ -136,7 +136,7 @@ struct syscall_entry {
     uint8_t group;          /* the enum syscall_group that the manifest must allow */
 };
 
-typedef long syscall_handler(const uint64_t arguments[6]);
+typedef long syscall_handler(uint64_t number, const uint64_t arguments[6]);
 
 /* Indexed by number, up to SYSCALL_COUNT. */
 extern const struct syscall_entry syscall_table[];

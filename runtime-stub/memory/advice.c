@@ -91,22 +91,14 @@ SYSCALL_HANDLER(msync) {
 
 /* Only shared memory is really locked. Programs mostly lock pages to keep secrets out of swap, and
  * an enclave's pages reach swap encrypted. */
-static long lock_pages(long number, const uint64_t arguments[6]) {
+SYSCALL_HANDLER(mlock) {
     uint64_t start = align_down(arguments[0], PAGE_SIZE), end;
     long error = check_range(start, arguments[1] + (arguments[0] - start), &end);
     return error || !is_outside(start) ? error : call_on_shared(number, start, end, 0);
 }
 
-SYSCALL_HANDLER(mlock) {
-    return lock_pages(__NR_mlock, arguments);
-}
-
 SYSCALL_HANDLER(mlock2) {
-    return (int)arguments[2] & ~MLOCK_ONFAULT ? -EINVAL : lock_pages(__NR_mlock, arguments);
-}
-
-SYSCALL_HANDLER(munlock) {
-    return lock_pages(__NR_munlock, arguments);
+    return (int)arguments[2] & ~MLOCK_ONFAULT ? -EINVAL : sys_mlock(__NR_mlock, arguments);
 }
 
 SYSCALL_HANDLER(mlockall) {

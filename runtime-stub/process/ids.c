@@ -20,13 +20,23 @@ static struct ids hosts_ids(const struct ids *own) {
     return told;
 }
 
-static long own_id(uint64_t number, const uint32_t *id) {
-    if (current_process()->entered_user_namespace)
-        return forward_syscall(number, (uint64_t[6]){});
-    return *id;
+/* The user ids or the group ids, whichever the call is about. */
+static struct ids *ids_for(uint64_t number) {
+    bool is_for_groups = number == __NR_getgid || number == __NR_getegid ||
+                         number == __NR_getresgid || number == __NR_setgid ||
+                         number == __NR_setregid || number == __NR_setresgid;
+    return is_for_groups ? &current_process()->groups : &current_process()->users;
 }
 
-static long own_ids(uint64_t number, const uint64_t arguments[6], const struct ids *own) {
+SYSCALL_HANDLER(getuid) {
+    if (current_process()->entered_user_namespace)
+        return forward_syscall(number, (uint64_t[6]){});
+    bool is_real = number == __NR_getuid || number == __NR_getgid;
+    return is_real ? ids_for(number)->real : ids_for(number)->effective;
+}
+
+SYSCALL_HANDLER(getresuid) {
+    const struct ids *own = ids_for(number);
     if (follows_host())
         return forward_syscall(number, arguments);
     return copy_to_program(arguments[0], &own->real, sizeof own->real)
@@ -53,7 +63,8 @@ static struct ids asked_ids(uint64_t number, const uint64_t arguments[6], const 
     return (struct ids){first, first, first};
 }
 
-static long change_ids(uint64_t number, const uint64_t arguments[6], struct ids *own) {
+SYSCALL_HANDLER(setuid) {
+    struct ids *own = ids_for(number);
     long error = forward_syscall(number, arguments);
     if (error)
         return error;
@@ -64,7 +75,8 @@ static long change_ids(uint64_t number, const uint64_t arguments[6], struct ids 
     return 0;
 }
 
-static long change_namespaces(uint64_t number, const uint64_t arguments[6], uint64_t kinds) {
+SYSCALL_HANDLER(unshare) {
+    uint64_t kinds = number == __NR_unshare ? arguments[0] : (uint32_t)arguments[1] ?: UINT64_MAX;
     struct process *process = current_process();
     long result = forward_syscall(number, arguments);
     process->entered_user_namespace |= result == 0 && kinds & CLONE_NEWUSER;
@@ -78,60 +90,4 @@ static long change_namespaces(uint64_t number, const uint64_t arguments[6], uint
 
 SYSCALL_HANDLER(getpid) {
     return current_process()->pid;
-}
-
-SYSCALL_HANDLER(getuid) {
-    return own_id(__NR_getuid, &current_process()->users.real);
-}
-
-SYSCALL_HANDLER(geteuid) {
-    return own_id(__NR_geteuid, &current_process()->users.effective);
-}
-
-SYSCALL_HANDLER(getgid) {
-    return own_id(__NR_getgid, &current_process()->groups.real);
-}
-
-SYSCALL_HANDLER(getegid) {
-    return own_id(__NR_getegid, &current_process()->groups.effective);
-}
-
-SYSCALL_HANDLER(getresuid) {
-    return own_ids(__NR_getresuid, arguments, &current_process()->users);
-}
-
-SYSCALL_HANDLER(getresgid) {
-    return own_ids(__NR_getresgid, arguments, &current_process()->groups);
-}
-
-SYSCALL_HANDLER(setuid) {
-    return change_ids(__NR_setuid, arguments, &current_process()->users);
-}
-
-SYSCALL_HANDLER(setgid) {
-    return change_ids(__NR_setgid, arguments, &current_process()->groups);
-}
-
-SYSCALL_HANDLER(setreuid) {
-    return change_ids(__NR_setreuid, arguments, &current_process()->users);
-}
-
-SYSCALL_HANDLER(setregid) {
-    return change_ids(__NR_setregid, arguments, &current_process()->groups);
-}
-
-SYSCALL_HANDLER(setresuid) {
-    return change_ids(__NR_setresuid, arguments, &current_process()->users);
-}
-
-SYSCALL_HANDLER(setresgid) {
-    return change_ids(__NR_setresgid, arguments, &current_process()->groups);
-}
-
-SYSCALL_HANDLER(unshare) {
-    return change_namespaces(__NR_unshare, arguments, arguments[0]);
-}
-
-SYSCALL_HANDLER(setns) {
-    return change_namespaces(__NR_setns, arguments, (uint32_t)arguments[1] ?: UINT64_MAX);
 }

@@ -63,9 +63,9 @@ static const struct file_operations signalfd_operations = {
     .read_may_wait = true,
 };
 
-static long make_or_change(uint64_t number, const uint64_t arguments[6], int flags) {
+SYSCALL_HANDLER(signalfd) {
     uint64_t mask;
-    int fd = (int)arguments[0];
+    int fd = (int)arguments[0], flags = number == __NR_signalfd4 ? (int)arguments[3] : 0;
     if (arguments[2] != sizeof mask)
         return -EINVAL;
     if (copy_from_program(&mask, arguments[1], sizeof mask))
@@ -85,12 +85,4 @@ static long make_or_change(uint64_t number, const uint64_t arguments[6], int fla
     }
     file->flags = O_RDWR | (flags & SFD_NONBLOCK);
     return descriptor_install((int)result, file, flags & SFD_CLOEXEC);
-}
-
-SYSCALL_HANDLER(signalfd) {
-    return make_or_change(__NR_signalfd, arguments, 0);
-}
-
-SYSCALL_HANDLER(signalfd4) {
-    return make_or_change(__NR_signalfd4, arguments, (int)arguments[3]);
 }

@@ -116,6 +116,13 @@ def test_the_command_shows_variants_and_suggests_names():
     assert "did you mean openat?" in error_line(invoke("syscalls", "opnat"))
 
 
+def test_a_forwarded_call_cannot_share_a_handler():
+    table = reader.TableReader(kernel.Kernel.recorded())
+    table.files["events"]["shared_handlers"]["poll"] += " read"
+    with pytest.raises(model.TableError, match="read shares a handler"):
+        table.read()
+
+
 def test_every_handler_is_in_the_table():
     sources = "".join(path.read_text() for path in (ROOT / "runtime-stub").rglob("*.c"))
     handled = {call.name for call in load_table() if call.disposition in ("wrapped", "inside")}

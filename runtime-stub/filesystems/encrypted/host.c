@@ -9,7 +9,7 @@ long host_open(const char *path, int flags, unsigned mode) {
 
 void host_close(long fd) {
     if (fd >= 0)
-        sys_close((const uint64_t[6]){fd});
+        sys_close(__NR_close, (const uint64_t[6]){fd});
 }
 
 long host_fstat(int fd, struct stat *status) {
