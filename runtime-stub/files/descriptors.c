@@ -274,9 +274,7 @@ bool files_prepare_copy(bool is_for_exec) {
 }
 
 struct files *files_copy(void) {
-    struct files *files = current_files(), *copy = arena_allocate(sizeof *copy);
-    if (!copy)
-        return NULL;
+    struct files *files = current_files(), *copy = arena_require(sizeof *copy);
     bool complete = true;
     lock_acquire(&files->lock);
 

@@ -72,9 +72,7 @@ SYSCALL_HANDLER(getcwd) {
 }
 
 struct files *files_create(const char *working_directory) {
-    struct files *files = arena_allocate(sizeof *files);
-    if (!files)
-        abort_enclave("no memory is left for the descriptor table");
+    struct files *files = arena_require(sizeof *files);
     current_process()->files = files;
     files->has_stored_files = stored_files_lie_below("/");
     files->stored_state = arena_require(sizeof(void *));

@@ -4,7 +4,6 @@
 #include <linux/stat.h>
 
 #include "boundary/arena.h"
-#include "boundary/report.h"
 #include "image/blob.h"
 #include "state/enclave.h"
 #include "state/process.h"
@@ -17,9 +16,7 @@ void catalog_start(void) {
 }
 
 static uint8_t *load_chunk(uint8_t **kept, uint64_t offset) {
-    uint8_t *chunk = arena_allocate(BLOB_CHUNK_SIZE);
-    if (!chunk)
-        abort_enclave("no memory is left to look up the image's files");
+    uint8_t *chunk = arena_require(BLOB_CHUNK_SIZE);
     blob_read(&manifest()->catalog, offset, chunk, BLOB_CHUNK_SIZE);
     uint8_t *earlier = NULL;
     if (__atomic_compare_exchange_n(kept, &earlier, chunk, false, __ATOMIC_ACQ_REL,

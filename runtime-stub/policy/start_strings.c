@@ -63,10 +63,8 @@ static size_t size_of_repeated_arguments(const struct start_strings *strings) {
 void policy_filter_start_strings(struct start_strings *strings) {
     struct policy_list arguments = policy()->fixed_arguments, variables = policy()->fixed_variables;
     struct start_strings kept = {
-        .bytes = arena_allocate(strings->size + total_size(arguments) + total_size(variables) + 1),
+        .bytes = arena_require(strings->size + total_size(arguments) + total_size(variables) + 1),
     };
-    if (!kept.bytes)
-        abort_enclave("no memory is left for the arguments");
     size_t repeated = size_of_repeated_arguments(strings);
     const char *next = strings->bytes + repeated;
     for (size_t i = 0; i < arguments.count; i++)

@@ -111,21 +111,18 @@ static void start_afresh(struct process *child, uint64_t flags, struct relatives
 }
 
 static void free_vfork_child(struct vfork_child *child) {
-    if (child->process.files)
-        files_destroy(child->process.files);
+    files_destroy(child->process.files);
     exec_plan_free(child->exec_plan);
-    if (child->process.signals)
-        signals_forget_sources(child->process.signals);
+    signals_forget_sources(child->process.signals);
     arena_free(child->process.signals);
     arena_free(child->process.threads);
     arena_free(child->process.relatives);
     arena_free(child);
 }
 
-static struct vfork_child *create_vfork_child(const struct clone_request *request) {
-    struct vfork_child *child = arena_allocate(sizeof *child);
-    if (!child)
-        return NULL;
+static struct vfork_child *create_vfork_child(const struct clone_request *request,
+                                              struct files *files) {
+    struct vfork_child *child = arena_require(sizeof *child);
     struct process *parent = current_process();
     child->process = *parent;
     child->process.borrows_enclave = true;
@@ -134,12 +131,8 @@ static struct vfork_child *create_vfork_child(const struct clone_request *reques
     child->process.vfork_kinship = kinship_for(request);
     start_afresh(&child->process, request->flags,
                  child->process.vfork_parent ? relatives_for_child() : NULL);
-    child->process.files = files_copy();
-    struct signal_actions *signals = child->process.signals = arena_allocate(sizeof *signals);
-    if (!signals || !child->process.files) {
-        free_vfork_child(child);
-        return NULL;
-    }
+    child->process.files = files;
+    struct signal_actions *signals = child->process.signals = arena_require(sizeof *signals);
     lock_acquire(&parent->signals->lock);
     memcpy(signals->actions, parent->signals->actions, sizeof signals->actions);
     signals->handled = parent->signals->handled;
@@ -163,9 +156,10 @@ static void send_exec_plan(struct vfork_child *child, struct inheritance *inheri
 
 /* A vfork child runs in its parent's memory, so it needs only a thread slot of this enclave. */
 static long lend_enclave(const struct clone_request *request) {
-    struct vfork_child *child = create_vfork_child(request);
-    if (!child)
+    struct files *files = files_copy();
+    if (!files)
         return -ENOMEM;
+    struct vfork_child *child = create_vfork_child(request, files);
     struct inheritance inheritance = {};
     thread_image_capture(&inheritance.thread, request);
     struct thread *thread = thread_prepare(&child->process, &inheritance.thread);

@@ -21,13 +21,10 @@ uint64_t held_signals(const struct thread *thread) {
     return signals;
 }
 
-/* Without memory the signal is lost. */
 static void hold_signal(struct thread *thread, const siginfo_t *info) {
     if (held_signals(thread) & signal_bit(info->si_signo))
         return;
-    struct held_signal *held = arena_allocate(sizeof *held);
-    if (!held)
-        return;
+    struct held_signal *held = arena_require(sizeof *held);
     *held = (struct held_signal){thread->signals.held, *info};
     thread->signals.held = held;
     thread->needs_attention = true;
