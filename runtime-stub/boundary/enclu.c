@@ -18,6 +18,17 @@ void enclu_report(struct sgx_report *report, const struct sgx_targetinfo *target
     *report = aligned_report;
 }
 
+struct sgx_targetinfo own_target_info(void) {
+    struct sgx_report own;
+    enclu_report(&own, NULL, NULL);
+    struct sgx_targetinfo target = {.attributes = own.body.attributes,
+                                    .config_svn = own.body.config_svn,
+                                    .miscselect = own.body.miscselect};
+    memcpy(target.measurement, own.body.mrenclave, sizeof target.measurement);
+    memcpy(target.config_id, own.body.config_id, sizeof target.config_id);
+    return target;
+}
+
 uint64_t enclu_get_key(uint8_t key[SGX_KEY_SIZE], const struct sgx_keyrequest *request) {
     alignas(SGX_KEYREQUEST_ALIGNMENT) struct sgx_keyrequest aligned_request = *request;
     alignas(SGX_KEY_ALIGNMENT) uint8_t aligned_key[SGX_KEY_SIZE] = {};

@@ -7,6 +7,9 @@
 void enclu_report(struct sgx_report *report, const struct sgx_targetinfo *target,
                   const uint8_t data[SGX_REPORTDATA_SIZE]);
 
+/* What addresses a report to any enclave with this one's identity. */
+struct sgx_targetinfo own_target_info(void);
+
 /* Returns 0 or the processor's error. */
 uint64_t enclu_get_key(uint8_t key[SGX_KEY_SIZE], const struct sgx_keyrequest *request);
 

@@ -41,19 +41,6 @@ static long refuse(const char *cause) {
     return -EBADMSG;
 }
 
-/* The peer should have this enclave's identity, so reports are addressed to that. */
-static void make_report(struct sgx_report *report, const struct greeting *greeting) {
-    enclu_report(report, NULL, NULL);
-    struct sgx_targetinfo target = {
-        .attributes = report->body.attributes,
-        .config_svn = report->body.config_svn,
-        .miscselect = report->body.miscselect,
-    };
-    memcpy(target.measurement, report->body.mrenclave, sizeof target.measurement);
-    memcpy(target.config_id, report->body.config_id, sizeof target.config_id);
-    enclu_report(report, &target, (const uint8_t *)greeting);
-}
-
 static bool was_made_by_this_processor(const struct sgx_report *report) {
     struct sgx_keyrequest request = {.key_name = KEYNAME_REPORT};
     memcpy(request.key_id, report->key_id, sizeof request.key_id);
@@ -92,7 +79,9 @@ long channel_open(struct channel *channel, enum channel_side side, enum boot_kin
 
     struct sgx_report own_report;
     struct sgx_report peer_report;
-    make_report(&own_report, own);
+    /* The peer should have this enclave's identity, so reports are addressed to that. */
+    struct sgx_targetinfo target = own_target_info();
+    enclu_report(&own_report, &target, (const uint8_t *)own);
     if (send_bytes(&own_report, sizeof own_report, NULL, 0) < 0 ||
         receive_bytes(&peer_report, sizeof peer_report, NULL, 0) < 0)
         return -EPIPE;

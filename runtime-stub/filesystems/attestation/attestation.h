@@ -17,6 +17,6 @@ struct attestation {
     struct named_key keys[NAMED_KEY_LIMIT];
 };
 
-/* This process's, made on first use; NULL without memory. Call attestation_release either way. */
+/* This process's, made on first use, and locked until it is released. */
 struct attestation *attestation_acquire(void);
 void attestation_release(void);

@@ -16,7 +16,7 @@ struct node {
     uint32_t mode;
     size_t size; /* 0 if only reading tells */
     long (*read)(uint8_t *content);
-    long (*write)(const uint8_t *content);
+    size_t offset; /* in `struct attestation`, of a file that holds what was written to it */
 };
 
 struct snapshot {
@@ -29,14 +29,16 @@ static long read_type(uint8_t *content) {
 }
 
 static const struct node nodes[] = {
-    {"attestation_type", READ_ONLY, 0, read_type, NULL},
-    {"keys", DIRECTORY_MODE, 0, NULL, NULL},
-    {"my_target_info", READ_ONLY, sizeof(struct sgx_targetinfo), read_own_target_info, NULL},
-    {"quote", READ_ONLY, 0, read_quote, NULL},
-    {"quote_with_profile", READ_ONLY, 0, read_quote_with_profile, NULL},
-    {"report", READ_ONLY, sizeof(struct sgx_report), read_report, NULL},
-    {"target_info", WRITABLE, sizeof(struct sgx_targetinfo), read_target_info, write_target_info},
-    {"user_report_data", WRITABLE, SGX_REPORTDATA_SIZE, read_report_data, write_report_data},
+    {"attestation_type", READ_ONLY, .read = read_type},
+    {"keys", .mode = DIRECTORY_MODE},
+    {"my_target_info", READ_ONLY, sizeof(struct sgx_targetinfo), .read = read_own_target_info},
+    {"quote", READ_ONLY, .read = read_quote},
+    {"quote_with_profile", READ_ONLY, .read = read_quote_with_profile},
+    {"report", READ_ONLY, sizeof(struct sgx_report), .read = read_report},
+    {"target_info", WRITABLE, sizeof(struct sgx_targetinfo),
+     .offset = offsetof(struct attestation, target)},
+    {"user_report_data", WRITABLE, SGX_REPORTDATA_SIZE,
+     .offset = offsetof(struct attestation, report_data)},
 };
 static const struct node root = {.mode = DIRECTORY_MODE};
 static const struct node seal_key_node = {.mode = READ_ONLY, .size = SGX_KEY_SIZE};
@@ -65,16 +67,22 @@ static const struct node *node_of(const struct file *file) {
     return NULL;
 }
 
+static long read_content(const struct file *file, const struct node *node, uint8_t *content) {
+    if (node->read)
+        return node->read(content);
+    if (key_name(file))
+        return named_key(content, key_name(file)) ? SGX_KEY_SIZE : 0;
+    memcpy(content, (uint8_t *)attestation_acquire() + node->offset, node->size);
+    attestation_release();
+    return (long)node->size;
+}
+
 static long take_snapshot(struct file *file, const struct node *node) {
     struct snapshot *snapshot = file->state = arena_allocate(sizeof *snapshot);
     if (!snapshot)
         return -ENOMEM;
-    long size = 0;
     bool is_read = (file->flags & O_ACCMODE) != O_WRONLY && !(file->flags & (O_TRUNC | O_PATH));
-    if (is_read && node->read)
-        size = node->read(snapshot->content);
-    else if (is_read && key_name(file) && named_key(snapshot->content, key_name(file)))
-        size = SGX_KEY_SIZE;
+    long size = is_read ? read_content(file, node, snapshot->content) : 0;
     snapshot->size = size < 0 ? 0 : size;
     return size;
 }
@@ -132,10 +140,12 @@ static long device_write(struct file *file, int, const void *buffer, size_t size
     snapshot->size = larger(snapshot->size, *offset + size);
 
     long result = 0;
-    if (node->write)
-        result = node->write(snapshot->content);
-    else if (snapshot->size == SGX_KEY_SIZE)
+    if (!key_name(file)) {
+        memcpy((uint8_t *)attestation_acquire() + node->offset, snapshot->content, node->size);
+        attestation_release();
+    } else if (snapshot->size == SGX_KEY_SIZE) {
         result = set_named_key(key_name(file), snapshot->content);
+    }
     return result < 0 ? result : (long)size;
 }
 

@@ -23,7 +23,7 @@ struct attestation *attestation_acquire(void) {
     lock_acquire(&lock);
     struct process *process = current_process();
     if (!process->attestation)
-        process->attestation = arena_allocate(sizeof(struct attestation));
+        process->attestation = arena_require(sizeof(struct attestation));
     return process->attestation;
 }
 
@@ -54,7 +54,7 @@ uint16_t seal_identity_of(const char *name) {
 
 /* The key of that name, or else the first free place, or NULL. Keys are never removed. */
 static struct named_key *place_of(struct attestation *state, const char *name) {
-    for (size_t i = 0; state && i < NAMED_KEY_LIMIT; i++)
+    for (size_t i = 0; i < NAMED_KEY_LIMIT; i++)
         if (!state->keys[i].name[0] || strcmp(state->keys[i].name, name) == 0)
             return &state->keys[i];
     return NULL;
@@ -90,7 +90,7 @@ bool key_name_at(uint64_t index, char name[KEY_NAME_CAPACITY]) {
     const char *found = "";
     if (index < COUNT_OF(seal_keys))
         found = seal_keys[index].name;
-    else if (state && index - COUNT_OF(seal_keys) < NAMED_KEY_LIMIT)
+    else if (index - COUNT_OF(seal_keys) < NAMED_KEY_LIMIT)
         found = state->keys[index - COUNT_OF(seal_keys)].name;
     size_t length = format(name, KEY_NAME_CAPACITY, "%s", found);
     attestation_release();
