@@ -2,7 +2,7 @@
  * sgxrewrite/commands/_gdb_extension.py catches. Its first argument is one of these events.
  *
  * gdb also reads each thread slot's block, at SLOT_THREAD_BLOCK. The block starts with the
- * program's general registers, RFLAGS and RIP, at the GPR_* offsets of sgx.h. */
+ * program's general registers, RFLAGS and RIP, at the GPR_* offsets of sgx.h and sgx_host.h. */
 #pragma once
 
 #define DEBUGGER_SYSCALL 184 /* tuxcall */

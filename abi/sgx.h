@@ -31,22 +31,6 @@
 /* An SSA frame starts with an XSAVE area and ends with EXINFO, then GPRSGX. */
 #define SSA_EXINFO_SIZE 16
 #define SSA_GPR_SIZE 184
-#define GPR_RAX 0
-#define GPR_RCX 8
-#define GPR_RDX 16
-#define GPR_RBX 24
-#define GPR_RSP 32
-#define GPR_RBP 40
-#define GPR_RSI 48
-#define GPR_RDI 56
-#define GPR_R8 64
-#define GPR_R9 72
-#define GPR_R10 80
-#define GPR_R11 88
-#define GPR_R12 96
-#define GPR_R13 104
-#define GPR_R14 112
-#define GPR_R15 120
 #define GPR_RFLAGS 128
 #define GPR_RIP 136
 

@@ -34,6 +34,22 @@
 
 #define EXITINFO_HARDWARE 0x300
 #define VECTOR_BR 5
+#define GPR_RAX 0
+#define GPR_RCX 8
+#define GPR_RDX 16
+#define GPR_RBX 24
+#define GPR_RSP 32
+#define GPR_RBP 40
+#define GPR_RSI 48
+#define GPR_RDI 56
+#define GPR_R8 64
+#define GPR_R9 72
+#define GPR_R10 80
+#define GPR_R11 88
+#define GPR_R12 96
+#define GPR_R13 104
+#define GPR_R14 112
+#define GPR_R15 120
 #define GPR_EXITINFO 160
 #define GPR_GSBASE 176
 

@@ -3,23 +3,13 @@
 
 #define OVERFLOW_FLAG_BIT 11
 
+/* In the order of `enum general_register`, at the start of the thread's block. */
 .macro each_register action
-    \action %rax, GPR_RAX
-    \action %rcx, GPR_RCX
-    \action %rdx, GPR_RDX
-    \action %rbx, GPR_RBX
-    \action %rbp, GPR_RBP
-    \action %rsi, GPR_RSI
-    \action %rdi, GPR_RDI
-    \action %r8, GPR_R8
-    \action %r9, GPR_R9
-    \action %r10, GPR_R10
-    \action %r11, GPR_R11
-    \action %r12, GPR_R12
-    \action %r13, GPR_R13
-    \action %r14, GPR_R14
-    \action %r15, GPR_R15
-    \action %rsp, GPR_RSP
+    .set place, 0
+    .irp register, rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15
+    \action %\register, place
+    .set place, place + 8
+    .endr
 .endm
 
 .macro save register, offset

@@ -12,15 +12,6 @@
 #include "marshal/program_memory.h"
 #include "state/thread.h"
 
-/* gdb and the gate find the program's registers at the start of a thread's block, as in the SSA. */
-#define LIES_AT(field, offset) (offsetof(struct thread, context.field) == (offset))
-#define AS_IN_SSA(name) LIES_AT(registers[name], GPR_##name)
-static_assert(AS_IN_SSA(RAX) && AS_IN_SSA(RCX) && AS_IN_SSA(RDX) && AS_IN_SSA(RBX) &&
-              AS_IN_SSA(RSP) && AS_IN_SSA(RBP) && AS_IN_SSA(RSI) && AS_IN_SSA(RDI) &&
-              AS_IN_SSA(R8) && AS_IN_SSA(R9) && AS_IN_SSA(R10) && AS_IN_SSA(R11) &&
-              AS_IN_SSA(R12) && AS_IN_SSA(R13) && AS_IN_SSA(R14) && AS_IN_SSA(R15));
-static_assert(LIES_AT(rflags, GPR_RFLAGS) && LIES_AT(rip, GPR_RIP));
-
 static void tell_debugger(const uint64_t event[6]) {
     ocall(OCALL_DEBUGGER, staging_push(event, 6 * sizeof *event), 0, 0);
 }

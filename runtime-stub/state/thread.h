@@ -50,6 +50,7 @@ struct thread {
     bool is_queued;          /* a wait queue points into its stack */
 };
 
+static_assert(offsetof(struct thread, context.rflags) == GPR_RFLAGS);
 static_assert(offsetof(struct thread, context.rip) == GPR_RIP);
 static_assert(offsetof(struct thread, self) == THREAD_SELF);
 static_assert(offsetof(struct thread, untrusted_rsp) == THREAD_HOST_RSP);

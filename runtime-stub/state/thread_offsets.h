@@ -1,5 +1,5 @@
 /* The parts of `struct thread` that assembly uses. thread.h checks them against the structure.
- * The context comes first, with the program's registers at the GPR_* offsets of abi/sgx.h. */
+ * The context comes first, with the program's registers at the same offsets as in the SSA. */
 #pragma once
 
 #define THREAD_SELF 144

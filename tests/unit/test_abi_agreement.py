@@ -76,6 +76,12 @@ def test_the_module_agrees_with_the_headers():
     assert disagreements(vars(abi)) == []
 
 
+def test_gdb_finds_each_register_where_the_runtime_keeps_it():
+    context = (ROOT / "runtime-stub/state/context.h").read_text()
+    registers = re.findall(r"\w+", re.search(r"enum general_register \{(.*?)\}", context, re.S)[1])
+    assert [getattr(abi, f"GPR_{name}") for name in registers] == list(range(0, 128, 8))
+
+
 def test_a_wrong_value_and_swapped_members_are_found():
     class Swapped(NamedTuple):
         """struct image_extent"""
