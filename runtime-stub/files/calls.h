@@ -28,6 +28,7 @@ long file_transfer_call(struct file *file, int fd, uint64_t number, const uint64
 long file_copy_call(uint64_t number, const uint64_t arguments[6]);
 
 long file_fcntl_call(struct file *file, int fd, const uint64_t arguments[6]);
+long file_lock_call(struct file *file, uint64_t number, const uint64_t arguments[6]);
 long file_ioctl_call(struct file *file, int fd, const uint64_t arguments[6]);
 
 long file_stat(struct file *file, int fd, struct stat *status);

@@ -20,6 +20,17 @@ static long set_status_flags(struct file *file, int changed, int flags) {
     return 0;
 }
 
+/* Processes take turns with a file by its locks, so that is where a mapping's copy must be true. */
+long file_lock_call(struct file *file, uint64_t number, const uint64_t arguments[6]) {
+    if (file_is_stored(file))
+        file->operations->meet_others(file, (int)arguments[0]);
+    long result =
+        forward_syscall_with(number, arguments, FORWARD_UNHOOKED | FORWARD_RUNTIME_POINTERS);
+    if (file_is_stored(file))
+        file->operations->meet_others(file, (int)arguments[0]);
+    return result;
+}
+
 static long lock_range(struct file *file, int fd, int command, uint64_t address) {
     struct flock asked, sent;
     if (copy_from_program(&asked, address, sizeof asked) < 0)
@@ -35,8 +46,7 @@ static long lock_range(struct file *file, int fd, int command, uint64_t address)
     lock_release(&file->lock);
     uint64_t arguments[6] = {fd, command, (uint64_t)&sent};
     if (result == 0)
-        result = forward_syscall_with(__NR_fcntl, arguments,
-                                      FORWARD_UNHOOKED | FORWARD_RUNTIME_POINTERS);
+        result = file_lock_call(file, __NR_fcntl, arguments);
     if (result < 0 || (command != F_GETLK && command != F_OFD_GETLK))
         return result;
     uint64_t range_end = file->operations->lock_range_end;

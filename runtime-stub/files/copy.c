@@ -74,6 +74,24 @@ static long copy_between(struct copy_end *source, struct copy_end *target, size_
     return count;
 }
 
+/* Linux makes these checks before any byte moves. */
+static long check_ends(uint64_t number, const struct copy_end *source,
+                       const struct copy_end *target, uint64_t size) {
+    const struct file *from = source->file, *to = target->file;
+    if ((to && !file_is_writable(to)) || (from && (from->flags & O_ACCMODE) == O_WRONLY))
+        return -EBADF;
+    if (to && to->flags & O_APPEND)
+        return number == __NR_copy_file_range ? -EBADF : -EINVAL;
+    struct stat status;
+    if (number != __NR_copy_file_range || !file_is_stored(from) || !to ||
+        from->state != to->state || file_stat(source->file, source->fd, &status) < 0)
+        return 0;
+    size = smaller(size, status.st_size - smaller(status.st_size, source->offset));
+    return target->offset < source->offset + size && source->offset < target->offset + size
+               ? -EINVAL
+               : 0;
+}
+
 long file_copy_call(uint64_t number, const uint64_t arguments[6]) {
     struct copy_end source = {.fd = (int)arguments[0], .offset_address = arguments[1]};
     struct copy_end target = {.fd = (int)arguments[2], .offset_address = arguments[3]};
@@ -84,11 +102,8 @@ long file_copy_call(uint64_t number, const uint64_t arguments[6]) {
         size = arguments[3];
     }
     source.is_source = true;
-    long result = open_end(&source);
-    if (result == 0)
-        result = open_end(&target);
-    if (result == 0)
-        result = copy_between(&source, &target, size);
+    long result = open_end(&source) ?: open_end(&target);
+    result = result ?: check_ends(number, &source, &target, size) ?: copy_between(&source, &target, size);
     file_release(source.file);
     file_release(target.file);
     return result;

@@ -224,6 +224,9 @@ static bool serve(struct file *file, int fd, uint64_t number, const uint64_t arg
     case __NR_sync_file_range: /* it promises nothing, and the host's offsets are others */
         *result = 0;
         return true;
+    case __NR_flock:
+        *result = file_lock_call(file, number, arguments);
+        return true;
     case __NR_ioctl:
         *result = file_ioctl_call(file, fd, arguments);
         return true;

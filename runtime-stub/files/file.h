@@ -113,6 +113,8 @@ struct file_operations {
     long (*make_directory)(const struct file *file, unsigned mode);
     long (*make_link)(const struct file *file, const char *target);
     long (*change_name)(const struct name_change *change);
+    /* Saves what was stored through mappings, and shows in them what other processes wrote. */
+    void (*meet_others)(struct file *file, int fd);
     /* Whether an open file's path now leads to another file, or to none. */
     bool (*name_is_stale)(const struct file *file, int fd);
     /* Held over a close, which drops the process's record locks on the host's file. Or NULL. */

@@ -6,6 +6,7 @@
 #include "memory/map.h"
 
 #define COPY_BUFFER_SIZE 0x30000
+#define USUAL_FLAGS ((MAP_SYNC - 1) | MAP_FIXED_NOREPLACE)
 
 /* Short only at the end of the file. It is not interrupted. */
 static long read_at(int fd, void *buffer, size_t size, uint64_t offset) {
@@ -116,6 +117,10 @@ static long map_file(struct mapping *mapping, struct file *file, const uint64_t 
     long error = check_file(mapping, file);
     if (error)
         return error;
+    /* A program that is granted MAP_SYNC takes its stores for durable, and never syncs. */
+    if (file && file->operations && (flags & MAP_TYPE) == MAP_SHARED_VALIDATE &&
+        flags & ~USUAL_FLAGS)
+        return -EOPNOTSUPP;
     mapping->offset = arguments[5];
     if (mapping->offset + size < mapping->offset)
         return -EOVERFLOW;

@@ -9,43 +9,31 @@ import shutil
 import signal
 import subprocess
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from support import PROGRAMS, ROOT, build_image, compile_program, run, run_image, scratch_folder
+from support.vault import BUSYBOX, PROVIDE_KEY, Vault, manifest_for
 
-PYTHON, BUSYBOX, SQLITE = "/usr/bin/python3", "/bin/busybox", "/usr/bin/sqlite3"
+PYTHON, SQLITE = "/usr/bin/python3", "/usr/bin/sqlite3"
 PAGE = 4096
-KEY = b"sixteen byte key"
-PROVIDE_KEY = f"printf '{KEY.decode()}' > /dev/attestation/keys/mine"
 SECRET = b"".join(b"secret line %d\n" % number for number in range(50_000))
-
-
-def manifest_for(folder, key="signer", settings=""):
-    return f'{settings}\n[files]\nencrypted = [{{ path = "{folder}/", key = "{key}" }}]\n'
 
 
 @pytest.fixture(scope="module")
 def vault():
-    return scratch_folder()
+    return Vault()
 
 
 @pytest.fixture
-def folder(vault, request):
-    """An empty folder under the encrypted one."""
-    (folder := vault / str(len(list(vault.iterdir())))).mkdir()
-    return folder
+def folder(vault):
+    return vault.enter_new_folder()
 
 
 @pytest.fixture
 def shell(vault, folder):
-    def shell(script, key="signer", settings="", build=(), **options):
-        image = build_image(BUSYBOX, *build, manifest=manifest_for(vault, key, settings))
-        return run_image(image, "sh", "-c", script, cwd=folder, **options)
-
-    return shell
+    return vault.shell
 
 
 def block_offset(block):
@@ -73,12 +61,46 @@ def block_offset(block):
 def test_programs_see_ordinary_files(scenario, vault, folder, backend):
     script = PROGRAMS / "encrypted_operations.py"
     native = run(PYTHON, script, scratch_folder(), scenario).succeeded()
-    image = build_image(PYTHON, manifest=manifest_for(vault))
+    image = vault.image(PYTHON)
     inside = run_image(image, script, folder, scenario, backend=backend).succeeded()
     assert inside.stdout.splitlines() == native.stdout.splitlines()
     assert all(
         path.read_bytes().startswith(b"SGXRWENC") for path in folder.rglob("*") if path.is_file()
     )
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        "directories",
+        "exchanges",
+        "moved_under_our_feet",
+        "hard_links",
+        "symbolic_links",
+        "nameless_files",
+        "holes",
+        "times_and_modes",
+        "files_opened_to_read",
+        "locks_outlast_our_own_use",
+        "growing_mappings",
+        "mappings_without_descriptors",
+        "racing_names",
+        "another_users_files",
+        "after_a_chroot",
+    ],
+)
+def test_names_and_mappings_behave_as_in_a_plain_directory(scenario, vault, folder, backend):
+    script = PROGRAMS / "encrypted_names.py"
+    native = run(PYTHON, script, scratch_folder(), scenario).succeeded()
+    inside = run_image(vault.image(PYTHON), script, folder, scenario, backend=backend).succeeded()
+    assert inside.stdout.splitlines() == native.stdout.splitlines()
+    assert not any(path.is_symlink() for path in folder.rglob("*"))
+    assert not any(b"SECRET" in head_of(path) for path in folder.rglob("*") if path.is_file())
+
+
+def head_of(path):
+    with path.open("rb") as file:
+        return file.read(1 << 24)
 
 
 @pytest.mark.parametrize(
@@ -94,12 +116,55 @@ def test_programs_see_ordinary_files(scenario, vault, folder, backend):
         "mapping_guard",
         "stale_name",
         "splice_from_pipe",
+        "mapping_threads",
+        "synced_stores",
+        "file_size_limits",
     ],
 )
 def test_no_data_is_lost_silently(scenario, vault, folder):
-    image = build_image(compile_program("encrypted_hazards.c"), manifest=manifest_for(vault))
+    image = vault.image(compile_program("encrypted_hazards.c"))
     assert run_image(image, scenario, scratch_folder(), cwd=folder).succeeded().stdout == b""
     assert not any(b"SECRET" in path.read_bytes() for path in folder.iterdir())
+
+
+def test_a_write_on_a_full_disk_changes_only_what_it_reports(vault, folder):
+    script = 'mount -t tmpfs -o size=3m none "$1" && cd "$1" && exec "$0" full_disk'
+    image = vault.image(compile_program("encrypted_hazards.c"))
+    command = ("unshare", "--map-root-user", "--mount", "sh", "-c", script, image, folder)
+    assert run(*command, env={"SGXREWRITE_BACKEND": "sim"}).succeeded().stdout == b""
+
+
+def test_msync_costs_what_has_changed(vault, folder):
+    script = """if True:
+        import mmap, os
+        fd = os.open("a", os.O_RDWR | os.O_CREAT)
+        os.write(fd, b"x" * (16 << 20))
+        shared = mmap.mmap(fd, 0)
+        def moved():
+            return sum(int(line.split()[1]) for line in open("/proc/self/io").readlines()[:2])
+        for value in range(3):
+            before = moved()
+            shared[5 << 20] = value
+            shared.flush()
+            print(moved() - before)"""
+    moved = run_image(vault.image(PYTHON), "-c", script, cwd=folder).succeeded().stdout.split()
+    assert all(PAGE < int(count) < 16 * PAGE for count in moved[1:]), moved
+
+
+def test_copies_of_a_hard_link_are_files_of_their_own(shell, folder):
+    shell("echo both > a; ln a b").succeeded()
+    shutil.copy(folder / "a", folder / "copy")
+    (folder / "copy").replace(folder / "b")
+    outcome = shell("exec 3>> a 4>> b; echo 1 >&3; echo 2 >&4; echo 3 >&3; cat a b").succeeded()
+    assert outcome.stdout.split() == b"both 1 3 both 2".split()
+
+
+def test_the_formats_own_names_and_pipes_are_refused(shell, folder):
+    outcome = shell("echo a > a; ls -A; rm .sgxrwenc; mkfifo pipe; echo SECRET > pipe")
+    assert outcome.stdout == b"a\n"
+    assert b"are the format's own" in outcome.stderr
+    assert b"pipe: Permission denied" in outcome.stderr
+    assert (folder / ".sgxrwenc").exists()
 
 
 def test_the_hosts_links_are_hidden_and_ancestors_stay_in_place():
@@ -119,21 +184,6 @@ def test_the_hosts_links_are_hidden_and_ancestors_stay_in_place():
     assert outcome.stdout.decode() == f"{top}/app/vault/link\n"
 
 
-def test_an_open_file_does_not_go_back_to_an_older_versions_key(shell, vault, folder):
-    shell("echo old > a", settings="application.version = 1").succeeded()
-    shutil.copy(folder / "a", older := scratch_folder() / "older")
-    os.mkfifo(pipe := older.with_name("pipe"))
-    image = build_image(BUSYBOX, manifest=manifest_for(vault, settings="application.version = 2"))
-    script = f"exec 3> a; echo > {pipe}; read line < {pipe}; echo new >&3"
-    with ThreadPoolExecutor() as pool:
-        writer = pool.submit(run_image, image, "sh", "-c", script, cwd=folder)
-        run("cat", pipe).succeeded()
-        shutil.copy(older, folder / "a")
-        run("tee", pipe, stdin=b"\n").succeeded()
-    assert b"Input/output error" in writer.result().stderr
-    assert (folder / "a").read_bytes() == older.read_bytes()
-
-
 def test_a_second_process_cannot_share_a_mapping(vault, folder):
     script = """if True:
         import mmap, os
@@ -141,7 +191,7 @@ def test_a_second_process_cannot_share_a_mapping(vault, folder):
         os.ftruncate(fd, 10)
         held = mmap.mmap(fd, 10)
         os.wait() if os.fork() else mmap.mmap(fd, 10)"""
-    outcome = run_image(build_image(PYTHON, manifest=manifest_for(vault)), "-c", script, cwd=folder)
+    outcome = run_image(vault.image(PYTHON), "-c", script, cwd=folder)
     assert b"another process has mapped it" in outcome.stderr
     assert b"Device or resource busy" in outcome.stderr
 
@@ -206,39 +256,9 @@ def test_a_changed_file_gives_eio_and_can_be_written_anew(shell, folder, damage,
     outcome = shell("cat a")
     assert outcome.status == 1
     assert b"Input/output error" in outcome.stderr
+    assert (b"not written under this" if damage is replace_whole else b"damaged") in outcome.stderr
     assert SECRET.startswith(outcome.stdout)
     assert shell("echo new > a; cat a").succeeded().stdout == b"new\n"
-
-
-def test_the_key_survives_a_rebuild_but_not_another_name_signer_or_older_version(shell):
-    shell("echo kept > a", settings="application.version = 2").succeeded()
-    assert (
-        shell("cat a", settings="application.version = 3", build=("--include", SQLITE)).stdout
-        == b"kept\n"
-    )
-    other_key = scratch_folder() / "key.pem"
-    run("openssl", "genrsa", "-3", "-out", other_key, "3072").succeeded()
-    for options in (
-        {"settings": 'application.version = 2\napplication.name = "other"'},
-        {"settings": "application.version = 1"},
-        {"settings": "application.version = 2", "build": ("--key", other_key)},
-        {"settings": "application.version = 2", "build": ("--debug",)},
-    ):
-        assert b"does not decrypt" in shell("cat a", **options).stderr
-
-
-def test_a_key_bound_to_the_measurement_does_not_survive_a_change(shell):
-    assert shell("echo kept > a; cat a", key="mrenclave").stdout == b"kept\n"
-    assert shell("cat a", key="mrenclave").stdout == b"kept\n"
-    assert (
-        b"does not decrypt" in shell("cat a", key="mrenclave", build=("--include", SQLITE)).stderr
-    )
-
-
-def test_a_named_key_must_be_written_first(shell):
-    shell(f"{PROVIDE_KEY}; echo kept > a", key="mine").succeeded()
-    assert b"/dev/attestation/keys/mine" in shell("cat a", key="mine").stderr
-    assert shell(f"{PROVIDE_KEY}; cat a | cat", key="mine").stdout == b"kept\n"
 
 
 def test_a_file_of_format_1_stays_readable():
@@ -273,7 +293,7 @@ def check_database(image, database, reported):
 @pytest.mark.parametrize("journal", ["delete", "wal"])
 @pytest.mark.parametrize("kills", [8, pytest.param(200, marks=pytest.mark.corpus)])
 def test_sqlite_survives_kills(vault, folder, kills, journal):
-    image, database = build_image(SQLITE, manifest=manifest_for(vault)), folder / "db"
+    image, database = vault.image(SQLITE), folder / "db"
     run_image(image, database, f"pragma journal_mode = {journal}; {SCHEMA}").succeeded()
     (script := scratch_folder() / "script").write_text(
         "pragma synchronous = 1;" + TRANSACTION * 9999
@@ -303,7 +323,7 @@ def test_sqlite_survives_running_out_of_space(vault, folder, limit):
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
 
-    image, database = build_image(SQLITE, manifest=manifest_for(vault)), folder / "db"
+    image, database = vault.image(SQLITE), folder / "db"
     run_image(image, database, SCHEMA).succeeded()
     script = TRANSACTION.encode() * 300
     outcome = run_image(image, "-bail", database, stdin=script, preexec_fn=limit_file_size)
@@ -314,7 +334,7 @@ def test_sqlite_survives_running_out_of_space(vault, folder, limit):
 
 @pytest.mark.corpus
 def test_sqlite_survives_a_disk_that_is_full_from_any_write_on(vault, folder):
-    image, database = build_image(SQLITE, manifest=manifest_for(vault)), folder / "db"
+    image, database = vault.image(SQLITE), folder / "db"
     run_image(image, database, SCHEMA).succeeded()
     for first_failure in range(1, 300):
         injection = f"--inject=pwrite64:error=ENOSPC:when={first_failure}+"

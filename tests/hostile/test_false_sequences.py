@@ -13,10 +13,10 @@ from support.steps import LOCKED, files
 SOURCES = sorted((ROOT / FOLDER / "sequences").glob("*.c"))
 SHARES = {"descriptors": 28, "files": 25, "events": 20, "ranges": 20, "ids": 5, "children": 2}
 TALLY = "sgxrewrite: tally|"
-UNDONE_WRITE = "an open file keeps a write"
 # What a stop or an error may say. A crash of the runtime or the loader has status 125 too.
 EXPECTED_MESSAGE = re.compile(
-    r"^sgxrewrite: the host |does not decrypt|mapping were lost|removed while mapped"
+    r"^sgxrewrite: the host |does not decrypt|is damaged|is not encrypted|has a later format"
+    r"|not written under this name|when its machine stopped|mapping were lost"
     r"|another process has mapped|shared memory cannot lie|a wait passed over"
     r"|the enclave refused entry"  # after a stop in a vfork child
 )
@@ -80,7 +80,7 @@ def test_a_false_sequence_ends_in_a_stop_an_error_or_allowed_behaviour(total):
         print(
             theme, *(f"{kind}: {dict(each)}" for kind, each in results.counts.items()), sep="\n  "
         )
-        for rule in results.harms.keys() - {UNDONE_WRITE}:
+        for rule in results.harms:
             fail_with_calls(theme, rule, results.harms[rule])
         assert [line for line in results.messages if not EXPECTED_MESSAGE.search(line)] == []
         assert results.counts["end"].total() == count
@@ -91,11 +91,6 @@ def test_a_false_sequence_ends_in_a_stop_an_error_or_allowed_behaviour(total):
     # Each rule, a string of three words or more, was put to the test, and each trick was played.
     assert checks == names_in(r'"((?:[\w\',-]+ ){2,}[\w\']+)"', *SOURCES)
     assert tricks == names_in(r'\{"([\w ]+)",', ROOT / FOLDER / "loader/tricks.c")
-
-
-@pytest.mark.xfail(strict=True, reason="an open file does not remember its latest header")
-def test_the_host_cannot_undo_a_write_to_an_open_file():
-    assert UNDONE_WRITE not in Results("files", 300).harms
 
 
 @pytest.mark.parametrize(

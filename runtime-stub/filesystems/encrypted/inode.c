@@ -61,6 +61,14 @@ void inode_attach_new(struct file *file, const struct stat *status) {
     lock_release(&list_lock);
 }
 
+/* A copy of the directory may have made a file of its own out of each hard link. */
+static bool has_one_name(const struct header *header) {
+    size_t count = 0;
+    for (size_t i = 0; i < NAME_COUNT; i++)
+        count += header->names[i] != 0;
+    return count == 1;
+}
+
 long inode_attach(struct file *file, int fd, const struct stat *status) {
     struct inode *known = file->state = inode_on_host(file->rule, status);
     long result = known ? inode_read(known, NULL, fd, NULL, 0, 0) : 0;
@@ -72,8 +80,10 @@ long inode_attach(struct file *file, int fd, const struct stat *status) {
     result = inode_read(file->state, NULL, fd, NULL, 0, 0);
     struct inode *inode = file->state;
     known = result == 0 && inode->store.committed.id ? find(file->rule, NULL, inode) : NULL;
-    if (!known)
+    if (!known || !has_one_name(&known->store.committed)) {
+        inode_release(known);
         return result;
+    }
     inode_release(inode);
     file->state = known;
     return inode_read(known, NULL, fd, NULL, 0, 0);
@@ -150,7 +160,7 @@ void inode_end(struct inode *inode) {
 }
 
 long inode_truncate(struct inode *inode, const struct file *owner, int fd, uint64_t size) {
-    long result = inode_begin(inode, owner, fd, true);
+    long result = inode_begin(inode, owner, fd, true) ?: mappings_save(inode, size, size);
     if (result == 0) {
         inode->changed_by = current_process()->pid;
         result = store_resize(&inode->store, size);

@@ -110,10 +110,12 @@ static const struct header *header_of(const struct side *side) {
 }
 
 static long bind(struct side *side, struct name *name) {
+    long result = side->is_writable ? replace_tag(side, 0, name->tag) : 0;
     const struct header *header = header_of(side);
-    long result = !header ? 1 : side->is_writable ? replace_tag(side, 0, name->tag) : 0;
-    if (result != 0 || header->preamble.version == 1)
-        return result > 0 ? 0 : result ?: -EXDEV;
+    if (result != 0 || !header)
+        return result < 0 ? result : 0;
+    if (header->preamble.version == 1)
+        return -EXDEV;
     result = host_call(__NR_mknod, (uint64_t)voucher_path(name, header->id), S_IFREG | 0644);
     host_sync_parent(name->path);
     return result == -EEXIST ? 0 : result;

@@ -43,7 +43,9 @@ static long encrypted_write(struct file *file, int fd, const void *buffer, size_
     if (result == 0) {
         inode->changed_by = current_process()->pid;
         *offset = file->flags & O_APPEND ? inode->store.header.size : *offset;
-        result = store_write(&inode->store, buffer, size, *offset);
+        /* Earlier stores to these blocks go first, so that the disk never has a mix of its own. */
+        result = mappings_save(inode, *offset, *offset + size)
+                     ?: store_write(&inode->store, buffer, size, *offset);
         mappings_follow(inode, buffer, result < 0 ? 0 : result, *offset);
     }
     if (result > 0 && file->flags & O_DSYNC)
@@ -75,7 +77,7 @@ static long encrypted_allocate(struct file *file, int fd, int mode, uint64_t off
     uint64_t end = offset + size;
     if (end > LARGEST_FILE && action != FALLOC_FL_PUNCH_HOLE)
         return -EFBIG;
-    long result = inode_begin(inode, file, fd, true);
+    long result = inode_begin(inode, file, fd, true) ?: mappings_save(inode, offset, end);
     if (result == 0) {
         uint64_t old_size = store->header.size,
                  zeroed = action ? smaller(end, old_size) - smaller(offset, old_size) : 0;
@@ -120,6 +122,12 @@ static long encrypted_lock(struct file *file, int fd, int, struct flock *range) 
     return 0;
 }
 
+static void encrypted_meet_others(struct file *file, int fd) {
+    struct inode *inode = file->state;
+    if (inode && is_mapped(inode) && !mappings_save_for_read(inode, 0, LARGEST_FILE))
+        explain(file->path, inode_read(inode, file, fd, NULL, 0, 0));
+}
+
 static long encrypted_map(struct file *file, const struct catalog_entry **) {
     return file->state ? 0 : -ENODEV;
 }
@@ -162,6 +170,7 @@ const struct file_operations encrypted_operations = {
     .make_directory = encrypted_make_directory,
     .make_link = encrypted_make_link,
     .change_name = encrypted_change_name,
+    .meet_others = encrypted_meet_others,
     .name_is_stale = encrypted_name_is_stale,
     .closing_lock = encrypted_closing_lock,
     .after_close = encrypted_after_close,

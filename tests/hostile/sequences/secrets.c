@@ -65,7 +65,7 @@ static bool is_part_of(const struct record *found, const struct record *own) {
 }
 
 /* One mapping's changes reach another as the bytes that differ from the file. So a write that the
- * host has undone can leave part of a record there. */
+ * host could undo would leave part of a record there. */
 static void check_records(const struct record *records, size_t size, size_t offset, int name,
                           const char *rule) {
     bool are_own = true, are_whole = true;

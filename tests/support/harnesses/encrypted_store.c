@@ -1,10 +1,12 @@
 /* encrypted_store SEED ROUNDS: changes an encrypted file at random beside a plain model of it, on a
- * host that kills the writer at any page, runs out of space, and tampers with what is stored.
- * Prints how often each of those had an effect. */
+ * host that kills the writer at any step, loses power, runs out of space, and tampers with what is
+ * stored. Prints how often each of those had an effect. */
 #define _GNU_SOURCE
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "boundary/arena.h"
 #include "boundary/ocall.h"
 #include "boundary/untrusted.h"
 #include "cpu/cpu.h"
@@ -18,6 +20,8 @@
 #define WINDOW_BYTES ((size_t)WINDOW_BLOCKS * BLOCK_BYTES)
 #define WINDOW_COUNT 3
 #define NEVER (-1)
+#define SECTOR 512
+#define LARGEST_HISTORY 1024
 
 static const uint64_t window_start[WINDOW_COUNT] = {0, ((1 << 14) - 80) * (uint64_t)BLOCK_BYTES,
                                                     ((1 << 21) - 80) * (uint64_t)BLOCK_BYTES};
@@ -28,10 +32,12 @@ struct model {
 };
 
 static struct model before, after;
-static int host_file;
 static long steps_until_kill = NEVER;
-static bool disk_is_full;
-static unsigned kills, full_disks, detections;
+static bool disk_is_full, has_writer;
+static uint16_t security_version;
+static unsigned kills, full_disks, detections, lost_writes, renewals;
+
+/* What the rest of the runtime gives a store. */
 
 static uint8_t staging[1 << 20];
 static size_t staging_used;
@@ -51,16 +57,24 @@ uint64_t staging_allocate(size_t size) {
     return address;
 }
 
-uint64_t staging_push(const void *source, size_t size) {
-    return (uint64_t)memcpy((void *)staging_allocate(size), source, size);
-}
-
 void copy_to_untrusted(uint64_t address, const void *source, size_t size) {
     memcpy((void *)address, source, size);
 }
 
 void copy_from_untrusted(void *destination, uint64_t address, size_t size) {
     memcpy(destination, (void *)address, size);
+}
+
+void *arena_allocate(size_t size) {
+    return calloc(size, 1);
+}
+
+void *arena_require(size_t size) {
+    return calloc(size, 1);
+}
+
+void arena_free(void *memory) {
+    free(memory);
 }
 
 uint64_t random_word(void) {
@@ -72,18 +86,43 @@ void random_fill(void *buffer, size_t size) {
         ((uint8_t *)buffer)[i] = seeded_word();
 }
 
-void key_source_create(struct key_source *source) {
+/* So that about one change in a hundred finds a sync overdue. */
+uint64_t clock_now(int) {
+    static uint64_t now = 1000 * SECOND;
+    return now += seeded_below(100) ? 0 : 100 * SECOND;
+}
+
+void key_source_create(struct key_source *source, const struct path_rule *) {
     random_fill(source, sizeof *source);
+    source->isv_svn = security_version;
 }
 
-bool key_source_is_current(const struct key_source *) {
-    return true;
+bool key_source_is_current(const struct key_source *source, const struct path_rule *) {
+    return source->isv_svn == security_version;
 }
 
-long file_key(uint8_t key[AES_KEY_SIZE], const struct path_rule *,
-              const struct key_source *source) {
-    memcpy(key, source->file_id, AES_KEY_SIZE);
+long file_key(struct file_key *key, const struct path_rule *, const struct preamble *preamble) {
+    memcpy(key, &preamble->key_source, sizeof *key);
     return 0;
+}
+
+/* The host: a file as its page cache has it, the same as its disk has it, and the steps between. */
+
+static int cached, on_disk;
+static struct step {
+    enum { WRITE, PUNCH, TRUNCATE } kind;
+    uint64_t offset, size;
+    uint8_t *bytes;
+} unsynced[1 << 17];
+static size_t unsynced_count;
+
+static void take_step(int fd, struct step step) {
+    if (step.kind == WRITE)
+        CHECK(pwrite(fd, step.bytes, step.size, (off_t)step.offset) == (long)step.size);
+    else if (step.kind == PUNCH)
+        fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, step.offset, step.size);
+    else
+        CHECK(ftruncate(fd, (off_t)step.offset) == 0);
 }
 
 static bool is_killed(void) {
@@ -92,34 +131,90 @@ static bool is_killed(void) {
     return steps_until_kill == 0;
 }
 
-long stored_read(int fd, uint64_t buffer, size_t size, uint64_t offset) {
-    return pread(fd, (void *)buffer, size, (off_t)offset);
-}
-
-long stored_write(int fd, uint64_t buffer, size_t size, uint64_t offset) {
-    CHECK(offset % BLOCK_BYTES == 0);
-    for (size_t done = 0; done < size; done += BLOCK_BYTES) {
-        off_t page = (off_t)(offset + done);
-        if (is_killed())
-            return -EINTR;
-        if (disk_is_full && lseek(fd, page, SEEK_DATA) != page)
-            return -ENOSPC;
-        CHECK(pwrite(fd, (void *)(buffer + done), smaller(size - done, BLOCK_BYTES), page) > 0);
-    }
+static long ask_host(struct step step) {
+    if (is_killed())
+        return -EINTR;
+    off_t page = (off_t)align_down(step.offset, BLOCK_BYTES);
+    if (step.kind == WRITE && disk_is_full && lseek(cached, page, SEEK_DATA) != page)
+        return -ENOSPC;
+    take_step(cached, step);
+    if (step.kind == WRITE)
+        step.bytes = memcpy(malloc(step.size), step.bytes, step.size);
+    CHECK(unsynced_count < COUNT_OF(unsynced));
+    unsynced[unsynced_count++] = step;
     return 0;
 }
 
-long stored_truncate(int fd, uint64_t size) {
-    return is_killed() ? -EINTR : ftruncate(fd, (off_t)size);
+/* Keeps each sector and each other step with that chance in 1,000. */
+static void write_to_disk(unsigned chance) {
+    for (struct step *step = unsynced; step < unsynced + unsynced_count; free(step++->bytes)) {
+        uint64_t size = step->kind == WRITE && chance < 1000 ? SECTOR : step->size + 1;
+        for (uint64_t at = 0; at < larger(step->size, 1); at += size)
+            if (seeded_below(1000) < chance)
+                take_step(on_disk, (struct step){step->kind, step->offset + at,
+                                                 smaller(size, step->size - at), step->bytes + at});
+    }
+    unsynced_count = 0;
 }
 
-/* One of two that last, as two processes would have, with whatever each has cached. */
+long stored_read(int, size_t size, uint64_t offset) {
+    uint64_t buffer = staging_allocate(size);
+    return pread(cached, (void *)buffer, size, (off_t)offset) == (long)size ? (long)buffer
+                                                                            : DAMAGED;
+}
+
+long stored_fetch(int, void *buffer, size_t size) {
+    return pread(cached, buffer, size, 0) < 0 ? -EIO : 0;
+}
+
+long stored_put(int, const void *buffer, size_t size, uint64_t offset) {
+    long result = 0;
+    for (size_t done = 0; done < size && result == 0; done += BLOCK_BYTES)
+        result = ask_host((struct step){WRITE, offset + done, smaller(size - done, BLOCK_BYTES),
+                                        (uint8_t *)buffer + done});
+    return result;
+}
+
+long stored_write(int fd, uint64_t buffer, size_t size, uint64_t offset) {
+    return stored_put(fd, (void *)buffer, size, offset);
+}
+
+long stored_size(int) {
+    return lseek(cached, 0, SEEK_END);
+}
+
+long stored_truncate(int, uint64_t size) {
+    return ask_host((struct step){TRUNCATE, size});
+}
+
+void stored_punch(int, uint64_t start, uint64_t end) {
+    if (start < end)
+        ask_host((struct step){PUNCH, start, end - start});
+}
+
+long stored_sync(int, bool) {
+    if (is_killed())
+        return -EINTR;
+    write_to_disk(1000);
+    return 0;
+}
+
+void stored_announce_writer(int) {
+    has_writer = true;
+}
+
+bool stored_has_writer(int) {
+    return has_writer;
+}
+
+/* The checks. */
+
+/* Two processes, with whatever each has cached. */
+static struct store stores[2];
+
 static struct store *some_store(void) {
-    static struct store stores[2];
     struct store *store = &stores[seeded_below(2)];
-    store->fd = host_file;
-    store->path = "/secret";
-    CHECK(store_refresh(store) == 0);
+    CHECK(store_refresh(store, true) == 0);
     return store;
 }
 
@@ -128,7 +223,7 @@ static uint64_t some_position(void) {
     return seeded_below(2) ? position : align_down(position, BLOCK_BYTES);
 }
 
-static long change_at_random(void) {
+static long change_at_random(struct store *store) {
     static uint8_t bytes[WINDOW_BYTES];
     size_t window = seeded_below(4) ? 0 : seeded_below(WINDOW_COUNT);
     uint64_t position = some_position();
@@ -137,112 +232,184 @@ static long change_at_random(void) {
         position = before.size - smaller(before.size, seeded_below(9000));
         position = smaller(position + seeded_below(2) * seeded_below(30000), WINDOW_BYTES - 1);
     }
-    if (seeded_below(3) == 0) {
+    if (seeded_below(4) == 0) {
         position = seeded_below(8) ? position : 0;
         after.size = window_start[window] + position;
         uint8_t *end = after.windows[window] + position;
         memset(end, 0, (uint8_t *)(&after + 1) - end);
-        return store_resize(some_store(), after.size);
+        return store_resize(store, after.size);
     }
     size_t size = smaller(1 + (some_position() >> seeded_below(seeded_below(2) ? 6 : 18)),
                           WINDOW_BYTES - position);
+    if (seeded_below(5) == 0) {
+        memset(after.windows[window] + position, 0, size);
+        return store_write(store, NULL, size, window_start[window] + position);
+    }
     for (size_t i = 0; i < size; i += 8)
         memcpy(bytes + i, &(uint64_t){seeded_word()}, 8);
-    memcpy(after.windows[window] + position, bytes, size);
-    after.size = larger(after.size, window_start[window] + position + size);
-    long written = store_write(some_store(), bytes, size, window_start[window] + position);
+    long written = store_write(store, bytes, size, window_start[window] + position);
+    /* Exactly what the result says has changed, however the write ended. */
+    if (written > 0) {
+        memcpy(after.windows[window] + position, bytes, written);
+        after.size = larger(after.size, window_start[window] + position + written);
+    }
     return written >= 0 && (size_t)written < size ? -EAGAIN : written;
+}
+
+static void read_model(struct model *found) {
+    struct store *store = some_store();
+    memset(found, 0, sizeof *found);
+    found->size = store->header.size;
+    for (size_t window = 0; window < WINDOW_COUNT; window++) {
+        uint64_t start = window_start[window];
+        size_t size = smaller(WINDOW_BYTES, found->size - smaller(found->size, start));
+        CHECK(store_read(store, found->windows[window], WINDOW_BYTES, start) == (long)size);
+    }
+}
+
+/* A fingerprint of every state that each block, and the size, has had since the last sync. */
+static uint64_t history[LARGEST_HISTORY][WINDOW_COUNT * WINDOW_BLOCKS + 1];
+static size_t history_length;
+
+static void add_to_history(const struct model *model) {
+    CHECK(history_length < LARGEST_HISTORY);
+    uint64_t *prints = history[history_length++];
+    const uint64_t *word = (const uint64_t *)model->windows;
+    for (size_t block = 0; block < WINDOW_COUNT * WINDOW_BLOCKS; block++) {
+        prints[block] = 0;
+        for (size_t i = 0; i < BLOCK_BYTES / 8; i++)
+            prints[block] = prints[block] * 31 + *word++;
+    }
+    prints[WINDOW_COUNT * WINDOW_BLOCKS] = model->size;
 }
 
 /* Each block must be as before or as after. What is found becomes the model. */
 static void check_and_adopt(bool was_complete) {
     static struct model found;
-    struct store *store = some_store();
-    memset(&found, 0, sizeof found);
-    found.size = store->header.body.size;
-    CHECK(found.size == after.size || !was_complete);
-    CHECK(found.size >= smaller(before.size, after.size));
-    CHECK(found.size <= larger(before.size, after.size));
-    for (size_t window = 0; window < WINDOW_COUNT; window++) {
-        uint64_t start = window_start[window];
-        size_t size = smaller(WINDOW_BYTES, found.size - smaller(found.size, start));
-        CHECK(store_read(store, found.windows[window], WINDOW_BYTES, start) == (long)size);
-        for (size_t at = 0; at < size; at += BLOCK_BYTES) {
-            const uint8_t *block = found.windows[window] + at;
-            size_t count = smaller(BLOCK_BYTES, size - at);
-            CHECK(memcmp(block, after.windows[window] + at, count) == 0 ||
-                  (!was_complete && memcmp(block, before.windows[window] + at, count) == 0));
-        }
+    read_model(&found);
+    CHECK(found.size == after.size || (!was_complete && found.size == before.size));
+    for (size_t at = 0; at < sizeof found.windows; at += BLOCK_BYTES) {
+        const uint8_t *block = (uint8_t *)found.windows + at;
+        CHECK(memcmp(block, (uint8_t *)after.windows + at, BLOCK_BYTES) == 0 ||
+              (!was_complete && memcmp(block, (uint8_t *)before.windows + at, BLOCK_BYTES) == 0));
     }
     before = after = found;
+    add_to_history(&found);
+}
+
+static void sync_and_forget_history(struct store *store) {
+    if (store_sync(store, seeded_below(2) ? SYNC_DATA : SYNC_CLOSING) == 0) {
+        history_length = 0;
+        add_to_history(&before);
+    }
+}
+
+static void cut_power(void) {
+    static const unsigned chances[] = {0, 500, 900, 990, 999};
+    static uint8_t page[BLOCK_BYTES];
+    write_to_disk(chances[seeded_below(COUNT_OF(chances))]);
+    CHECK(ftruncate(cached, 0) == 0 && ftruncate(cached, lseek(on_disk, 0, SEEK_END)) == 0);
+    for (off_t at = 0; (at = lseek(on_disk, at, SEEK_DATA)) >= 0; at += BLOCK_BYTES)
+        CHECK(pwrite(cached, page, pread(on_disk, page, BLOCK_BYTES, at), at) > 0);
+    memset(stores, 0, sizeof stores);
+    has_writer = false;
+    security_version += seeded_below(4) == 0;
+
+    read_model(&before);
+    lost_writes += stores[0].has_lost_writes || stores[1].has_lost_writes;
+    after = before;
+    add_to_history(&before);
+    const uint64_t *now = history[history_length - 1];
+    for (size_t block = 0; block < WINDOW_COUNT * WINDOW_BLOCKS; block++) {
+        size_t state = 0;
+        while (history[state][block] != now[block])
+            state++;
+        CHECK(state < history_length - 1);
+    }
+    /* A write of several steps passes through sizes in between, so only the range is checked. */
+    uint64_t smallest = UINT64_MAX, largest = 0;
+    for (size_t state = 0; state < history_length - 1; state++) {
+        smallest = smaller(smallest, history[state][WINDOW_COUNT * WINDOW_BLOCKS]);
+        largest = larger(largest, history[state][WINDOW_COUNT * WINDOW_BLOCKS]);
+    }
+    CHECK(before.size >= smallest && before.size <= largest);
 }
 
 static long read_afresh(uint64_t offset, uint8_t *block) {
-    struct store store = {.fd = host_file, .path = "/secret"};
-    long result = store_refresh(&store);
-    return result < 0 ? result : store_read(&store, block, BLOCK_BYTES, offset);
+    static struct store store;
+    store = (struct store){};
+    return store_refresh(&store, true) ?: store_read(&store, block, BLOCK_BYTES, offset);
 }
 
 /* With `forged` in place of the page at `offset`, the block at `position` must not be readable. */
-static void check_forgery(const uint8_t *forged, off_t offset, uint64_t position) {
-    uint8_t genuine[BLOCK_BYTES], block[BLOCK_BYTES];
-    CHECK(pread(host_file, genuine, BLOCK_BYTES, offset) == BLOCK_BYTES);
-    CHECK(pwrite(host_file, forged, BLOCK_BYTES, offset) == BLOCK_BYTES);
-    CHECK(read_afresh(position, block) == -EIO);
-    CHECK(pwrite(host_file, genuine, BLOCK_BYTES, offset) == BLOCK_BYTES);
+static void check_forgery(struct store *open, const uint8_t *forged, off_t offset,
+                          uint64_t position) {
+    uint8_t genuine[BLOCK_BYTES] = {}, block[BLOCK_BYTES];
+    long size = pread(cached, genuine, BLOCK_BYTES, offset);
+    CHECK(pwrite(cached, forged, size, offset) == size);
+    CHECK((open ? store_refresh(open, true) : read_afresh(position, block)) == DAMAGED);
+    CHECK(pwrite(cached, genuine, size, offset) == size);
     CHECK(read_afresh(position, block) == BLOCK_BYTES);
     detections++;
 }
 
-static void rewrite_block(uint64_t position) {
-    CHECK(store_write(some_store(), after.windows[0] + position, BLOCK_BYTES, position) > 0);
+static struct store *rewrite_block(uint64_t position) {
+    struct store *store = some_store();
+    CHECK(store_write(store, after.windows[0] + position, BLOCK_BYTES, position) > 0);
     before.size = after.size = larger(after.size, position + BLOCK_BYTES);
+    sync_and_forget_history(store);
+    CHECK(tree_load(store, position / BLOCK_BYTES) == 0);
+    return store;
 }
 
 static void tamper(void) {
     uint64_t block = seeded_below(WINDOW_BLOCKS), position = block * BLOCK_BYTES;
-    off_t offset = (off_t)block_offset(block);
-    uint8_t older[BLOCK_BYTES], page[BLOCK_BYTES];
-    rewrite_block(position);
-    CHECK(pread(host_file, older, BLOCK_BYTES, offset) == BLOCK_BYTES);
+    uint8_t older[3][BLOCK_BYTES] = {};
+    struct store *store = rewrite_block(position);
+    pread(cached, older[0], BLOCK_BYTES,
+          stored_offset(store, -1, block, leaf_link(store, block)->place));
+    pread(cached, older[1], BLOCK_BYTES,
+          stored_offset(store, 0, block, store->node_links[0].place));
+    pread(cached, older[2], BLOCK_BYTES, 0);
 
-    /* Overwriting needs no room. */
-    disk_is_full = true;
-    rewrite_block(position);
-    disk_is_full = false;
-    check_forgery(older, offset, position);
-
-    /* The leaf's other place holds the version before. */
-    struct store *store = some_store();
-    CHECK(tree_load(store, block) == 0);
-    bool second = store->node_links[0].flags & LINK_SECOND_PLACE;
-    CHECK(pread(host_file, page, BLOCK_BYTES, (off_t)node_offset(0, block, !second)) ==
-          BLOCK_BYTES);
-    check_forgery(page, (off_t)node_offset(0, block, second), position);
-
-    CHECK(pread(host_file, page, BLOCK_BYTES, 0) == BLOCK_BYTES);
-    page[seeded_below(offsetof(struct header, body.pending))] ^= 1 << seeded_below(8);
-    check_forgery(page, 0, position);
+    store = rewrite_block(position);
+    check_forgery(NULL, older[0], stored_offset(store, -1, block, leaf_link(store, block)->place),
+                  position);
+    check_forgery(NULL, older[1], stored_offset(store, 0, block, store->node_links[0].place),
+                  position);
+    check_forgery(store, older[2], 0, position);
 }
 
 int main(int, char **arguments) {
     seed_state = strtoull(arguments[1], NULL, 0);
-    host_file = memfd_create("host", 0);
+    cached = memfd_create("cached", 0);
+    on_disk = memfd_create("on disk", 0);
     crypto_start(__builtin_cpu_supports("avx"), false);
+    add_to_history(&before);
     for (long round = atol(arguments[2]); round > 0; round--) {
-        steps_until_kill = seeded_below(2) ? NEVER : 1 + (long)seeded_below(4 << seeded_below(5));
+        struct store *store = some_store();
+        bool was_old = store->header.id && !store->has_current_key;
+        steps_until_kill = seeded_below(3) ? NEVER : 1 + (long)seeded_below(4 << seeded_below(5));
         disk_is_full = seeded_below(6) == 0;
-        long result = change_at_random();
+        bool syncs = seeded_below(5) == 0;
+        long result = syncs ? (sync_and_forget_history(store), 0) : change_at_random(store);
         CHECK(result >= 0 || steps_until_kill == 0 || disk_is_full);
-        kills += steps_until_kill == 0;
+        renewals += was_old && store->has_current_key;
         full_disks += result == -ENOSPC;
+        if (steps_until_kill == 0) {
+            kills++;
+            *store = (struct store){};
+            has_writer = false;
+        }
         steps_until_kill = NEVER;
         disk_is_full = false;
         check_and_adopt(result >= 0);
+        if (seeded_below(6) == 0)
+            cut_power();
         if (seeded_below(30) == 0)
             tamper();
         CHECK(staging_used == 0);
     }
-    printf("%u %u %u\n", kills, full_disks, detections);
+    printf("%u %u %u %u %u\n", kills, full_disks, detections, lost_writes, renewals);
     return 0;
 }

@@ -3,11 +3,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -198,6 +200,81 @@ static void splice_from_pipe(void) {
     CHECK(read(ends[0], kept, sizeof kept) == 4);
 }
 
+static void *map_and_replace(void *unused) {
+    static atomic_int thread_count;
+    char name[] = {'a' + thread_count++, 0}, draft[] = {name[0], '~', 0}, content[10];
+    for (int round = 0; round < 100; round++) {
+        char *page = map_and_close(draft);
+        sprintf(content, "%s%08d", name, round);
+        memcpy(page, content, 9);
+        CHECK(rename(draft, name) == 0 && msync(page, PAGE, MS_SYNC) == 0);
+        CHECK(munmap(page, PAGE) == 0 && holds(name, content));
+    }
+    return unused;
+}
+
+/* The host gives each new file the number of one that another thread has just replaced. */
+static void mapping_threads(void) {
+    pthread_t threads[] = {start(map_and_replace), start(map_and_replace), start(map_and_replace)};
+    for (int i = 0; i < 3; i++)
+        pthread_join(threads[i], NULL);
+}
+
+static int sync_read_only(int fd) {
+    return fd < 0 || fsync(open("a", O_RDONLY));
+}
+
+static void synced_stores(void) {
+    int (*const syncs[])(int) = {fsync, fdatasync, syncfs, sync_read_only};
+    for (int i = 0; i < 4; i++) {
+        int fd = create("a");
+        if (fork() == 0) {
+            map(fd)[0] = 'X';
+            CHECK(syncs[i](fd) == 0);
+            raise(SIGKILL);
+        }
+        CHECK(wait(NULL) > 0 && holds("a", "Xldoldold"));
+    }
+}
+
+/* The file holds 'n' as far as the write said, and 'o' from there to its old end. */
+static void overwrite_in_part(int fd, long old_size, long size) {
+    static char bytes[300000];
+    long written = pwrite(fd, memset(bytes, 'n', size), size, 0);
+    CHECK(pread(fd, bytes, old_size, 0) == old_size);
+    for (long i = 0; i < old_size; i++)
+        CHECK(bytes[i] == (i < written ? 'n' : 'o'));
+}
+
+static int create_filled(const char *path, long size) {
+    static char bytes[100000];
+    int fd = open(path, O_RDWR | O_CREAT | O_TRUNC, 0644);
+    CHECK(write(fd, memset(bytes, 'o', size), size) == size && fsync(fd) == 0);
+    return fd;
+}
+
+static void file_size_limits(void) {
+    signal(SIGXFSZ, SIG_IGN);
+    for (long limit = 512; limit < 180000; limit += 3584) {
+        CHECK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY}) == 0);
+        int fd = create_filled("a", 65536);
+        CHECK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){limit, RLIM_INFINITY}) == 0);
+        overwrite_in_part(fd, 65536, 65536);
+        CHECK(close(fd) == 0);
+    }
+}
+
+/* In a small file system of its own. */
+static void full_disk(void) {
+    static char block[PAGE];
+    int fd = create_filled("a", 100000), filler = create("filler");
+    while (write(filler, block, PAGE) > 0) {
+    }
+    CHECK(errno == ENOSPC);
+    overwrite_in_part(fd, 100000, 300000);
+    CHECK(ftruncate(filler, 0) == 0 && pwrite(fd, block, PAGE, 0) == PAGE);
+}
+
 #define SCENARIO(name) (strcmp(arguments[1], #name) == 0 && (name(), 1))
 
 int main(int count, char **arguments) {
@@ -205,5 +282,6 @@ int main(int count, char **arguments) {
     return !(SCENARIO(rotation) || SCENARIO(blocked_threads) || SCENARIO(closing) ||
              SCENARIO(truncated_mapping) || SCENARIO(two_mappings) || SCENARIO(moved_mapping) ||
              SCENARIO(recreated_file) || SCENARIO(mapping_guard) || SCENARIO(stale_name) ||
-             SCENARIO(splice_from_pipe));
+             SCENARIO(splice_from_pipe) || SCENARIO(mapping_threads) || SCENARIO(synced_stores) ||
+             SCENARIO(file_size_limits) || SCENARIO(full_disk));
 }
