@@ -89,12 +89,12 @@ def test_a_directory_works_after_a_move_a_copy_and_a_restore():
 
 def test_a_backup_without_hard_links_gives_separate_files():
     make_varied_tree(Path("plain"))
-    os.link("plain/size-1", "plain/twin")
+    os.link("plain/size-4097", "plain/twin")
     sgxrewrite.encrypt("plain", "vault", secret="key")
     for name in ("plain", "vault"):
         os.rename(name, f"{name}-before")
         run("cp", "-a", "--no-preserve=links", f"{name}-before", name).succeeded()
-    in_both("vault", "list", "change", "list")
+    in_both("vault", "list", "twins", "change", "list")
     assert_decrypts_to_plain("vault")
 
 

@@ -171,6 +171,20 @@ static void change(void) {
     make("renamed/b/new", 5000);
 }
 
+/* These were one file, before a backup that kept no hard links. */
+static void change_twins(void) {
+    int fds[] = {opened("size-4097"), opened("twin")};
+    char *mapped[2];
+    for (int each = 0; each < 2; each++) {
+        mapped[each] = (char *)CHECK(mmap(NULL, PAGE, PROT_WRITE, MAP_SHARED, fds[each], 0));
+    }
+    for (int turn = 0; turn < 5; turn++) {
+        mapped[turn % 2][turn] = 'a' + turn;
+        put(fds[turn % 2], 100 * (turn + 1), 10);
+        CHECK(fsync(fds[turn % 2]));
+    }
+}
+
 /* For files of format 1: one is renewed, one renamed, and one only moves with its directory. */
 static void renew(void) {
     int fd = opened("old/changed");
@@ -220,9 +234,9 @@ static void list(void) {
 static const struct {
     const char *name;
     void (*run)(void);
-} stages[] = {{"create", create}, {"large", create_large}, {"die", die_while_writing},
-              {"change", change}, {"renew", renew},        {"synced", create_synced},
-              {"list", list}};
+} stages[] = {{"create", create},        {"large", create_large}, {"die", die_while_writing},
+              {"change", change},        {"renew", renew},        {"twins", change_twins},
+              {"synced", create_synced}, {"list", list}};
 
 int main(int count, char **arguments) {
     if (strcmp(arguments[1], "-")) {
