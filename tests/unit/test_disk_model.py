@@ -107,9 +107,11 @@ def test_racing_threads_and_children_are_recorded_in_order():
     assert [event[0] for event in record_python(code).events].count("write") == 400
 
 
+@pytest.mark.corpus
 @pytest.mark.parametrize("name", [name for name in SCRIPTS if name != "mappings"])
 def test_a_plain_directory_keeps_its_promises(name):
-    cut_power(plain(SCRIPTS[name]), {}, 10).assert_no_loss()
+    """The recorder cannot see a native program's stores through a mapping."""
+    cut_power(plain(SCRIPTS[name]), {}, None).assert_no_loss()
 
 
 @pytest.mark.corpus
@@ -131,4 +133,7 @@ def test_a_program_that_omits_a_sync_loses_data(omitted, loss):
     script = REPLACE.replace(omitted, f"pretend {omitted}")
     tally = cut_power(Careless(steps_program(), scratch_folder(), script, plain=True), {}, None)
     assert any(loss in each for each in tally.losses)
+
+
+def test_with_its_syncs_that_program_loses_nothing():
     cut_power(plain(REPLACE), {}, None).assert_no_loss()

@@ -213,3 +213,9 @@ SHARES = (
     all_but_one_call,
     all_but_one_sector,
 )
+
+
+def shares_that_differ(calls):
+    """Where hardly anything is unsynced, the first shares are all that there can be."""
+    pieces = sum(map(len, calls))
+    return SHARES if pieces > 1 else SHARES[: pieces + 1]

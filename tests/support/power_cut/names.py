@@ -33,6 +33,10 @@ class Names:
         self.pending.append(Change(entries, moves_directory, needs))
         self.live.update(entries)
 
+    def undo_last_change(self):
+        self.pending.pop()
+        self.live = self.after_cut(self.pending)
+
     def sync(self, directory=None):
         """One directory, or all."""
         durable = set()

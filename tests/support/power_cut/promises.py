@@ -85,12 +85,15 @@ class Promises:
         words = [int(word) if word.isdigit() else word for word in line.split()]
         if words[0] == "content":
             self.settle(Content.parse(*line.split()[1:]))
+        elif words[0] in {"present", "absent"}:
+            if words[0] == "absent":  # a `find` says that a killed process did not get so far
+                self.names.undo_last_change()
         elif words[0] == "done":
             self.act("end")
             self.step = None
         else:
             if self.step:  # its process was killed
-                self.half_done = self.step[1] == "write"
+                self.half_done = self.step[1] in {"write", "truncate"}
             self.step = words
             self.act("begin")
 

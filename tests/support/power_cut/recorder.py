@@ -16,6 +16,7 @@ import collections
 import contextlib
 import ctypes
 import errno
+import functools
 import mmap
 import os
 import pickle
@@ -58,11 +59,17 @@ ON_DESCRIPTOR = WRITING | {"ftruncate", "fallocate", "fchmod", "fsync", "fdatasy
 UNMODELLED = {"sendfile": 0, "splice": 2, "copy_file_range": 2, "ioctl": 0, "mmap": 4}
 
 AT_FDCWD, TCGETS, KEEP_SIZE, PUNCH_HOLE, WAIT_ALL = -100, 0x5401, 1, 2, 0x40000000
-TRACEME, SYSCALL, SETOPTIONS, GET_SYSCALL_INFO = 0, 24, 0x4200, 0x420E
+TRACEME, POKEUSER, SYSCALL, SETOPTIONS, GET_SYSCALL_INFO = 0, 6, 24, 0x4200, 0x420E
+CALL_NUMBER_REGISTER, SCHED_YIELD = 15 * 8, 24
 # TRACESYSGOOD, TRACEFORK, TRACEVFORK, TRACECLONE, TRACEEXEC and EXITKILL
 OPTIONS = 0x10001F
 ptrace = ctypes.CDLL(None).ptrace
 ptrace.argtypes = (ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)
+
+
+@functools.cache
+def is_harmless(name):
+    return bool(HARMLESS.fullmatch(name))
 
 
 class Call:
@@ -109,28 +116,34 @@ class Folder:
         if stat.S_ISDIR(status.st_mode):
             for name in sorted(os.listdir(path)):
                 self.events.append(("names", {(inode, name): self.scan(f"{path}/{name}")}))
-        elif stat.S_ISREG(status.st_mode) and not known:
+        elif stat.S_ISREG(status.st_mode) and status.st_size and not known:
             self.events.append(("resize", inode, status.st_size))
             self.scan_content(inode)
         return inode
 
     def scan_content(self, inode):
-        fd, end = self.held[inode], 0
+        end = 0
         try:
-            while True:
-                start = os.lseek(fd, end, os.SEEK_DATA)
-                end = os.lseek(fd, start, os.SEEK_HOLE)
-                self.events.append(("write", inode, start, os.pread(fd, end - start, start)))
+            with open(self.held_path(inode), "rb", buffering=0) as file:
+                while True:
+                    start = file.seek(end, os.SEEK_DATA)
+                    end = file.seek(start, os.SEEK_HOLE)
+                    self.note_content(inode, start, end - start)
         except OSError as error:
             if error.errno != errno.ENXIO:
                 raise
 
+    def held_path(self, inode):
+        return f"/proc/self/fd/{self.held[inode]}"
+
+    def note_content(self, inode, offset, size):
+        with open(self.held_path(inode), "rb", buffering=0) as file:
+            self.events.append(("write", inode, offset, os.pread(file.fileno(), size, offset)))
+
     def adopt(self, path, follow=False):
         status = os.stat(path, follow_symlinks=follow)
         if status.st_ino not in self.held:
-            readable = stat.S_ISREG(status.st_mode)
-            flags = os.O_RDONLY if readable else os.O_PATH | os.O_NOFOLLOW
-            self.held[status.st_ino] = os.open(path, flags)
+            self.held[status.st_ino] = os.open(path, os.O_PATH | (0 if follow else os.O_NOFOLLOW))
             target = os.readlink(path) if stat.S_ISLNK(status.st_mode) else None
             self.events.append(("new", status.st_ino, status.st_mode, target))
         return status.st_ino
@@ -171,7 +184,7 @@ class Folder:
 
     def is_unknown(self, call):
         if call.name not in UNMODELLED:
-            return not HARMLESS.fullmatch(call.name)
+            return True
         if not self.inode(call.descriptor(UNMODELLED[call.name])):
             return False
         if call.name == "mmap":
@@ -203,7 +216,7 @@ class Folder:
             return
         names = {}
         for directory, name in entries:
-            path = f"/proc/self/fd/{self.held[directory]}/{name}"
+            path = f"{self.held_path(directory)}/{name}"
             names[directory, name] = self.adopt(path) if os.path.lexists(path) else None
         self.events.append(("names", names))
 
@@ -231,7 +244,7 @@ class Folder:
             offset = call.arguments[3]
         else:
             offset = position - count
-        self.events.append(("write", inode, offset, os.pread(self.held[inode], count, offset)))
+        self.note_content(inode, offset, count)
         if flags & os.O_DSYNC or options & (os.RWF_DSYNC | os.RWF_SYNC):
             self.events.append(("sync_last_write", inode))
 
@@ -267,6 +280,8 @@ class Tracer:
                 os.kill(call.thread, signal.SIGKILL)
                 return
             self.running, self.finish = call.thread, finish
+            if call.name in {"sync", "syncfs"}:  # the real one would wait for the whole machine
+                ptrace(POKEUSER, call.thread, CALL_NUMBER_REGISTER, SCHED_YIELD)
         ptrace(SYSCALL, call.thread, 0, 0)
 
     def admit_waiting(self):
@@ -278,9 +293,11 @@ class Tracer:
         info = ctypes.create_string_buffer(88)
         ptrace(GET_SYSCALL_INFO, thread, len(info), info)
         if info.raw[0] == 1:
-            self.admit(Call(thread, *struct.unpack_from("7Q", info, 24)))
-            return
-        if thread == self.running:
+            call = Call(thread, *struct.unpack_from("7Q", info, 24))
+            if not is_harmless(call.name):
+                self.admit(call)
+                return
+        elif thread == self.running:
             (result,) = struct.unpack_from("q", info, 24)
             if result >= 0:
                 self.finish(result)

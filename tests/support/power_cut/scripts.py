@@ -68,6 +68,28 @@ SCRIPTS = {
         open 0 a; read 0; write 0 3000 3000 {calls + 60}; write 0 0 9000 7; fsync 0; close 0;"""
         for calls in (2, 3, 4, 5, 6, 7, 9, 99)
     ),
+    "killed_truncations": "open 0 a; syncdir .;"
+    + "".join(
+        f"""write 0 0 20000 {calls}; fsync 0; write 0 5000 100 9; 1 open 0 a
+        doom {calls}; 1 truncate 0 {size}; doom 0; 1 kill; read 0; write 0 9000 3000 20;"""
+        for size, calls in [(0, 1), (0, 2), (0, 3), (0, 4), (5000, 2), (5000, 3)]
+    ),
+    "killed_renames": "mkdir d;"
+    + "".join(
+        f"""open 0 a{calls}; write 0 0 100 1; fsync 0; syncdir .; doom {calls}
+        1 rename a{calls} d/b{calls}; doom 0; 1 kill; find d/b{calls}; write 0 0 100 2; close 0
+        syncdir d;"""
+        for calls in range(1, 9)
+    ),
+    "killed_mkdirs": "".join(
+        f"""doom {calls}; 1 mkdir d{calls}; doom 0; 1 kill; syncdir .
+        open 0 d{calls}/a; write 0 0 100 1; close 0; syncdir d{calls};"""
+        for calls in range(2, 11)
+    ),
+    "readers": """
+        open 0 a reading; link a b; syncdir .; open 1 b; write 1 0 9000 1; fsync 0; write 1 0 10 2
+        1 open 0 a reading; 1 fsync 0; write 1 5000 10 3; 1 exit
+        open 2 c reading; rename c d; open 3 d; write 3 0 100 4; fdatasync 2; write 3 0 10 5""",
 }
 
 

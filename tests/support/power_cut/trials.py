@@ -6,6 +6,7 @@ all that the run from that state had acknowledged, and returns the state that it
 """
 
 import contextlib
+import itertools
 import pickle
 import sys
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ import pytest
 
 from support import scratch_folder
 from support.power_cut import recorder
-from support.power_cut.disk import SHARES, Disk, first_names, restore
+from support.power_cut.disk import Disk, first_names, restore, shares_that_differ
 
 
 class Recording:
@@ -44,6 +45,12 @@ class Recording:
         calls = [index for index, event in enumerate(self.events) if event[0] not in silent]
         return [*calls, len(self.events)]
 
+    def disks(self, moments, names_in_order):
+        disk = Disk(self.before, names_in_order)
+        for done, moment in itertools.pairwise([0, *moments]):
+            disk.replay(self.events[done:moment])
+            yield moment, disk
+
 
 @dataclass
 class Tally:
@@ -55,18 +62,20 @@ class Tally:
         total = self.cuts + self.later_cuts
         print(f"{self.cuts} cuts, {self.later_cuts} more in recoveries, {len(self.losses)} losses")
         if self.losses:
-            pytest.fail("\n".join([f"{len(self.losses)} of {total} cuts:", *self.losses[:5]]))
+            pytest.fail("\n".join([f"{len(self.losses)} of {total} cuts:", *self.losses[:8]]))
 
 
 def crashes(recording, count, random, names_in_order):
     """`count` of (title, tree, said), or with None each share at each moment."""
-    cuts = [(moment, share) for moment in recording.moments() for share in SHARES]
+    cuts = [
+        (moment, share)
+        for moment, disk in recording.disks(recording.moments(), names_in_order)
+        for share in shares_that_differ(disk.unsynced())
+    ]
     if count is not None:
         cuts = random.sample(cuts * (count // len(cuts) + 1), count)
-    disk, done = Disk(recording.before, names_in_order), 0
-    for moment, share in sorted(cuts, key=lambda cut: cut[0]):
-        disk.replay(recording.events[done:moment])
-        done = moment
+    moments, shares = zip(*sorted(cuts, key=lambda cut: cut[0]), strict=True)
+    for (moment, disk), share in zip(recording.disks(moments, names_in_order), shares, strict=True):
         said = [event[1] for event in recording.events[:moment] if event[0] == "said"]
         title = f"{share.__name__} kept at event {moment}, after {[s[:60] for s in said[-2:]]}"
         yield title, disk.after_cut(share(disk.unsynced(), random)), said

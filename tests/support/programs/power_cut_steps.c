@@ -95,7 +95,8 @@ static char *pattern(long size, long seed) {
 
 static int open_with(const char *path, const char *flags) {
     return open(path,
-                O_RDWR | (strstr(flags, "nameless") ? O_TMPFILE : O_CREAT) |
+                (strstr(flags, "reading") ? O_RDONLY : O_RDWR) |
+                    (strstr(flags, "nameless") ? O_TMPFILE : O_CREAT) |
                     (strstr(flags, "truncate") ? O_TRUNC : 0) |
                     (strstr(flags, "append") ? O_APPEND : 0) |
                     (strstr(flags, "dsync") ? O_DSYNC : 0),
@@ -141,6 +142,7 @@ static bool succeeds(const char *step) {
     STEP("name", !linkat(AT_FDCWD, path, AT_FDCWD, words[1], AT_SYMLINK_FOLLOW));
     STEP("rename", !rename(words[0], words[1]));
     STEP("exchange", !renameat2(AT_FDCWD, words[0], AT_FDCWD, words[1], RENAME_EXCHANGE));
+    STEP("find", dprintf(1, access(words[0], F_OK) ? "absent\n" : "present\n") > 0);
     STEP("pretend", true);
     STEP("exit", (exit(0), false));
     STEP("kill", !raise(SIGKILL));

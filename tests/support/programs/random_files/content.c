@@ -69,12 +69,12 @@ static void write_some(void) {
     split(parts, size);
     one_in(20) ? (void)memset(buffers[PLAIN], 0, size) : fill_randomly(buffers[PLAIN], size);
     memcpy(buffers[TESTED], buffers[PLAIN], size);
-    const char *names[] = {"write", "writev", "pwritev", "append", "pwrite", "pwrite", "pwrite"};
+    const char *names[] = {"write", "writev", "pwritev", "pwritev2", "pwrite", "pwrite", "pwrite"};
     note("%s file %td, %ld bytes at %ld", names[way], file - files, size, offset);
     way == 0   ? BOTH(write(file->fd[side], buffers[side], size))
     : way == 1 ? BOTH(writev(file->fd[side], parts[side], 3))
     : way == 2 ? BOTH(pwritev(file->fd[side], parts[side], 3, offset))
-    : way == 3 ? BOTH(pwritev2(file->fd[side], parts[side], 3, offset, RWF_APPEND))
+    : way == 3 ? BOTH(pwritev2(file->fd[side], parts[side], 3, -1, 0))
                : BOTH(pwrite(file->fd[side], buffers[side], size, offset));
 }
 
@@ -112,8 +112,18 @@ static void copy_range(void) {
     bool from_position = one_in(4), to_position = one_in(4);
     note("copy_file_range %ld bytes, file %td at %ld to file %td at %ld", size, from - files,
          from_position ? -1 : source, to - files, to_position ? -1 : target);
-    BOTH(copy_file_range(from->fd[side], from_position ? NULL : &sources[side], to->fd[side],
-                         to_position ? NULL : &targets[side], size, 0));
+    long copied[2] = {0, 0}, count;
+    /* A count may be short, so the tested side goes on until it has copied as much. */
+    EACH_SIDE {
+        do {
+            count =
+                or_error(copy_file_range(from->fd[side], from_position ? NULL : &sources[side],
+                                         to->fd[side], to_position ? NULL : &targets[side],
+                                         copied[side] ? copied[PLAIN] - copied[side] : size, 0));
+            copied[side] = count < 0 ? count : copied[side] + count;
+        } while (count > 0 && copied[side] < copied[PLAIN]);
+    }
+    same_result("copy_file_range", copied[PLAIN], copied[TESTED]);
     BOTH(sources[side]);
     BOTH(targets[side]);
 }

@@ -3,6 +3,7 @@
  * the numbers. */
 #include "tester.h"
 
+#include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -155,6 +156,7 @@ int main(int count, char **words) {
     seed = atol(words[1]), thread_count = atoi(words[3]);
     REQUIRE(thread_count > 0 && thread_count <= MOST_THREADS);
     operations_per_thread = atol(words[2]) / thread_count;
+    mallopt(M_ARENA_MAX, 1); /* SGX1 has no room for a heap for each thread */
     struct sigaction action = {.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO};
     REQUIRE(!sigaction(SIGBUS, &action, NULL) && !sigaction(SIGSEGV, &action, NULL));
     EACH_SIDE REQUIRE((tops[side] = open(words[4 + side], O_RDONLY | O_DIRECTORY)) >= 0);

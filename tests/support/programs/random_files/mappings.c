@@ -180,9 +180,19 @@ static void unmap_part(void) {
         close(mapping->plain_fd);
 }
 
+/* An encrypted file's mapping from a read-only descriptor can grow only while the file is open. */
+static bool may_grow(const struct mapping *mapping) {
+    for (struct handle *file = files; file < files + FILES; file++)
+        if (file->is_open && plain_status(file->fd[PLAIN]).st_ino == mapping->inode)
+            return true;
+    return fcntl(mapping->plain_fd, F_GETFL) & O_RDWR;
+}
+
 static void remap(void) {
     struct mapping *mapping = random_mapping();
     long size = random_length();
+    if (size > mapping->size && !may_grow(mapping))
+        return;
     note("mremap mapping %td from %ld bytes to %ld", mapping - mappings, mapping->size, size);
     REQUIRE(MAP_BOTH(mapping->at, mremap(mapping->at[side], mapping->size, size, MREMAP_MAYMOVE)));
     mapping->size = size;

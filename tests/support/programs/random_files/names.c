@@ -38,6 +38,19 @@ static struct path random_path(enum wish wish) {
     return path;
 }
 
+/* POSIX does not say whether a removed directory still has its ".". */
+static bool is_removed(const struct handle *directory) {
+    return plain_status(directory->fd[PLAIN]).st_nlink == 0;
+}
+
+/* Nor does it say which error a call gives if there is a fault in each of its paths. */
+static bool are_both_bad(struct path from, struct path to, int flags) {
+    struct stat status;
+    if (!fstatat(from.base->fd[PLAIN], from.text, &status, flags))
+        return false;
+    return fstatat(to.base->fd[PLAIN], to.text, &status, AT_SYMLINK_NOFOLLOW) < 0;
+}
+
 void open_file(struct handle *file) {
     int flags = PICK(O_RDWR, O_RDWR, O_RDWR, O_RDWR, O_RDWR, O_RDWR, O_RDONLY, O_WRONLY);
     flags |= one_in(8) * O_APPEND;
@@ -45,23 +58,15 @@ void open_file(struct handle *file) {
     flags |= one_in(8) * O_NOFOLLOW;
     flags |= PICK(0, 0, 0, 0, O_CREAT, O_CREAT, O_CREAT | O_EXCL, O_CREAT | O_TRUNC, O_TMPFILE);
     struct path path = random_path(flags & O_EXCL || one_in(8) ? NOTHING : A_FILE);
-    if (flags & O_TMPFILE)
+    if (flags & O_TMPFILE) {
+        if (is_removed(path.base))
+            return;
         strcpy(path.text, ".");
+    }
     note("open %td:%s as file %td, flags %#o", SHOWN(path), file - files, flags);
     if (OPEN_BOTH(file, openat(AT(path), flags, 0644)) &&
         S_ISDIR(plain_status(file->fd[PLAIN]).st_mode))
         close_both(file);
-}
-
-static void reopen_by_descriptor(void) {
-    struct handle *from = random_file(), *to = &files[below(FILES)];
-    if (to == from)
-        return;
-    char paths[2][32];
-    EACH_SIDE sprintf(paths[side], "/proc/self/fd/%d", from->fd[side]);
-    note("open file %td by its descriptor, as file %td", from - files, to - files);
-    close_both(to);
-    OPEN_BOTH(to, open(paths[side], O_RDWR));
 }
 
 /* The first thread's last directory is the process's working directory, on the tested side. */
@@ -119,6 +124,8 @@ static void rename_some(void) {
     int flags = PICK(0, 0, 0, RENAME_NOREPLACE, RENAME_EXCHANGE, RENAME_EXCHANGE);
     struct path from = random_path(PICK(ANYTHING, A_DIRECTORY));
     struct path to = random_path(flags == RENAME_EXCHANGE ? ANYTHING : PICK(ANYTHING, NOTHING));
+    if (are_both_bad(from, to, AT_SYMLINK_NOFOLLOW))
+        return;
     note("rename %td:%s to %td:%s, flags %d", SHOWN(from), SHOWN(to), flags);
     BOTH(renameat2(AT(from), AT(to), flags));
 }
@@ -126,6 +133,8 @@ static void rename_some(void) {
 static void link_by_name(void) {
     struct path from = random_path(PICK(A_FILE, A_FILE, A_LINK)), to = random_path(NOTHING);
     int flags = one_in(3) ? AT_SYMLINK_FOLLOW : 0;
+    if (are_both_bad(from, to, flags ? 0 : AT_SYMLINK_NOFOLLOW))
+        return;
     note("link %td:%s as %td:%s, flags %#x", SHOWN(from), SHOWN(to), flags);
     BOTH(linkat(AT(from), AT(to), flags));
 }
@@ -206,7 +215,8 @@ static void same_listing(const struct handle *directory, enum depth depth) {
 static void list(void) {
     struct handle *directory = &directories[below(DIRECTORIES)];
     note("list directory %td", directory - directories);
-    same_listing(directory, NAMES_ONLY);
+    if (!is_removed(directory))
+        same_listing(directory, NAMES_ONLY);
 }
 
 void same_trees(bool then_remove) {
@@ -217,15 +227,9 @@ void same_trees(bool then_remove) {
 }
 
 const struct operation name_operations[] = {
-    {open_directory, 12},
-    {make_directory, 12},
-    {remove_name, 25},
-    {rename_some, 35},
-    {link_by_name, 8},
-    {link_by_descriptor, 8},
-    {describe_path, 20},
-    {list, 8},
-    {make_symbolic_link, 6},
-    {reopen_by_descriptor, 4},
-    {},
+    {open_directory, 12},    {make_directory, 12},
+    {remove_name, 25},       {rename_some, 35},
+    {link_by_name, 8},       {link_by_descriptor, 8},
+    {describe_path, 20},     {list, 8},
+    {make_symbolic_link, 6}, {},
 };
