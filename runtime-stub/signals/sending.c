@@ -44,8 +44,8 @@ static long send(uint64_t number, const uint64_t arguments[6], struct sending to
     siginfo_t sent = own_signal_info(info.si_signo, info.si_code);
     info.si_signo = to.signal;
 
-    bool is_inside =
-        to.target == current_process()->pid || (to.target > 0 && thread_with_id(to.target));
+    bool is_inside = to.target == current_process()->pid ||
+                     (to.target > 0 && thread_with_id(current_process(), to.target));
     /* Linux lets only the process itself claim a code of the kernel's. */
     can_arrive &= is_inside || !has_info || (info.si_code < 0 && info.si_code != SI_TKILL);
     bool has_record = can_arrive && (has_info || signal_needs_record(to.signal));

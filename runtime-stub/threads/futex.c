@@ -12,6 +12,7 @@
 #define BACKOFF_PAUSES 16
 
 struct request {
+    unsigned command;
     uint64_t address, second_address;
     uint32_t value, third_value;
     int second_count; /* in the place of the timeout */
@@ -53,7 +54,8 @@ static long wake(const struct request *request) {
     return woken;
 }
 
-static long requeue_if(const struct request *request, bool compares) {
+static long requeue(const struct request *request) {
+    bool compares = request->command != FUTEX_REQUEUE;
     if ((int)request->value < 0 || request->second_count < 0)
         return -EINVAL;
     queue_lock_both(request->address, request->second_address);
@@ -64,14 +66,6 @@ static long requeue_if(const struct request *request, bool compares) {
     }
     queue_unlock_both(request->address, request->second_address);
     return result;
-}
-
-static long requeue(const struct request *request) {
-    return requeue_if(request, false);
-}
-
-static long compare_and_requeue(const struct request *request) {
-    return requeue_if(request, true);
 }
 
 static int32_t signed_field(uint32_t word, int position) {
@@ -111,11 +105,8 @@ static long operate_and_wake(const struct request *request) {
 }
 
 static long lock_owned(const struct request *request) {
-    return futex_lock_owned(request->address, request->deadline, true);
-}
-
-static long try_to_lock_owned(const struct request *request) {
-    return futex_lock_owned(request->address, request->deadline, false);
+    return futex_lock_owned(request->address, request->deadline,
+                            request->command != FUTEX_TRYLOCK_PI);
 }
 
 static long unlock_owned(const struct request *request) {
@@ -140,7 +131,7 @@ static long wake_to_lock(const struct request *request) {
     struct request waking = *request;
     waking.value = (uint32_t)smaller(1ULL + (uint32_t)request->second_count, INT32_MAX);
     waking.second_count = 0;
-    return compare_and_requeue(&waking);
+    return requeue(&waking);
 }
 
 /* What an operation takes and gives. */
@@ -158,11 +149,11 @@ static const struct operation {
     [FUTEX_WAIT] = {wait, RELATIVE_TIMEOUT | ANY_BIT},
     [FUTEX_WAKE] = {wake, ANY_BIT | COUNTS},
     [FUTEX_REQUEUE] = {requeue, SECOND_WORD | COUNTS},
-    [FUTEX_CMP_REQUEUE] = {compare_and_requeue, SECOND_WORD | COUNTS},
+    [FUTEX_CMP_REQUEUE] = {requeue, SECOND_WORD | COUNTS},
     [FUTEX_WAKE_OP] = {operate_and_wake, SECOND_WORD | COUNTS},
     [FUTEX_LOCK_PI] = {lock_owned, ABSOLUTE_TIMEOUT},
     [FUTEX_UNLOCK_PI] = {unlock_owned, 0},
-    [FUTEX_TRYLOCK_PI] = {try_to_lock_owned, 0},
+    [FUTEX_TRYLOCK_PI] = {lock_owned, 0},
     [FUTEX_WAIT_BITSET] = {wait, ABSOLUTE_TIMEOUT | CHOOSES_CLOCK},
     [FUTEX_WAKE_BITSET] = {wake, COUNTS},
     [FUTEX_WAIT_REQUEUE_PI] = {wait_then_lock,
@@ -219,6 +210,7 @@ SYSCALL_HANDLER(futex) {
           program_accessible_size(second, FUTEX_SIZE, PROT_READ)))
         return -EFAULT;
     struct request request = {
+        .command = command,
         .address = address,
         .second_address = second,
         .value = (uint32_t)arguments[2],

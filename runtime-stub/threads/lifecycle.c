@@ -75,11 +75,7 @@ static uint32_t leave_group(const struct thread *thread) {
     return left;
 }
 
-struct thread *thread_with_id(int tid) {
-    return thread_with_id_in(current_process(), tid);
-}
-
-struct thread *thread_with_id_in(const struct process *process, int tid) {
+struct thread *thread_with_id(const struct process *process, int tid) {
     struct thread_group *group = process->threads;
     lock_acquire(&group->lock);
     struct thread *thread = group->first;
@@ -94,7 +90,7 @@ static void record_id(struct thread *thread, long untrusted_id) {
     int tid = (int)untrusted_id, known = 0;
     if (untrusted_id <= 0 || untrusted_id > LARGEST_ID)
         abort_enclave("the host gave a thread an impossible id");
-    const struct thread *holder = thread_with_id(tid);
+    const struct thread *holder = thread_with_id(current_process(), tid);
     __atomic_compare_exchange_n(&thread->tid, &known, tid, false, __ATOMIC_SEQ_CST,
                                 __ATOMIC_SEQ_CST);
     if ((holder && holder != thread) || (known && known != tid))

@@ -56,8 +56,7 @@ void threads_end_others(void);
 void thread_end_if_asked(struct thread *thread);
 
 /* The block stays readable even if its thread ends meanwhile. */
-struct thread *thread_with_id(int tid);
-struct thread *thread_with_id_in(const struct process *process, int tid);
+struct thread *thread_with_id(const struct process *process, int tid);
 
 long create_thread(const struct clone_request *request);
 _Noreturn void thread_end(int status);

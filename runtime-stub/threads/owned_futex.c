@@ -1,6 +1,7 @@
 /* Futexes that hold their owner's id: priority-inheriting locks, and the robust list. */
 #include "marshal/forward.h"
 #include "marshal/program_memory.h"
+#include "state/process.h"
 #include "threads/futex.h"
 #include "threads/lifecycle.h"
 
@@ -12,7 +13,7 @@ static long take_or_mark(uint64_t address) {
         uint32_t owner = word & FUTEX_TID_MASK, desired = word | FUTEX_WAITERS;
         if (owner == tid)
             return -EDEADLK;
-        if (owner && !thread_with_id((int)owner))
+        if (owner && !thread_with_id(current_process(), (int)owner))
             return -ESRCH;
         if (!owner)
             desired =
@@ -111,7 +112,7 @@ SYSCALL_HANDLER(set_robust_list) {
 
 SYSCALL_HANDLER(get_robust_list) {
     int tid = (int)arguments[0];
-    struct thread *thread = tid ? thread_with_id(tid) : current_thread();
+    struct thread *thread = tid ? thread_with_id(current_process(), tid) : current_thread();
     uint64_t size = sizeof(struct robust_list_head);
     if (!thread)
         return -ESRCH;

@@ -76,7 +76,7 @@ struct relatives *relatives_for_child(void) {
 }
 
 void note_child(struct process *parent, int id, enum kinship kinship, bool may_repeat) {
-    bool is_parents = id == parent->pid || thread_with_id_in(parent, id);
+    bool is_parents = id == parent->pid || thread_with_id(parent, id);
     lock_acquire(&lock);
     struct relatives *old = parent->relatives;
     if (!may_repeat && (is_parents || find(old, id)))
