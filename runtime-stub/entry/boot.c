@@ -58,19 +58,7 @@ static struct start_strings receive_strings(const struct untrusted_boot *boot) {
     if ((strings.size && strings.bytes[strings.size - 1]) || strings.argument_count > count ||
         strings.environment_count != count - strings.argument_count)
         abort_enclave("the host miscounted the arguments or the environment");
-    policy_filter_start_strings(&strings);
     return strings;
-}
-
-static void put_program_first(struct start_strings *strings, const char *path) {
-    size_t path_size = strlen(path) + 1;
-    char *bytes = arena_require(path_size + strings->size);
-    memcpy(bytes, path, path_size);
-    memcpy(bytes + path_size, strings->bytes, strings->size);
-    arena_free(strings->bytes);
-    strings->bytes = bytes;
-    strings->size += path_size;
-    strings->argument_count++;
 }
 
 static void create_first_process(const struct untrusted_boot *boot) {
@@ -101,7 +89,7 @@ static void boot_program(const struct untrusted_boot *boot) {
     create_first_process(boot);
     const char *path = (const char *)MANIFEST_BASE + manifest()->program_path;
     struct start_strings strings = receive_strings(boot);
-    put_program_first(&strings, path);
+    policy_filter_start_strings(&strings, path);
 
     const struct catalog_entry *entry = NULL;
     struct program program;

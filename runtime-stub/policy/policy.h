@@ -31,15 +31,18 @@ bool policy_allows_syscall_group(enum syscall_group group);
 /* Reports a denied call and returns its errno. */
 long policy_refuse_syscall(const char *name);
 
-/* NUL-ended strings in the arena: argv[1...], then the environment. */
+/* NUL-ended strings in the arena: the arguments, then the environment. */
 struct start_strings {
     char *bytes;
     size_t size, argument_count, environment_count;
 };
 
-/* Turns what the host sent at the first start into what the program gets. It may free `bytes` and
- * allocate anew. Ends the enclave if an argument is refused. */
-void policy_filter_start_strings(struct start_strings *strings);
+/* There must be room. `count` is that of the arguments or that of the environment. */
+void start_strings_append(struct start_strings *strings, const char *text, size_t *count);
+
+/* Turns what the host sent at the first start, from argv[1] on, into what the program gets, with
+ * `path` as argv[0]. It allocates `bytes` anew. Ends the enclave if an argument is refused. */
+void policy_filter_start_strings(struct start_strings *strings, const char *path);
 
 /* The most specific rule that covers a normal, absolute path, or NULL. */
 const struct path_rule *policy_path_rule(const char *path);

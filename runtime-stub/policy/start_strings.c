@@ -33,7 +33,7 @@ static bool keeps_variable(const char *variable) {
            any_matches(policy()->allowed_variables, variable, length);
 }
 
-static void append(struct start_strings *strings, const char *text, size_t *count) {
+void start_strings_append(struct start_strings *strings, const char *text, size_t *count) {
     size_t size = strlen(text) + 1;
     memcpy(strings->bytes + strings->size, text, size);
     strings->size += size;
@@ -60,24 +60,24 @@ static size_t size_of_repeated_arguments(const struct start_strings *strings) {
     return (size_t)(next - strings->bytes);
 }
 
-void policy_filter_start_strings(struct start_strings *strings) {
+void policy_filter_start_strings(struct start_strings *strings, const char *path) {
     struct policy_list arguments = policy()->fixed_arguments, variables = policy()->fixed_variables;
-    struct start_strings kept = {
-        .bytes = arena_require(strings->size + total_size(arguments) + total_size(variables) + 1),
-    };
+    size_t added = strlen(path) + 1 + total_size(arguments) + total_size(variables);
+    struct start_strings kept = {.bytes = arena_require(strings->size + added)};
+    start_strings_append(&kept, path, &kept.argument_count);
     size_t repeated = size_of_repeated_arguments(strings);
     const char *next = strings->bytes + repeated;
     for (size_t i = 0; i < arguments.count; i++)
-        append(&kept, policy_string(arguments, i), &kept.argument_count);
+        start_strings_append(&kept, policy_string(arguments, i), &kept.argument_count);
     for (size_t i = 0; !repeated && i < strings->argument_count; i++, next += strlen(next) + 1) {
         check_argument(next);
-        append(&kept, next, &kept.argument_count);
+        start_strings_append(&kept, next, &kept.argument_count);
     }
     for (size_t i = 0; i < variables.count; i++)
-        append(&kept, policy_string(variables, i), &kept.environment_count);
+        start_strings_append(&kept, policy_string(variables, i), &kept.environment_count);
     for (size_t i = 0; i < strings->environment_count; i++, next += strlen(next) + 1)
         if (keeps_variable(next))
-            append(&kept, next, &kept.environment_count);
+            start_strings_append(&kept, next, &kept.environment_count);
     arena_free(strings->bytes);
     *strings = kept;
 }

@@ -18,19 +18,15 @@ static long replace_first_argument(struct start_strings *strings, const char *co
     char *bytes = arena_allocate(strings->size + SCRIPT_LINE_SIZE + strlen(words[2]) + 1);
     if (!bytes)
         return -ENOMEM;
-    size_t size = 0;
-    strings->argument_count -= dropped != 0;
-    for (int i = 0; i < 3; i++) {
-        if (*words[i]) {
-            memcpy(bytes + size, words[i], strlen(words[i]));
-            size += strlen(words[i]) + 1;
-            strings->argument_count++;
-        }
-    }
-    memcpy(bytes + size, strings->bytes + dropped, strings->size - dropped);
-    arena_free(strings->bytes);
-    strings->bytes = bytes;
-    strings->size += size - dropped;
+    struct start_strings old = *strings;
+    *strings = (struct start_strings){bytes, 0, old.argument_count - (dropped != 0),
+                                      old.environment_count};
+    for (int i = 0; i < 3; i++)
+        if (*words[i])
+            start_strings_append(strings, words[i], &strings->argument_count);
+    memcpy(bytes + strings->size, old.bytes + dropped, old.size - dropped);
+    strings->size += old.size - dropped;
+    arena_free(old.bytes);
     return 0;
 }
 
