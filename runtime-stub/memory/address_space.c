@@ -112,7 +112,7 @@ uint64_t find_free_range(uint64_t size, uint64_t alignment, int flags) {
 bool memory_may_grow(uint64_t size, uint64_t writable_size) {
     const struct mapping *root = address_space()->mappings;
     struct mapping_summary now = root ? root->subtree : (struct mapping_summary){};
-    if (size && now.size + size > soft_limit(&current_process()->address_space_limit, UINT64_MAX))
+    if (size && now.size + size > soft_limit(RLIMIT_AS, UINT64_MAX))
         return false;
     if (!writable_size)
         return true;
@@ -120,8 +120,7 @@ bool memory_may_grow(uint64_t size, uint64_t writable_size) {
         report_lack("limit under [memory]");
         return false;
     }
-    return now.writable_size + writable_size <=
-           soft_limit(&current_process()->data_limit, UINT64_MAX);
+    return now.writable_size + writable_size <= soft_limit(RLIMIT_DATA, UINT64_MAX);
 }
 
 uint64_t memory_random_place(uint64_t size, uint64_t alignment) {

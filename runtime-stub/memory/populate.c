@@ -77,7 +77,7 @@ static const struct mapping *mapping_for_access(uint64_t address) {
     const struct mapping *mapping = next_mapping(address);
     if (!mapping || mapping->start <= address)
         return mapping;
-    uint64_t limit = soft_limit(&current_process()->stack_limit, space->stack_limit);
+    uint64_t limit = soft_limit(RLIMIT_STACK, space->stack_limit);
     uint64_t floor = space->stack_top - align_down(smaller(limit, space->stack_top), PAGE_SIZE);
     if (mapping->kind != MAPPING_STACK || address < floor || is_sgx1())
         return NULL;

@@ -75,7 +75,7 @@ static long collect_list(struct string_collector *collector, uint64_t list, size
 
 static long collect_strings(struct start_strings *strings, uint64_t arguments,
                             uint64_t environment) {
-    uint64_t quarter = soft_limit(&current_process()->stack_limit, USUAL_STACK_LIMIT) / 4;
+    uint64_t quarter = soft_limit(RLIMIT_STACK, USUAL_STACK_LIMIT) / 4;
     struct string_collector collector = {
         .strings = strings,
         .room = larger(smaller(quarter, LARGEST_TOTAL_LIMIT), SMALLEST_TOTAL_LIMIT),

@@ -1,6 +1,5 @@
 /* Resource limits. Those on memory stay inside, since on the host they would hit the loader. */
 #include <linux/capability.h>
-#include <linux/resource.h>
 
 #include "marshal/forward.h"
 #include "marshal/program_memory.h"
@@ -8,19 +7,9 @@
 #include "state/process.h"
 
 static struct kept_limit *kept_limit(int resource) {
-    struct process *process = current_process();
-    switch (resource) {
-    case RLIMIT_DATA:
-        return &process->data_limit;
-    case RLIMIT_STACK:
-        return &process->stack_limit;
-    case RLIMIT_AS:
-        return &process->address_space_limit;
-    case RLIMIT_NOFILE:
-        return policy_has(POLICY_LOCKED) ? &process->descriptor_limit : NULL;
-    default:
-        return NULL;
-    }
+    bool is_kept = resource == RLIMIT_DATA || resource == RLIMIT_STACK || resource == RLIMIT_AS ||
+                   (resource == RLIMIT_NOFILE && policy_has(POLICY_LOCKED));
+    return is_kept ? &current_process()->limits[resource] : NULL;
 }
 
 static bool may_raise_limits(void) {

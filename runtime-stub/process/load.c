@@ -148,8 +148,7 @@ static uint64_t map_stack(const struct program *program, uint64_t used_size) {
     if (find_segment(&program->executable, PT_GNU_STACK, &stack) && stack.p_flags & PF_X &&
         policy_allows_generated_code())
         rights |= PROT_EXEC;
-    uint64_t limit =
-        soft_limit(&current_process()->stack_limit, current_process()->first_stack_limit);
+    uint64_t limit = soft_limit(RLIMIT_STACK, current_process()->first_stack_limit);
     return require_memory(
         memory_map_stack(used_size, is_sgx1() ? smaller(limit, SGX1_STACK_LIMIT) : limit, rights));
 }

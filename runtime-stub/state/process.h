@@ -1,6 +1,7 @@
 /* All state of one process. It lives in the arena, which a fork copies. A part that is only named
  * here belongs to the layer that defines it. */
 #pragma once
+#include <linux/resource.h>
 
 #include "base/base.h"
 #include "state/thread.h"
@@ -37,7 +38,7 @@ struct process {
     struct attestation *attestation;
 
     uint8_t **catalog_chunks; /* those read so far; shared with a vfork child */
-    struct kept_limit data_limit, stack_limit, address_space_limit, descriptor_limit;
+    struct kept_limit limits[RLIM_NLIMITS];
     bool entered_user_namespace; /* its ids can then change unasked, so none is cached */
     bool borrows_enclave;        /* a vfork child */
     uint64_t first_stack_limit;  /* the host's, until the program sets its own */
@@ -67,6 +68,7 @@ static inline struct process *current_process(void) {
     return current_thread()->process;
 }
 
-static inline uint64_t soft_limit(const struct kept_limit *limit, uint64_t otherwise) {
+static inline uint64_t soft_limit(int resource, uint64_t otherwise) {
+    const struct kept_limit *limit = &current_process()->limits[resource];
     return limit->known ? limit->value.soft : otherwise;
 }
