@@ -8,12 +8,20 @@
 #define REX_W 0x8
 #define NOP_OPCODE 0x90
 
+enum prefix : uint8_t { NO_PREFIX, SEGMENT, OPERAND_SIZE, ADDRESS_SIZE, LOCK, REP, PREFIX_COUNT };
+
+static const enum prefix legacy_prefixes[256] = {
+    [0x26] = SEGMENT, [0x2e] = SEGMENT, [0x36] = SEGMENT,      [0x3e] = SEGMENT,
+    [0x64] = SEGMENT, [0x65] = SEGMENT, [0x66] = OPERAND_SIZE, [0x67] = ADDRESS_SIZE,
+    [0xf0] = LOCK,    [0xf2] = REP,     [0xf3] = REP,
+};
+
 struct decoder {
     const uint8_t *code;
     size_t size, position; /* the position may pass the size; zeros are read there */
     uint64_t rip;
 
-    bool has_lock, has_rep, has_operand_prefix, has_address_prefix;
+    bool has_prefix[PREFIX_COUNT];
     uint8_t rex;
     uint8_t opcode, modrm;
     bool is_rip_relative;
@@ -38,32 +46,11 @@ static uint64_t take_signed(struct decoder *decoder, unsigned size) {
 }
 
 static bool note_legacy_prefix(struct decoder *decoder, uint8_t byte) {
-    switch (byte) {
-    case 0x26: /* ES, CS, SS and DS mean nothing in 64-bit mode */
-    case 0x2e:
-    case 0x36:
-    case 0x3e:
-        return true;
-    case 0x64:
-    case 0x65:
+    /* ES, CS, SS and DS mean nothing in 64-bit mode. */
+    if (byte == 0x64 || byte == 0x65)
         decoder->instruction->address.segment = byte == 0x64 ? SEGMENT_FS : SEGMENT_GS;
-        return true;
-    case 0x66:
-        decoder->has_operand_prefix = true;
-        return true;
-    case 0x67:
-        decoder->has_address_prefix = true;
-        return true;
-    case 0xf0:
-        decoder->has_lock = true;
-        return true;
-    case 0xf2:
-    case 0xf3:
-        decoder->has_rep = true;
-        return true;
-    default:
-        return false;
-    }
+    decoder->has_prefix[legacy_prefixes[byte]] = true;
+    return legacy_prefixes[byte] != NO_PREFIX;
 }
 
 static void take_prefixes(struct decoder *decoder) {
@@ -171,17 +158,17 @@ static uint8_t operation_size(const struct decoder *decoder, enum width width) {
         return 1;
     if (width == STACK || decoder->rex & REX_W)
         return 8;
-    return decoder->has_operand_prefix ? 2 : 4;
+    return decoder->has_prefix[OPERAND_SIZE] ? 2 : 4;
 }
 
 static bool prefixes_are_known(const struct decoder *decoder, struct opcode opcode) {
-    if (decoder->has_lock)
+    if (decoder->has_prefix[LOCK])
         return false;
     if (opcode.operation >= FIRST_FORBIDDEN)
         return true;
-    return !decoder->has_address_prefix &&
-           !(decoder->has_rep && opcode.operation < FIRST_IGNORING_REP) &&
-           !(decoder->has_operand_prefix && opcode.width == STACK);
+    return !decoder->has_prefix[ADDRESS_SIZE] &&
+           !(decoder->has_prefix[REP] && opcode.operation < FIRST_IGNORING_REP) &&
+           !(decoder->has_prefix[OPERAND_SIZE] && opcode.width == STACK);
 }
 
 bool decode(const uint8_t *code, size_t size, uint64_t rip, struct instruction *instruction) {
