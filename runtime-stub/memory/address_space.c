@@ -245,20 +245,11 @@ void unmap_range(uint64_t start, uint64_t end, const struct object *kept) {
     }
 }
 
-bool memory_next_mapping(uint64_t from, struct mapping_info *info) {
+bool memory_next_mapping(uint64_t from, struct mapping *copy) {
     lock_memory();
     const struct mapping *mapping = next_mapping(from);
-    if (mapping) {
-        *info = (struct mapping_info){.start = mapping->start,
-                                      .end = mapping->end,
-                                      .offset = holds_zeros(mapping) ? 0 : mapping->offset,
-                                      .rights = mapping->rights,
-                                      .kind = mapping->kind,
-                                      .is_shared = mapping->is_shared,
-                                      .entry = mapping->entry,
-                                      .committed_size =
-                                          pages_present_size(mapping->start, mapping->end)};
-    }
+    if (mapping)
+        *copy = *mapping;
     unlock_memory();
     return mapping;
 }

@@ -43,10 +43,6 @@ static inline uint8_t resting_rights(const struct mapping *mapping) {
     return effective_rights(mapping->rights) & ~(mapping->tracked && !is_sgx1() ? PROT_WRITE : 0);
 }
 
-static inline bool holds_zeros(const struct mapping *mapping) {
-    return mapping->kind <= MAPPING_STACK;
-}
-
 /* address_space.c */
 struct mapping *next_mapping(uint64_t address);
 struct mapping *mapping_at(uint64_t address);

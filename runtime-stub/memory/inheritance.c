@@ -77,7 +77,7 @@ void memory_restore_pages(uint64_t address, uint64_t size, uint64_t state, const
 }
 
 void memory_finish_adoption(void) {
-    struct mapping_info next = {};
+    struct mapping next = {};
     for (uint64_t gap = 0; first_shared_copy() && memory_next_mapping(gap, &next); gap = next.end)
         memory_write_back(gap, next.start - gap, WRITE_BACK_UNMAP);
     memory_write_back(next.end, ~next.end, WRITE_BACK_UNMAP);

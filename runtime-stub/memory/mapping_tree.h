@@ -34,6 +34,10 @@ struct mapping {
     struct mapping_summary subtree;
 };
 
+static inline bool holds_zeros(const struct mapping *mapping) {
+    return mapping->kind <= MAPPING_STACK;
+}
+
 void tree_insert(struct mapping **root, struct mapping *mapping);
 void tree_remove(struct mapping **root, const struct mapping *mapping);
 

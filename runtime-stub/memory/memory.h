@@ -23,17 +23,10 @@ struct address_space *address_space_create(void);
 /* For an exec in place: unmaps everything and places the regions anew. */
 void address_space_reset(void);
 
-struct mapping_info {
-    uint64_t start, end, offset;
-    int rights;
-    enum mapping_kind kind;
-    bool is_shared;
-    const struct catalog_entry *entry; /* for MAPPING_MEASURED */
-    uint64_t committed_size;
-};
+struct mapping;
 
-/* The first mapping that ends above `from`. */
-bool memory_next_mapping(uint64_t from, struct mapping_info *info);
+/* Copies the first mapping that ends above `from`. Of its pointers only `entry` may be followed. */
+bool memory_next_mapping(uint64_t from, struct mapping *copy);
 
 /* The path of a mapped file that is not the image's. Returns the length, 0 if it is not known. */
 size_t memory_mapping_name(uint64_t address, char *buffer, size_t capacity);

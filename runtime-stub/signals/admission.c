@@ -2,7 +2,7 @@
  * sigtimedwait and signalfd all get their signals through here. */
 #include "boundary/gate.h"
 #include "marshal/forward.h"
-#include "memory/memory.h"
+#include "memory/mapping_tree.h"
 #include "signals/sources.h"
 #include "threads/relatives.h"
 
@@ -19,7 +19,7 @@ siginfo_t own_signal_info(int signal, int code) {
 }
 
 bool may_be_address(uint64_t value) {
-    struct mapping_info mapping;
+    struct mapping mapping;
     return value >= LOWEST_PAGE &&
            (policy_has(POLICY_LOCKED) || is_runtime_address(value) ||
             (memory_next_mapping(value, &mapping) && mapping.start <= value));

@@ -2,14 +2,14 @@
 #include "boundary/report.h"
 #include "image/catalog.h"
 #include "image/debugger.h"
-#include "memory/memory.h"
+#include "memory/mapping_tree.h"
 #include "signals/delivery.h"
 #include "state/enclave.h"
 
 /* Only a debug image says where it died: the addresses are secrets. */
 static void report_crash(int signal, uint64_t address) {
     uint64_t rip = original_address(current_thread()->context.rip);
-    struct mapping_info code;
+    struct mapping code;
     char path[256] = "no file";
     uint64_t offset = 0;
     if (memory_next_mapping(rip, &code) && code.start <= rip && code.entry) {

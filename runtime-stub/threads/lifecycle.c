@@ -8,7 +8,7 @@
 #include "files/descriptors.h"
 #include "marshal/forward.h"
 #include "marshal/program_memory.h"
-#include "memory/memory.h"
+#include "memory/mapping_tree.h"
 #include "state/enclave.h"
 #include "state/process.h"
 #include "threads/hooks.h"
@@ -224,7 +224,7 @@ void thread_end(int status) {
 
 void process_release_shared_state(void) {
     struct thread *thread = current_thread();
-    struct mapping_info shared;
+    struct mapping shared;
     /* Other threads may hold robust locks that another process waits for, or go on storing through
      * a mapping that has been written back. */
     if (current_files()->has_stored_files || memory_next_mapping(manifest()->enclave_size, &shared))

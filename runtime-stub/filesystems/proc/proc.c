@@ -3,7 +3,8 @@
 #include "files/place.h"
 #include "image/catalog.h"
 #include "marshal/program_memory.h"
-#include "memory/memory.h"
+#include "memory/mapping_tree.h"
+#include "state/page_map.h"
 
 #define NAME_COLUMN 73
 #define LINE_LIMIT (PATH_MAX + 1024)
@@ -41,17 +42,18 @@ static long add_memory(struct file *file, uint64_t start, uint64_t end) {
     return 0;
 }
 
-static size_t format_mapping(char *line, const struct mapping_info *mapping) {
+static size_t format_mapping(char *line, const struct mapping *mapping) {
     static const char labels[MAPPING_HOST + 1][16] = {
         [MAPPING_HEAP] = "[heap]",
         [MAPPING_STACK] = "[stack]",
     };
     bool measured = mapping->kind == MAPPING_MEASURED;
-    size_t length = format(
-        line, LINE_LIMIT, "%08lx-%08lx %c%c%c%c %08lx 00:%02x %lu ", mapping->start, mapping->end,
-        mapping->rights & PROT_READ ? 'r' : '-', mapping->rights & PROT_WRITE ? 'w' : '-',
-        mapping->rights & PROT_EXEC ? 'x' : '-', mapping->is_shared ? 's' : 'p', mapping->offset,
-        measured ? IMAGE_DEVICE_MINOR : 0, measured ? catalog_inode(mapping->entry) : 0);
+    size_t length =
+        format(line, LINE_LIMIT, "%08lx-%08lx %c%c%c%c %08lx 00:%02x %lu ", mapping->start,
+               mapping->end, mapping->rights & PROT_READ ? 'r' : '-',
+               mapping->rights & PROT_WRITE ? 'w' : '-', mapping->rights & PROT_EXEC ? 'x' : '-',
+               mapping->is_shared ? 's' : 'p', holds_zeros(mapping) ? 0 : mapping->offset,
+               measured ? IMAGE_DEVICE_MINOR : 0, measured ? catalog_inode(mapping->entry) : 0);
     size_t column = larger(length, NAME_COLUMN);
     size_t name_length = measured ? catalog_path(mapping->entry, line + column, PATH_MAX)
                                   : memory_mapping_name(mapping->start, line + column, PATH_MAX);
@@ -67,8 +69,8 @@ static size_t format_mapping(char *line, const struct mapping_info *mapping) {
 
 /* Every committed page counts as private and dirty, since the kernel can neither share it nor read
  * it again from a file. */
-static size_t format_usage(char *text, size_t capacity, const struct mapping_info *mapping) {
-    uint64_t used = mapping->committed_size;
+static size_t format_usage(char *text, size_t capacity, const struct mapping *mapping) {
+    uint64_t used = pages_present_size(mapping->start, mapping->end);
     const struct {
         const char *label;
         uint64_t bytes;
@@ -100,7 +102,7 @@ static size_t format_usage(char *text, size_t capacity, const struct mapping_inf
 }
 
 static long add_mappings(struct file *file, bool with_usage) {
-    struct mapping_info mapping = {};
+    struct mapping mapping = {};
     while (memory_next_mapping(mapping.end, &mapping)) {
         char *line = make_room(file, LINE_LIMIT);
         if (!line)
