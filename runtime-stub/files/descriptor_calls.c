@@ -173,8 +173,8 @@ static bool refuse_other_call(const struct file *file, enum descriptor_use use, 
     return use != USE_HANDLE && !(use == USE_MODIFY && file_is_stored(file));
 }
 
-static bool serve(struct file *file, int fd, uint64_t number, const uint64_t arguments[6],
-                  long *result) {
+static long serve(struct file *file, int fd, uint64_t number, const uint64_t arguments[6],
+                  bool *is_known) {
     switch (number) {
     case __NR_read:
     case __NR_readv:
@@ -186,91 +186,69 @@ static bool serve(struct file *file, int fd, uint64_t number, const uint64_t arg
     case __NR_pwrite64:
     case __NR_pwritev:
     case __NR_pwritev2:
-        *result = file_transfer_call(file, fd, number, arguments);
-        return true;
+        return file_transfer_call(file, fd, number, arguments);
     case __NR_sendfile:
     case __NR_splice:
     case __NR_copy_file_range:
-        *result = file_copy_call(number, arguments);
-        return true;
+        return file_copy_call(number, arguments);
     case __NR_fstat:
-        *result = file_stat_call(file, fd, number, arguments);
-        return true;
+        return file_stat_call(file, fd, number, arguments);
     case __NR_lseek:
-        *result = file->is_listed_by_host ? forward_unhooked(number, arguments)
-                                          : seek(file, fd, (int64_t)arguments[1], arguments[2]);
-        return true;
+        return file->is_listed_by_host ? forward_unhooked(number, arguments)
+                                       : seek(file, fd, (int64_t)arguments[1], arguments[2]);
     case __NR_getdents:
     case __NR_getdents64:
         file->is_listed_by_host = file_is_stored(file);
-        *result = file->is_listed_by_host
-                      ? file->operations->list_on_host(number, arguments)
-                      : list(file, fd, number == __NR_getdents, arguments[1], arguments[2]);
-        return true;
+        return file->is_listed_by_host
+                   ? file->operations->list_on_host(number, arguments)
+                   : list(file, fd, number == __NR_getdents, arguments[1], arguments[2]);
     case __NR_ftruncate:
-        *result = file_truncate(file, fd, (int64_t)arguments[1]);
-        return true;
+        return file_truncate(file, fd, (int64_t)arguments[1]);
     case __NR_fallocate:
-        *result =
-            allocate(file, fd, (int)arguments[1], (int64_t)arguments[2], (int64_t)arguments[3]);
-        return true;
+        return allocate(file, fd, (int)arguments[1], (int64_t)arguments[2], (int64_t)arguments[3]);
     case __NR_fsync:
     case __NR_fdatasync:
-        *result =
-            file_is_stored(file)
-                ? file->operations->sync(file, fd, number == __NR_fsync ? SYNC_ALL : SYNC_DATA)
-                : 0;
-        return true;
+        return file_is_stored(file)
+                   ? file->operations->sync(file, fd, number == __NR_fsync ? SYNC_ALL : SYNC_DATA)
+                   : 0;
     case __NR_sync_file_range: /* it promises nothing, and the host's offsets are others */
-        *result = 0;
-        return true;
+        return 0;
     case __NR_flock:
-        *result = file_lock_call(file, number, arguments);
-        return true;
+        return file_lock_call(file, number, arguments);
     case __NR_ioctl:
-        *result = file_ioctl_call(file, fd, arguments);
-        return true;
+        return file_ioctl_call(file, fd, arguments);
     case __NR_fcntl:
-        *result = file_fcntl_call(file, fd, arguments);
-        return true;
+        return file_fcntl_call(file, fd, arguments);
     default:
-        return false;
+        *is_known = false;
+        return 0;
     }
 }
 
 /* Another thread's dup2 could put a stored file in `fd`'s place while a write is on its way, and
  * the host would then write plain bytes into that file. So writes go through write_to_host. */
-static bool guard_host_write(uint64_t number, const uint64_t arguments[6], int fd, long *result) {
-    switch (number) {
-    case __NR_sendfile:
-    case __NR_splice:
-    case __NR_copy_file_range:
-        if (fd != (int)arguments[number == __NR_sendfile ? 0 : 2] ||
-            !descriptor_is_the_hosts((int)arguments[number == __NR_sendfile ? 1 : 0]))
-            return false;
-        [[fallthrough]];
-    case __NR_write:
-    case __NR_writev:
-    case __NR_pwrite64:
-    case __NR_pwritev:
-    case __NR_pwritev2:
-    case __NR_ftruncate:
-    case __NR_fallocate:
-        *result = write_to_host(fd, number, arguments, 0);
-        return true;
-    default:
-        return false;
-    }
+static bool writes_to_host(uint64_t number, const uint64_t arguments[6], int fd,
+                           enum descriptor_use use) {
+    if (number != __NR_sendfile && number != __NR_splice && number != __NR_copy_file_range)
+        return use == USE_WRITE;
+    return fd == (int)arguments[number == __NR_sendfile ? 0 : 2] &&
+           descriptor_is_the_hosts((int)arguments[number == __NR_sendfile ? 1 : 0]);
 }
 
 bool files_intercept_descriptor(uint64_t number, const uint64_t arguments[6], int fd,
                                 enum descriptor_use use, long *result) {
-    if (descriptor_is_the_hosts(fd))
-        return current_files()->has_stored_files && guard_host_write(number, arguments, fd, result);
+    if (descriptor_is_the_hosts(fd)) {
+        if (!current_files()->has_stored_files || !writes_to_host(number, arguments, fd, use))
+            return false;
+        *result = write_to_host(fd, number, arguments, 0);
+        return true;
+    }
     struct file *file = descriptor_file_inside(fd);
+    bool is_known = true;
     *result = descriptor_is_closed(fd) ? -EBADF : OCALL_NOT_STARTED; /* or it was just replaced */
-    bool answered =
-        !file || serve(file, fd, number, arguments, result) || refuse_other_call(file, use, result);
+    if (file)
+        *result = serve(file, fd, number, arguments, &is_known);
+    bool answered = is_known || refuse_other_call(file, use, result);
     file_release(file);
     return answered;
 }
