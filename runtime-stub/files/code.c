@@ -71,10 +71,7 @@ long refuse_unmeasured_library(struct place *place, const struct path_subject *s
     if (follow_host_links(place, subject->directory, subject->text))
         return 0;
     /* The host's copy, earlier on the search path, must not hide the image's. */
-    const char *name = place->path + place->length;
-    while (name > place->path && name[-1] != '/')
-        name--;
-    if (catalog_has_library_named(name))
+    if (catalog_has_library_named(last_component(place->path)))
         return -ENOENT;
     return policy_allows_unmeasured_code(place->path) ? 0 : -EACCES;
 }

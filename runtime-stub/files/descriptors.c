@@ -205,6 +205,10 @@ void files_note_threads(bool has_threads) {
 }
 
 long descriptor_install(int fd, struct file *file, bool close_on_exec) {
+    if (fd < 0) {
+        file_release(file);
+        return fd;
+    }
     bool inside = file && file->operations;
     uintptr_t cell = (uintptr_t)file | CELL_KNOWN_OPEN | (inside ? CELL_SERVED_INSIDE : 0) |
                      (close_on_exec ? CELL_CLOSE_ON_EXEC : 0);

@@ -58,7 +58,8 @@ struct file *descriptor_file_inside(int fd);
  * made here: a file with no path, which descriptor_file does not show. NULL if `fd` is closed. */
 struct file *descriptor_identity(int fd);
 
-/* Takes over the reference. Without room, it closes `fd` and returns an errno; otherwise `fd`. */
+/* Takes over the reference. Returns `fd`, which may be the errno of the call that was to make it.
+ * Without room, it closes `fd` and returns an errno. */
 long descriptor_install(int fd, struct file *file, bool close_on_exec);
 /* Marks it as closed, and hands over its reference, if any. Call it before the host closes `fd`,
  * since another thread may be given that number at once. */

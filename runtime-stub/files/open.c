@@ -19,11 +19,7 @@ static long open_inside(const struct place *place, const struct open_call *call)
     if (!file)
         return -ENOMEM;
     long fd = file->operations->open(file, call->mode);
-
-    if (fd >= 0)
-        return descriptor_install((int)fd, file, call->flags & O_CLOEXEC);
-    file_release(file);
-    return fd;
+    return descriptor_install((int)fd, file, call->flags & O_CLOEXEC);
 }
 
 static long open_on_host(struct place *place, struct path_subject *subject,
@@ -33,10 +29,7 @@ static long open_on_host(struct place *place, struct path_subject *subject,
     if (!file && !place->is_unknown)
         return -ENOMEM;
     long fd = place_forward(place, subject, call->number, call->arguments, call->path_index);
-    if (fd >= 0)
-        return descriptor_install((int)fd, file, call->flags & O_CLOEXEC);
-    file_release(file);
-    return fd;
+    return descriptor_install((int)fd, file, call->flags & O_CLOEXEC);
 }
 
 static long open_path(struct open_call call) {

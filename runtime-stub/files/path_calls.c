@@ -85,10 +85,7 @@ static long refuse_change(const struct path_call *call, struct file *file, int f
 
 static long truncate_path(struct file *file, int64_t size) {
     file->flags |= O_WRONLY | O_CLOEXEC;
-    long fd = file->operations->open(file, 0);
-    if (fd < 0)
-        return fd;
-    fd = descriptor_install((int)fd, file_retain(file), true);
+    long fd = descriptor_install((int)file->operations->open(file, 0), file_retain(file), true);
     if (fd < 0)
         return fd;
     long result = file_truncate(file, (int)fd, size);

@@ -170,8 +170,5 @@ SYSCALL_HANDLER(memfd_create) {
         file->flags = O_RDWR | (flags & MFD_CLOEXEC ? O_CLOEXEC : 0);
         result = open_placeholder(file);
     }
-    if (result >= 0)
-        return descriptor_install((int)result, file, flags & MFD_CLOEXEC);
-    file_release(file);
-    return result;
+    return descriptor_install((int)result, file, flags & MFD_CLOEXEC);
 }
