@@ -98,10 +98,9 @@ void arena_free(void *memory) {
     if (!memory)
         return;
     struct block *block = (struct block *)memory - 1;
-    lock_acquire(&arena->lock);
+    SCOPED_LOCK(&arena->lock);
     block->next_free = arena->free_blocks[block->size_class];
     arena->free_blocks[block->size_class] = block;
-    lock_release(&arena->lock);
 }
 
 char *arena_copy_string(const char *text) {

@@ -8,6 +8,16 @@ struct thread;
 void lock_acquire(struct lock *lock);
 void lock_release(struct lock *lock);
 
+static inline void release_scoped_lock(struct lock **lock) {
+    lock_release(*lock);
+}
+
+/* Takes the lock, and releases it on every way out of the enclosing block, after any result has
+ * been computed. One to a block. */
+#define SCOPED_LOCK(taken)                                                                         \
+    [[gnu::cleanup(release_scoped_lock)]] struct lock *scoped_lock = (taken);                      \
+    lock_acquire(scoped_lock)
+
 /* For rare waits: take a ticket, test the condition, sleep, and repeat. Whoever changes the
  * condition wakes all sleepers of the enclave. */
 uint32_t sleep_ticket(void);

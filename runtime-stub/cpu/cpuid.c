@@ -157,21 +157,19 @@ static void sanitise(struct cpuid_answer *answer) {
 
 static void remember(struct cpuid_answer *answer) {
     sanitise(answer);
-    lock_acquire(&cache.lock);
+    SCOPED_LOCK(&cache.lock);
     cache.answers[cache.added++ % CACHE_SIZE] = *answer;
-    lock_release(&cache.lock);
 }
 
 static bool recall(struct cpuid_answer *answer) {
     bool found = false;
-    lock_acquire(&cache.lock);
+    SCOPED_LOCK(&cache.lock);
     for (size_t i = 0; i < smaller(cache.added, CACHE_SIZE) && !found; i++) {
         const struct cpuid_answer *known = &cache.answers[i];
         found = known->leaf == answer->leaf && known->subleaf == answer->subleaf;
         if (found)
             *answer = *known;
     }
-    lock_release(&cache.lock);
     return found;
 }
 

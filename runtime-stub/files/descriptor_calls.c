@@ -72,10 +72,8 @@ long file_access(struct file *file, int fd, unsigned mode) {
 long file_truncate(struct file *file, int fd, int64_t size) {
     if (size < 0 || !file_is_writable(file) || !file->operations->truncate)
         return -EINVAL;
-    lock_acquire(&file->lock);
-    long result = file->operations->truncate(file, fd, size);
-    lock_release(&file->lock);
-    return result;
+    SCOPED_LOCK(&file->lock);
+    return file->operations->truncate(file, fd, size);
 }
 
 static long allocate(struct file *file, int fd, int mode, int64_t offset, int64_t size) {
@@ -85,10 +83,8 @@ static long allocate(struct file *file, int fd, int mode, int64_t offset, int64_
         return -EBADF;
     if (!file->operations->allocate)
         return -EOPNOTSUPP;
-    lock_acquire(&file->lock);
-    long result = file->operations->allocate(file, fd, mode, offset, size);
-    lock_release(&file->lock);
-    return result;
+    SCOPED_LOCK(&file->lock);
+    return file->operations->allocate(file, fd, mode, offset, size);
 }
 
 static long seek(struct file *file, int fd, int64_t offset, unsigned whence) {

@@ -82,13 +82,12 @@ static void doubt_in_copies(const struct files *files, unsigned fd) {
 
 /* Leaves the old value in *value. False if there is no room for the cell. */
 static bool exchange_cell(struct files *files, unsigned fd, uintptr_t *value) {
-    lock_acquire(&files->lock);
+    SCOPED_LOCK(&files->lock);
     uintptr_t *cell = *value ? make_cell(files, fd) : find_cell(files, fd);
     if (cell)
         *value = __atomic_exchange_n(cell, *value, __ATOMIC_ACQ_REL);
     if (cell && *value)
         doubt_in_copies(files, fd);
-    lock_release(&files->lock);
     return cell;
 }
 
@@ -111,22 +110,18 @@ bool descriptor_is_the_hosts(int fd) {
 
 struct file *descriptor_file(int fd) {
     struct files *files = current_files();
-    lock_acquire(&files->lock);
+    SCOPED_LOCK(&files->lock);
     struct file *file = file_in(read_cell(files, fd));
-    file = file && file->path[0] ? file_retain(file) : NULL;
-    lock_release(&files->lock);
-    return file;
+    return file && file->path[0] ? file_retain(file) : NULL;
 }
 
 struct file *descriptor_identity(int fd) {
     struct files *files = current_files();
-    lock_acquire(&files->lock);
+    SCOPED_LOCK(&files->lock);
     uintptr_t *cell = make_cell(files, fd);
     if (cell && !(*cell & CELL_CLOSED) && !file_in(*cell))
         __atomic_or_fetch(cell, (uintptr_t)file_create("", NULL), __ATOMIC_RELEASE);
-    struct file *file = cell ? file_retain(file_in(*cell)) : NULL;
-    lock_release(&files->lock);
-    return file;
+    return cell ? file_retain(file_in(*cell)) : NULL;
 }
 
 struct file *descriptor_file_inside(int fd) {
@@ -143,15 +138,13 @@ bool descriptor_refers_to(int fd, const struct file *file) {
 
 int descriptor_next(int fd, const struct file_operations *operations) {
     struct files *files = current_files();
-    lock_acquire(&files->lock);
+    SCOPED_LOCK(&files->lock);
     for (fd++; fd < (int)files->descriptor_end; fd++) {
         uintptr_t cell = read_cell(files, fd);
         if (cell & CELL_SERVED_INSIDE && file_in(cell)->operations == operations)
-            break;
+            return fd;
     }
-    fd = fd < (int)files->descriptor_end ? fd : -1;
-    lock_release(&files->lock);
-    return fd;
+    return -1;
 }
 
 static uint8_t stream_bit(int fd) {
@@ -232,12 +225,11 @@ struct file *descriptor_remove(int fd) {
 
 void descriptor_set_close_on_exec(int fd, bool close_on_exec) {
     struct files *files = current_files();
-    lock_acquire(&files->lock);
+    SCOPED_LOCK(&files->lock);
     uintptr_t cell = read_cell(files, fd) & ~CELL_CLOSE_ON_EXEC;
     if (cell & (CELL_KNOWN_OPEN | CELL_SERVED_INSIDE))
         __atomic_store_n(find_cell(files, fd), cell | (close_on_exec ? CELL_CLOSE_ON_EXEC : 0),
                          __ATOMIC_RELEASE);
-    lock_release(&files->lock);
 }
 
 void descriptor_doubt(int fd) {
@@ -247,10 +239,8 @@ void descriptor_doubt(int fd) {
 struct file *directory_get(struct file **directory) {
     if (!__atomic_load_n(directory, __ATOMIC_RELAXED))
         return NULL;
-    lock_acquire(&current_files()->lock);
-    struct file *file = file_retain(*directory);
-    lock_release(&current_files()->lock);
-    return file;
+    SCOPED_LOCK(&current_files()->lock);
+    return file_retain(*directory);
 }
 
 void directory_set(struct file **directory, struct file *file) {

@@ -120,12 +120,10 @@ static long control(struct file *instance, struct file *file, const uint64_t arg
         return -EBADF;
     if (instance->operations)
         return -EINVAL;
-    lock_acquire(&registrations_lock);
+    SCOPED_LOCK(&registrations_lock);
     instance->was_given_to_epoll = file->was_given_to_epoll = true;
     instance->epoll = instance->epoll ?: arena_allocate(sizeof *instance->epoll);
-    long result = instance->epoll ? change(instance->epoll, file, arguments, event) : -ENOMEM;
-    lock_release(&registrations_lock);
-    return result;
+    return instance->epoll ? change(instance->epoll, file, arguments, event) : -ENOMEM;
 }
 
 SYSCALL_HANDLER(epoll_ctl) {

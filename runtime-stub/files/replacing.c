@@ -32,23 +32,20 @@ static bool is_suspended(void) {
 }
 
 static bool add_claim(struct claim *claim) {
-    lock_acquire(&claims_lock);
-    bool added = !is_suspended() && descriptor_is_the_hosts(claim->fd);
-    if (added) {
-        claim->next = writes;
-        writes = claim;
-    }
-    lock_release(&claims_lock);
-    return added;
+    SCOPED_LOCK(&claims_lock);
+    if (is_suspended() || !descriptor_is_the_hosts(claim->fd))
+        return false;
+    claim->next = writes;
+    writes = claim;
+    return true;
 }
 
 static void remove_claim(const struct claim *claim) {
-    lock_acquire(&claims_lock);
+    SCOPED_LOCK(&claims_lock);
     struct claim **link = &writes;
     while (*link != claim)
         link = &(*link)->next;
     *link = claim->next;
-    lock_release(&claims_lock);
 }
 
 long write_to_host(int fd, uint64_t number, const uint64_t arguments[6], unsigned options) {
@@ -66,13 +63,11 @@ long write_to_host(int fd, uint64_t number, const uint64_t arguments[6], unsigne
 
 /* The id of a thread that is writing to `fd`, or 0. */
 static int find_writer(int fd) {
-    lock_acquire(&claims_lock);
+    SCOPED_LOCK(&claims_lock);
     const struct claim *claim = writes;
     while (claim && claim->fd != fd)
         claim = claim->next;
-    int tid = claim ? claim->thread->tid : 0;
-    lock_release(&claims_lock);
-    return tid;
+    return claim ? claim->thread->tid : 0;
 }
 
 void host_writes_suspend(int fd) {

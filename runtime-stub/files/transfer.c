@@ -60,10 +60,8 @@ long file_read(struct file *file, int fd, void *buffer, size_t size, uint64_t of
         return -EBADF;
     if (!file->operations->read)
         return -EINVAL;
-    lock_acquire(&file->lock);
-    long result = file->operations->read(file, fd, buffer, size, offset);
-    lock_release(&file->lock);
-    return result;
+    SCOPED_LOCK(&file->lock);
+    return file->operations->read(file, fd, buffer, size, offset);
 }
 
 long file_write(struct file *file, int fd, const void *buffer, size_t size, uint64_t *offset) {
@@ -73,10 +71,8 @@ long file_write(struct file *file, int fd, const void *buffer, size_t size, uint
         return -EINVAL;
     if (size == 0)
         return 0;
-    lock_acquire(&file->lock);
-    long result = file->operations->write(file, fd, buffer, size, offset);
-    lock_release(&file->lock);
-    return result;
+    SCOPED_LOCK(&file->lock);
+    return file->operations->write(file, fd, buffer, size, offset);
 }
 
 uint8_t *transfer_buffer_take(void) {

@@ -61,16 +61,14 @@ static uint64_t stored_size(const struct blob *blob) {
 
 static uint64_t map_from_store(const struct blob *blob) {
     struct mapped_blob *mapped = &mapped_blobs[blob->index % COUNT_OF(mapped_blobs)];
-    lock_acquire(&lock);
+    SCOPED_LOCK(&lock);
     if (!mapped->untrusted_start || mapped->blob_index != blob->index) {
         long answer = ocall_exchange(OCALL_MAP_BLOB, 0, 0, blob->root, sizeof blob->root, NULL, 0);
         if (is_error(answer))
             abort_enclave("a file of this image is missing from its store; build it again");
         *mapped = (struct mapped_blob){blob->index, answer};
     }
-    uint64_t untrusted_start = mapped->untrusted_start;
-    lock_release(&lock);
-    return untrusted_start;
+    return mapped->untrusted_start;
 }
 
 static uint64_t locate(const struct blob *blob) {

@@ -66,10 +66,8 @@ bool range_is_mapped(uint64_t start, uint64_t end) {
 }
 
 bool memory_is_mapped(uint64_t start, uint64_t end) {
-    lock_memory();
-    bool is_mapped = range_is_mapped(start, end);
-    unlock_memory();
-    return is_mapped;
+    SCOPED_MEMORY_LOCK();
+    return range_is_mapped(start, end);
 }
 
 bool is_program_range(uint64_t start, uint64_t end) {
@@ -125,10 +123,9 @@ bool memory_may_grow(uint64_t size, uint64_t writable_size) {
 
 uint64_t memory_random_place(uint64_t size, uint64_t alignment) {
     uint64_t address = align_down(random_address(EXECUTABLE_REGION), alignment);
-    lock_memory();
+    SCOPED_MEMORY_LOCK();
     if (!range_is_free(address, address + size))
         address = find_free_range(size, alignment, 0);
-    unlock_memory();
     return address;
 }
 
@@ -140,21 +137,20 @@ long memory_map_stack(uint64_t used_size, uint64_t limit, int rights) {
     struct address_space *space = address_space();
     /* Under SGX1 a fault may not say where it was, so the stack cannot grow. */
     uint64_t size = align_up(used_size + (is_sgx1() ? limit : FIRST_STACK_SIZE), PAGE_SIZE);
-    lock_memory();
+    SCOPED_MEMORY_LOCK();
     uint64_t start = is_sgx1() ? find_free_range(size + PAGE_SIZE, PAGE_SIZE, 0)
                                : random_address(STACK_REGION) - size - PAGE_SIZE;
-    if (start) {
-        if (is_sgx1())
-            add_mapping(&(struct mapping){.start = start, .end = start + PAGE_SIZE});
-        start += PAGE_SIZE;
-        space->stack_top = start + size;
-        space->stack_limit = limit;
-        add_mapping(&(struct mapping){
-            .start = start, .end = start + size, .rights = rights, .kind = MAPPING_STACK});
-        populate_early(start, start + size);
-    }
-    unlock_memory();
-    return start ? (long)(start + size) : -ENOMEM;
+    if (!start)
+        return -ENOMEM;
+    if (is_sgx1())
+        add_mapping(&(struct mapping){.start = start, .end = start + PAGE_SIZE});
+    start += PAGE_SIZE;
+    space->stack_top = start + size;
+    space->stack_limit = limit;
+    add_mapping(&(struct mapping){
+        .start = start, .end = start + size, .rights = rights, .kind = MAPPING_STACK});
+    populate_early(start, start + size);
+    return (long)(start + size);
 }
 
 static bool continues(const struct mapping *low, const struct mapping *high) {
@@ -246,20 +242,17 @@ void unmap_range(uint64_t start, uint64_t end, const struct object *kept) {
 }
 
 bool memory_next_mapping(uint64_t from, struct mapping *copy) {
-    lock_memory();
+    SCOPED_MEMORY_LOCK();
     const struct mapping *mapping = next_mapping(from);
     if (mapping)
         *copy = *mapping;
-    unlock_memory();
     return mapping;
 }
 
 size_t memory_mapping_name(uint64_t address, char *buffer, size_t capacity) {
-    lock_memory();
+    SCOPED_MEMORY_LOCK();
     const struct mapping *mapping = mapping_at(address);
-    size_t length = format(buffer, capacity, "%s", mapping && mapping->name ? mapping->name : "");
-    unlock_memory();
-    return length;
+    return format(buffer, capacity, "%s", mapping && mapping->name ? mapping->name : "");
 }
 
 void memory_note_gs_claim(void) {

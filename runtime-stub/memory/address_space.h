@@ -33,6 +33,8 @@ static inline void unlock_memory(void) {
     lock_release(&address_space()->lock);
 }
 
+#define SCOPED_MEMORY_LOCK() SCOPED_LOCK(&address_space()->lock)
+
 /* A page cannot be written or run without being readable. */
 static inline int effective_rights(int rights) {
     return rights & PAGE_RIGHTS ? (rights & PAGE_RIGHTS) | PROT_READ : 0;

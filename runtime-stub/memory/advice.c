@@ -58,7 +58,7 @@ SYSCALL_HANDLER(madvise) {
         return -EINVAL;
     /* As on Linux, the mapped parts take the advice even if there are holes. */
     long hole = check_range(start, arguments[1], &end), error = hole == -EINVAL ? hole : 0;
-    lock_memory();
+    SCOPED_MEMORY_LOCK();
     while (!error && start < end) {
         const struct mapping *mapping = next_mapping(start);
         if (!mapping || mapping->start >= end)
@@ -67,7 +67,6 @@ SYSCALL_HANDLER(madvise) {
         start = smaller(end, mapping->end);
         error = advise_part(mapping, from, start, advice);
     }
-    unlock_memory();
     return error ? error : hole;
 }
 

@@ -5,11 +5,10 @@
 #define RUN_IS_ANONYMOUS 0x100
 
 bool memory_may_be_copied(bool is_for_exec) {
-    lock_memory();
+    SCOPED_MEMORY_LOCK();
     const struct mapping *mapping = is_for_exec ? NULL : next_mapping(0);
     while (mapping && (mapping->fork_advice & (FORK_REFUSE | FORK_OMIT)) != FORK_REFUSE)
         mapping = next_mapping(mapping->end);
-    unlock_memory();
     return !mapping && !address_space()->stands_in_for_inside;
 }
 
@@ -26,20 +25,18 @@ static bool find_run(const struct mapping *mapping, uint64_t from, struct page_r
 }
 
 bool memory_hold_next_run(uint64_t from, struct page_run *run) {
-    lock_memory();
+    SCOPED_MEMORY_LOCK();
     const struct mapping *mapping = next_mapping(from);
     while (mapping && !find_run(mapping, larger(from, mapping->start), run))
         mapping = next_mapping(mapping->end);
     if (mapping && !(run->state & PROT_READ))
         pages_set_rights(run->start, run->end, PROT_READ);
-    unlock_memory();
     return mapping;
 }
 
 void memory_release_run(const struct page_run *run) {
-    lock_memory();
+    SCOPED_MEMORY_LOCK();
     pages_set_rights(run->start, run->end, run->state & PAGE_RIGHTS);
-    unlock_memory();
 }
 
 bool memory_run_is_anonymous(const struct page_run *run) {
@@ -51,7 +48,7 @@ void memory_adopt(void) {
     address_space()->copies_under_way = 0;
     if (address_space()->gs_is_claimed)
         gate_give_up_gs();
-    lock_memory();
+    SCOPED_MEMORY_LOCK();
     uint64_t address = 0;
     for (const struct mapping *mapping; (mapping = next_mapping(address));) {
         address = mapping->end;
@@ -63,17 +60,15 @@ void memory_adopt(void) {
         else if (is_sgx1())
             populate(mapping, mapping->start, mapping->end);
     }
-    unlock_memory();
 }
 
 void memory_restore_pages(uint64_t address, uint64_t size, uint64_t state, const void *content) {
-    lock_memory();
+    SCOPED_MEMORY_LOCK();
     const struct mapping *mapping = mapping_at(address);
     if (mapping && mapping->tracked) /* what the parent has stored is the parent's to save */
         state = resting_rights(mapping) | PAGE_DIRTY;
     pages_remove(address, address + size);
     pages_add(address, address + size, (uint8_t)state, content);
-    unlock_memory();
 }
 
 void memory_finish_adoption(void) {

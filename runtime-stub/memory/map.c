@@ -103,12 +103,11 @@ long memory_map(uint64_t address, uint64_t size, int rights, int flags,
 }
 
 void memory_add_copied_pages(uint64_t start, uint64_t end, const uint8_t *content) {
-    lock_memory();
+    SCOPED_MEMORY_LOCK();
     const struct mapping *mapping = mapping_at(start);
     if (mapping && mapping->kind == MAPPING_COPIED && end <= mapping->end &&
         !pages_present_size(start, end))
         pages_add(start, end, (uint8_t)(effective_rights(mapping->rights) | PAGE_DIRTY), content);
-    unlock_memory();
 }
 
 /* An absurd allocation should fail now, as it does natively, and not when it is touched. Whether
@@ -181,7 +180,7 @@ SYSCALL_HANDLER(munmap) {
 SYSCALL_HANDLER(brk) {
     struct address_space *space = address_space();
     uint64_t wanted = arguments[0];
-    lock_memory();
+    SCOPED_MEMORY_LOCK();
     uint64_t old_end = align_up(space->heap_end, PAGE_SIZE), end = align_up(wanted, PAGE_SIZE);
     bool is_valid = wanted >= space->heap_start && end >= wanted;
     if (is_valid && end <= old_end) {
@@ -194,7 +193,5 @@ SYSCALL_HANDLER(brk) {
         populate_early(old_end, end);
         space->heap_end = wanted;
     }
-    wanted = space->heap_end;
-    unlock_memory();
-    return (long)wanted;
+    return (long)space->heap_end;
 }

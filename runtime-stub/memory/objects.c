@@ -165,12 +165,11 @@ static uint64_t find_copy(const struct mapping *mapping, uint64_t address) {
 static uint64_t translate(uint64_t address, uint64_t (*find)(const struct mapping *, uint64_t)) {
     if (!(page_state(address) & PAGE_PATCHED) && page_state(address))
         return address;
-    lock_memory();
+    SCOPED_MEMORY_LOCK();
     const struct mapping *mapping = mapping_at(address);
     if (mapping && (mapping->kind == MAPPING_TRAMPOLINES || page_state(address) & PAGE_PATCHED) &&
         mapping->object)
         address = find(mapping, address);
-    unlock_memory();
     return address;
 }
 

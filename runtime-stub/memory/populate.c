@@ -115,7 +115,7 @@ static void allow_access(const struct mapping *mapping, uint64_t start, uint64_t
 }
 
 enum fault_outcome memory_handle_fault(uint64_t address, int access) {
-    lock_memory();
+    SCOPED_MEMORY_LOCK();
     const struct mapping *mapping = mapping_for_access(address);
     enum fault_outcome outcome = judge_access(mapping, address, access);
     if (outcome == FAULT_RESOLVED && mapping->kind == MAPPING_HOST)
@@ -128,14 +128,13 @@ enum fault_outcome memory_handle_fault(uint64_t address, int access) {
     if (outcome == FAULT_RESOLVED)
         allow_access(mapping, align_down(address, PAGE_SIZE), align_up(address + 1, PAGE_SIZE),
                      access);
-    unlock_memory();
     return outcome;
 }
 
 size_t memory_reach_range(uint64_t address, size_t size, int access, bool commit) {
     uint64_t end = address + smaller(size, UINT64_MAX - PAGE_SIZE - smaller(address, INT64_MAX));
     uint64_t page = align_down(address, PAGE_SIZE);
-    lock_memory();
+    SCOPED_MEMORY_LOCK();
     while (page < end) {
         const struct mapping *mapping = mapping_for_access(page);
         if (judge_access(mapping, page, access) != FAULT_RESOLVED)
@@ -150,6 +149,5 @@ size_t memory_reach_range(uint64_t address, size_t size, int access, bool commit
         page = page < backed_end(mapping) ? smaller(stop, backed_end(mapping))
                                           : page_run_end(page, stop, PAGE_PRESENT);
     }
-    unlock_memory();
     return page > address ? smaller(page, end) - address : 0;
 }

@@ -56,7 +56,9 @@ static long protect_part(const struct mapping *mapping, uint64_t start, uint64_t
     return 0;
 }
 
-static long protect_range(uint64_t address, uint64_t size, int rights) {
+SYSCALL_HANDLER(mprotect) {
+    uint64_t address = arguments[0], size = arguments[1];
+    int rights = (int)arguments[2];
     uint64_t end = address + align_up(size, PAGE_SIZE);
     if (address % PAGE_SIZE || rights & ~KNOWN_RIGHTS)
         return -EINVAL;
@@ -65,7 +67,7 @@ static long protect_range(uint64_t address, uint64_t size, int rights) {
     if (!(rights & PAGE_RIGHTS))
         memory_write_back(address, end - address, WRITE_BACK_KEEP);
 
-    lock_memory();
+    SCOPED_MEMORY_LOCK();
     long error = 0;
     const struct mapping *mapping = mapping_at(address);
     if (mapping && rights & PROT_GROWSDOWN) {
@@ -77,18 +79,13 @@ static long protect_range(uint64_t address, uint64_t size, int rights) {
         stop = mapping ? smaller(end, mapping->end) : end;
         error = mapping ? protect_part(mapping, address, stop, rights & PAGE_RIGHTS) : -ENOMEM;
     }
-    unlock_memory();
     return error;
-}
-
-SYSCALL_HANDLER(mprotect) {
-    return protect_range(arguments[0], arguments[1], (int)arguments[2]);
 }
 
 long overwrite_program_memory(uint64_t address, const void *source, size_t size) {
     uint64_t page = align_down(address, PAGE_SIZE);
     long result = -EFAULT;
-    lock_memory();
+    SCOPED_MEMORY_LOCK();
     uint8_t state = page_state(page);
     if (state && address + size <= page + PAGE_SIZE) {
         pages_set_rights(page, page + PAGE_SIZE, (state & PAGE_RIGHTS) | PROT_READ | PROT_WRITE);
@@ -96,6 +93,5 @@ long overwrite_program_memory(uint64_t address, const void *source, size_t size)
             result = guarded_copy(address, (uint64_t)source, size);
         pages_set_rights(page, page + PAGE_SIZE, state & PAGE_RIGHTS);
     }
-    unlock_memory();
     return result;
 }

@@ -82,16 +82,14 @@ long memory_map_on_host(const uint64_t arguments[6], uint64_t size, char *name) 
     mapping.forbidden_rights = (flags & MAP_TYPE) == MAP_PRIVATE ? PAGE_RIGHTS : 0;
     uint64_t fd = (uint64_t)(has_file ? (int)arguments[4] : -1);
 
-    lock_memory();
+    SCOPED_MEMORY_LOCK();
     /* A fixed mapping may replace only the program's own. Anything else there is the loader's. */
     if (is_fixed && !range_is_mapped(address, address + size))
         flags = (flags & ~(uint64_t)MAP_FIXED) | MAP_FIXED_NOREPLACE;
     result = -ENOMEM;
     if (memory_may_grow(size, 0))
         result = host_call(__NR_mmap, address, size, rights, flags, fd, mapping.offset);
-    result = adopt(result, mapping, size, is_fixed ? address : 0, !(flags & MAP_FIXED_NOREPLACE));
-    unlock_memory();
-    return result;
+    return adopt(result, mapping, size, is_fixed ? address : 0, !(flags & MAP_FIXED_NOREPLACE));
 }
 
 /* Whether mremap may overwrite the range: it is the program's own shared memory, or it is free and
@@ -144,19 +142,17 @@ SYSCALL_HANDLER(shmat) {
         abort_enclave("the host gave an impossible size of a shared segment");
     struct mapping mapping = {.rights = PROT_READ | (flags & SHM_RDONLY ? 0 : PROT_WRITE),
                               .is_segment = true};
-    lock_memory();
+    SCOPED_MEMORY_LOCK();
     if (address && range_is_mapped(address, address + size))
         flags |= arguments[2] & SHM_REMAP;
     result = host_call(__NR_shmat, id, address, flags);
-    result = adopt(result, mapping, size, address, flags & SHM_REMAP);
-    unlock_memory();
-    return result;
+    return adopt(result, mapping, size, address, flags & SHM_REMAP);
 }
 
 SYSCALL_HANDLER(shmdt) {
     uint64_t start = arguments[0];
     long result = -EINVAL;
-    lock_memory();
+    SCOPED_MEMORY_LOCK();
     /* mprotect or munmap may have cut the segment into parts. */
     for (const struct mapping *part = next_mapping(start);
          part && part->is_segment && part->start - part->offset == start;
@@ -164,6 +160,5 @@ SYSCALL_HANDLER(shmdt) {
         unmap_range(part->start, part->end, NULL);
         result = 0;
     }
-    unlock_memory();
     return result;
 }

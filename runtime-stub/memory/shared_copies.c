@@ -18,7 +18,7 @@ long memory_write_back(uint64_t address, uint64_t size, enum write_back_reason r
     if (!first_shared_copy())
         return 0;
     long first_error = 0;
-    lock_acquire(&shared_copies_lock);
+    SCOPED_LOCK(&shared_copies_lock);
     for (struct shared_copy **link = &address_space()->shared_copies, *copy; (copy = *link);) {
         long error = write_back_part(copy, address, address + smaller(size, ~address), reason);
         first_error = first_error ?: error;
@@ -29,7 +29,6 @@ long memory_write_back(uint64_t address, uint64_t size, enum write_back_reason r
             copy->release(copy);
         }
     }
-    lock_release(&shared_copies_lock);
     return first_error;
 }
 

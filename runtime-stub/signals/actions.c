@@ -49,20 +49,19 @@ static void set_action(struct signal_actions *table, int signal, struct signal_a
 
 struct signal_action take_signal_action(int signal) {
     struct signal_actions *table = current_process()->signals;
-    lock_acquire(&table->lock);
+    SCOPED_LOCK(&table->lock);
     struct signal_action action = table->actions[signal - 1];
     if (action.handler > HANDLER_IGNORE && action.flags & SA_RESETHAND) {
         struct signal_action reset = action;
         reset.handler = HANDLER_DEFAULT;
         set_action(table, signal, reset);
     }
-    lock_release(&table->lock);
     return action;
 }
 
 void signals_reset_handlers(void) {
     struct signal_actions *table = current_process()->signals;
-    lock_acquire(&table->lock);
+    SCOPED_LOCK(&table->lock);
     for (int signal = 1; signal <= SIGNAL_COUNT; signal++) {
         struct signal_action *action = &table->actions[signal - 1];
         if (action->handler > HANDLER_IGNORE || action->flags & CHILD_FLAGS)
@@ -70,7 +69,6 @@ void signals_reset_handlers(void) {
                        (struct signal_action){.handler = action->handler == HANDLER_IGNORE});
         *action = (struct signal_action){.handler = action->handler};
     }
-    lock_release(&table->lock);
 }
 
 void signals_reset_for_exec(void) {

@@ -61,19 +61,17 @@ void add_expected_signal(const siginfo_t *info, int tid, uint64_t token) {
 }
 
 void expect_signal(const siginfo_t *info, int tid, uint64_t token) {
-    lock_acquire(&signal_sources()->lock);
+    SCOPED_LOCK(&signal_sources()->lock);
     add_expected_signal(info, tid, token);
-    lock_release(&signal_sources()->lock);
 }
 
 void forget_expected_signals(struct signal_sources *sources, int tid) {
-    lock_acquire(&sources->lock);
+    SCOPED_LOCK(&sources->lock);
     for (struct expected_signal **link = &sources->expected; *link;)
         if (tid == EVERY_RECORD || (*link)->tid == tid)
             remove_expected_signal(link);
         else
             link = &(*link)->next;
-    lock_release(&sources->lock);
 }
 
 static bool is_for(const struct expected_signal *record, int signal, int tid) {
@@ -81,12 +79,11 @@ static bool is_for(const struct expected_signal *record, int signal, int tid) {
 }
 
 bool is_signal_expected(int signal) {
-    bool found = false;
-    lock_acquire(&signal_sources()->lock);
+    SCOPED_LOCK(&signal_sources()->lock);
     for (const struct expected_signal *each = signal_sources()->expected; each; each = each->next)
-        found |= is_for(each, signal, current_thread()->tid) && each->due && !each->has_merged;
-    lock_release(&signal_sources()->lock);
-    return found;
+        if (is_for(each, signal, current_thread()->tid) && each->due && !each->has_merged)
+            return true;
+    return false;
 }
 
 static struct expected_signal **find(const siginfo_t *untrusted_info, int tid, bool may_stand_in) {
@@ -104,7 +101,7 @@ static struct expected_signal **find(const siginfo_t *untrusted_info, int tid, b
 
 enum claim claim_signal(const siginfo_t *untrusted_info, int tid, bool may_stand_in,
                         siginfo_t *info) {
-    lock_acquire(&signal_sources()->lock);
+    SCOPED_LOCK(&signal_sources()->lock);
     struct expected_signal **link = find(untrusted_info, tid, may_stand_in);
     struct expected_signal *record = link ? *link : NULL;
     enum claim claim = !record ? UNEXPECTED : record->due ? CLAIMED : NOT_DUE;
@@ -120,6 +117,5 @@ enum claim claim_signal(const siginfo_t *untrusted_info, int tid, bool may_stand
         if (!--record->due)
             remove_expected_signal(link);
     }
-    lock_release(&signal_sources()->lock);
     return claim;
 }

@@ -70,9 +70,8 @@ static void accept_note(struct signal_sources *sources, const struct signal_note
 void collect_signal_notes(void) {
     struct signal_sources *sources = signal_sources();
     struct signal_note note;
-    lock_acquire(&sources->lock);
+    SCOPED_LOCK(&sources->lock);
     for (long left = 2; left > 1;)
         if ((left = ocall_exchange(OCALL_NOTE_TAKE, 0, 0, NULL, 0, &note, sizeof note)))
             accept_note(sources, &note);
-    lock_release(&sources->lock);
 }

@@ -53,35 +53,31 @@ static void join_group(struct thread *thread, struct process *process) {
         process->threads = arena_require(sizeof *process->threads);
     struct thread_group *group = process->threads;
     thread->process = process;
-    lock_acquire(&group->lock);
+    SCOPED_LOCK(&group->lock);
     thread->previous = NULL;
     thread->next = group->first;
     if (group->first)
         group->first->previous = thread;
     group->first = thread;
     group->count++;
-    lock_release(&group->lock);
 }
 
 /* Returns how many threads are left. */
 static uint32_t leave_group(const struct thread *thread) {
     struct thread_group *group = thread->process->threads;
-    lock_acquire(&group->lock);
+    SCOPED_LOCK(&group->lock);
     *(thread->previous ? &thread->previous->next : &group->first) = thread->next;
     if (thread->next)
         thread->next->previous = thread->previous;
-    uint32_t left = --group->count;
-    lock_release(&group->lock);
-    return left;
+    return --group->count;
 }
 
 struct thread *thread_with_id(const struct process *process, int tid) {
     struct thread_group *group = process->threads;
-    lock_acquire(&group->lock);
+    SCOPED_LOCK(&group->lock);
     struct thread *thread = group->first;
     while (thread && thread->tid != tid)
         thread = thread->next;
-    lock_release(&group->lock);
     return thread;
 }
 

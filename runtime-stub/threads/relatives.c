@@ -43,20 +43,17 @@ static struct relatives *extend(const struct relatives *old, struct relative fir
 }
 
 enum kinship kinship_of(int id) {
-    lock_acquire(&lock);
+    SCOPED_LOCK(&lock);
     const struct relative *found = find(current_process()->relatives, id);
-    enum kinship kinship = found ? found->kinship : STRANGER;
-    lock_release(&lock);
-    return kinship;
+    return found ? found->kinship : STRANGER;
 }
 
 uint64_t stage_taken_ids(void) {
-    lock_acquire(&lock);
+    SCOPED_LOCK(&lock);
     const struct relatives *relatives = current_process()->relatives;
     uint64_t untrusted_list = staging_push(&(uint64_t){count_of(relatives)}, sizeof(uint64_t));
     for (size_t i = 0; i < count_of(relatives); i++)
         staging_push(&relatives->list[i].id, sizeof(int));
-    lock_release(&lock);
     return untrusted_list;
 }
 
@@ -88,9 +85,8 @@ void note_child(struct process *parent, int id, enum kinship kinship, bool may_r
 }
 
 void note_child_reaped(int id) {
-    lock_acquire(&lock);
+    SCOPED_LOCK(&lock);
     struct relative *found = find(current_process()->relatives, id);
     if (found && found->kinship >= CHILD)
         found->kinship = REAPED_CHILD;
-    lock_release(&lock);
 }

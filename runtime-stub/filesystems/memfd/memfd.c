@@ -14,16 +14,6 @@
 #define KNOWN_SEALS (F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | WRITE_SEALS | F_SEAL_EXEC)
 #define MEMFD_DEVICE 1
 
-static struct content *lock_content(const struct file *file) {
-    lock_acquire(&shared_copies_lock);
-    return file->state;
-}
-
-static long unlock_content(long result) {
-    lock_release(&shared_copies_lock);
-    return result;
-}
-
 static long resize(struct content *content, uint64_t size) {
     if (size > INT64_MAX)
         return -EFBIG;
@@ -39,7 +29,8 @@ static long grow(struct content *content, uint64_t size) {
 }
 
 static long memfd_truncate(struct file *file, int, uint64_t size) {
-    return unlock_content(resize(lock_content(file), size));
+    SCOPED_LOCK(&shared_copies_lock);
+    return resize(file->state, size);
 }
 
 static long memfd_open(struct file *file, unsigned) {
@@ -77,13 +68,14 @@ static size_t size_within(const struct content *content, uint64_t size, uint64_t
 }
 
 static long memfd_read(struct file *file, int, void *buffer, size_t size, uint64_t offset) {
-    struct content *content = lock_content(file);
-    return unlock_content(
-        content_read(content, buffer, size_within(content, size, offset), offset));
+    SCOPED_LOCK(&shared_copies_lock);
+    struct content *content = file->state;
+    return content_read(content, buffer, size_within(content, size, offset), offset);
 }
 
 static long memfd_write(struct file *file, int, const void *buffer, size_t size, uint64_t *offset) {
-    struct content *content = lock_content(file);
+    SCOPED_LOCK(&shared_copies_lock);
+    struct content *content = file->state;
     uint64_t old_size = content->size;
     if (file->flags & O_APPEND)
         *offset = old_size;
@@ -91,19 +83,20 @@ static long memfd_write(struct file *file, int, const void *buffer, size_t size,
     result = result ?: content_write(content, buffer, size, *offset);
     if (result < (long)size) /* memory has run out, so the file ends with what was written */
         content_resize(content, result > 0 ? larger(old_size, *offset + result) : old_size);
-    return unlock_content(result);
+    return result;
 }
 
 static long memfd_allocate(struct file *file, int, int mode, uint64_t offset, uint64_t size) {
-    struct content *content = lock_content(file);
+    SCOPED_LOCK(&shared_copies_lock);
+    struct content *content = file->state;
     if (mode == 0 || mode == FALLOC_FL_KEEP_SIZE)
-        return unlock_content(mode ? 0 : grow(content, offset + size));
+        return mode ? 0 : grow(content, offset + size);
     if (mode != (FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE))
-        return unlock_content(-EOPNOTSUPP);
+        return -EOPNOTSUPP;
     if (content->seals & WRITE_SEALS)
-        return unlock_content(-EPERM);
+        return -EPERM;
     content_write(content, NULL, size_within(content, size, offset), offset);
-    return unlock_content(0);
+    return 0;
 }
 
 static unsigned memfd_seals(const struct file *file) {
@@ -113,13 +106,14 @@ static unsigned memfd_seals(const struct file *file) {
 static long memfd_add_seals(struct file *file, unsigned seals) {
     if (seals & ~KNOWN_SEALS)
         return -EINVAL;
-    struct content *content = lock_content(file);
+    SCOPED_LOCK(&shared_copies_lock);
+    struct content *content = file->state;
     if (content->seals & F_SEAL_SEAL || !file_is_writable(file))
-        return unlock_content(-EPERM);
+        return -EPERM;
     if (seals & F_SEAL_WRITE && content_has_writable_view(content))
-        return unlock_content(-EBUSY);
+        return -EBUSY;
     content->seals |= seals;
-    return unlock_content(0);
+    return 0;
 }
 
 static long memfd_map(struct file *, const struct catalog_entry **) {
@@ -127,9 +121,10 @@ static long memfd_map(struct file *, const struct catalog_entry **) {
 }
 
 static long memfd_share(struct file *file, int, uint64_t address, uint64_t size, uint64_t offset) {
-    struct content *content = lock_content(file);
+    SCOPED_LOCK(&shared_copies_lock);
+    struct content *content = file->state;
     bool is_writable = file_is_writable(file) && !(content->seals & WRITE_SEALS);
-    return unlock_content(content_add_view(content, address, size, offset, is_writable));
+    return content_add_view(content, address, size, offset, is_writable);
 }
 
 static const struct file_operations memfd_operations = {
