@@ -239,12 +239,10 @@ bool files_intercept_descriptor(uint64_t number, const uint64_t arguments[6], in
         *result = write_to_host(fd, number, arguments, 0);
         return true;
     }
-    struct file *file = descriptor_file_inside(fd);
+    SCOPED_FILE(file) = descriptor_file_inside(fd);
     bool is_known = true;
     *result = descriptor_is_closed(fd) ? -EBADF : OCALL_NOT_STARTED; /* or it was just replaced */
     if (file)
         *result = serve(file, fd, number, arguments, &is_known);
-    bool answered = is_known || refuse_other_call(file, use, result);
-    file_release(file);
-    return answered;
+    return is_known || refuse_other_call(file, use, result);
 }

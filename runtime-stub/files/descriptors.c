@@ -256,15 +256,14 @@ bool file_may_be_copied(const struct file *file) {
 }
 
 bool files_prepare_copy(bool is_for_exec) {
-    bool may = true;
-    for (int fd = 0; may && fd < (int)current_files()->descriptor_end; fd++) {
-        struct file *file = descriptor_file_inside(fd);
-        if (file && !(is_for_exec && descriptor_bits(fd) & CELL_CLOSE_ON_EXEC))
-            may =
-                (file_may_be_copied(file) || policy_allows_sharing_child()) && position_share(file);
-        file_release(file);
+    for (int fd = 0; fd < (int)current_files()->descriptor_end; fd++) {
+        SCOPED_FILE(file) = descriptor_file_inside(fd);
+        if (!file || (is_for_exec && descriptor_bits(fd) & CELL_CLOSE_ON_EXEC))
+            continue;
+        if (!(file_may_be_copied(file) || policy_allows_sharing_child()) || !position_share(file))
+            return false;
     }
-    return may;
+    return true;
 }
 
 struct files *files_copy(void) {

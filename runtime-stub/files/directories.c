@@ -7,7 +7,7 @@
 #include "marshal/program_memory.h"
 #include "policy/policy.h"
 
-/* Takes over the reference. `directory` is NULL if its path is not known. */
+/* `directory` is NULL if its path is not known. */
 long change_directory(uint64_t number, struct file *directory, long host_result) {
     long result = host_result;
     bool inside =
@@ -32,14 +32,13 @@ long change_directory(uint64_t number, struct file *directory, long host_result)
     struct files *files = current_files();
     if (result == 0)
         directory_set(number == __NR_chroot ? &files->root : &files->working_directory, kept);
-    file_release(directory);
     return result;
 }
 
 SYSCALL_HANDLER(fchdir) {
     if (descriptor_is_closed((int)arguments[0]))
         return -EBADF;
-    struct file *directory = descriptor_file((int)arguments[0]);
+    SCOPED_FILE(directory) = descriptor_file((int)arguments[0]);
     if (!directory || !directory->operations || file_is_stored(directory))
         return change_directory(__NR_fchdir, directory, forward_unhooked(__NR_fchdir, arguments));
     struct stat status;
@@ -51,24 +50,20 @@ SYSCALL_HANDLER(fchdir) {
 }
 
 SYSCALL_HANDLER(getcwd) {
-    struct file *directory = directory_get(&current_files()->working_directory);
+    SCOPED_FILE(directory) = directory_get(&current_files()->working_directory);
     /* The host's answer has its links resolved, so paths built from it could miss the manifest's
      * rules. */
     bool inside = directory && (directory->operations || policy_has(POLICY_LOCKED) ||
                                 policy_path_rule(directory->path));
-    long result;
-    if (inside) {
-        char located[PATH_CAPACITY];
-        result = locate_directory(directory, AT_FDCWD, located);
-        const char *path = host_path_of(located);
-        size_t size = strlen(path) + 1;
-        if (result >= 0)
-            result = size > arguments[1] ? -ERANGE : copy_to_program(arguments[0], path, size) ?: (long)size;
-    } else {
-        result = forward_syscall(__NR_getcwd, arguments);
-    }
-    file_release(directory);
-    return result;
+    if (!inside)
+        return forward_syscall(__NR_getcwd, arguments);
+    char located[PATH_CAPACITY];
+    long result = locate_directory(directory, AT_FDCWD, located);
+    if (result < 0)
+        return result;
+    const char *path = host_path_of(located);
+    size_t size = strlen(path) + 1;
+    return size > arguments[1] ? -ERANGE : copy_to_program(arguments[0], path, size) ?: (long)size;
 }
 
 struct files *files_create(const char *working_directory) {

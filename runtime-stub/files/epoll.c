@@ -130,12 +130,9 @@ SYSCALL_HANDLER(epoll_ctl) {
     struct epoll_event event = {};
     if ((int)arguments[1] != EPOLL_CTL_DEL && copy_from_program(&event, arguments[3], sizeof event))
         return -EFAULT;
-    struct file *instance = descriptor_identity((int)arguments[0]);
-    struct file *file = descriptor_identity((int)arguments[2]);
-    long result = control(instance, file, arguments, event);
-    file_release(instance);
-    file_release(file);
-    return result;
+    SCOPED_FILE(instance) = descriptor_identity((int)arguments[0]);
+    SCOPED_FILE(file) = descriptor_identity((int)arguments[2]);
+    return control(instance, file, arguments, event);
 }
 
 static bool was_issued(const struct epoll *epoll, uint64_t token) {
@@ -200,7 +197,7 @@ SYSCALL_HANDLER(epoll_wait) {
     int wanted = (int)arguments[2];
     if (wanted <= 0 || wanted > INT32_MAX / (int)sizeof(struct epoll_event))
         return -EINVAL;
-    struct file *instance = descriptor_identity((int)arguments[0]);
+    SCOPED_FILE(instance) = descriptor_identity((int)arguments[0]);
     long result = instance ? wait_once(instance, number, arguments) : -EBADF;
     for (uint64_t start = 0; result == ALL_DROPPED;) {
         uint64_t now = clock_now(CLOCK_MONOTONIC);
@@ -208,6 +205,5 @@ SYSCALL_HANDLER(epoll_wait) {
         bool has_time = now - start < timeout_of(number, arguments[TIMEOUT_ARGUMENT]);
         result = has_time ? wait_once(instance, number, arguments) : 0;
     }
-    file_release(instance);
     return result;
 }

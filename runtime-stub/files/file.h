@@ -155,3 +155,10 @@ bool descriptor_refers_to(int fd, const struct file *file);
 /* The first descriptor of that type above `fd`, or -1. */
 int descriptor_next(int fd, const struct file_operations *operations);
 void file_release(struct file *file);
+
+static inline void release_scoped_file(struct file **file) {
+    file_release(*file);
+}
+
+/* Declares a reference, or NULL, that is released on every way out of the enclosing block. */
+#define SCOPED_FILE(name) [[gnu::cleanup(release_scoped_file)]] struct file *name

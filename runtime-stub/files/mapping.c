@@ -10,7 +10,7 @@
 
 /* Short only at the end of the file. It is not interrupted. */
 static long read_at(int fd, void *buffer, size_t size, uint64_t offset) {
-    struct file *file = descriptor_file_inside(fd);
+    SCOPED_FILE(file) = descriptor_file_inside(fd);
     size_t done = 0;
     long count = 0;
     for (; done < size; done += count) {
@@ -20,7 +20,6 @@ static long read_at(int fd, void *buffer, size_t size, uint64_t offset) {
         if (count <= 0)
             break;
     }
-    file_release(file);
     return count < 0 ? count : (long)done;
 }
 
@@ -144,8 +143,6 @@ SYSCALL_HANDLER(mmap) {
         return memory_map_anonymous(&mapping, arguments);
     if (descriptor_is_closed((int)arguments[4]))
         return -EBADF;
-    struct file *file = descriptor_file((int)arguments[4]);
-    result = map_file(&mapping, file, arguments);
-    file_release(file);
-    return result;
+    SCOPED_FILE(file) = descriptor_file((int)arguments[4]);
+    return map_file(&mapping, file, arguments);
 }

@@ -157,23 +157,17 @@ static bool serve_descriptor(struct path_call *call) {
     if (fd != AT_FDCWD && descriptor_is_closed(fd))
         return answer(call, -EBADF);
     bool asks_link = call->inquiry.question == ASK_LINK;
-    struct file *file = asks_link ? descriptor_file(fd) : descriptor_file_inside(fd);
-    bool answered = false;
+    SCOPED_FILE(file) = asks_link ? descriptor_file(fd) : descriptor_file_inside(fd);
     if (file && file->operations)
-        answered = serve_file(call, file, fd);
-    else if (file && stored_files_lie_below(file->path))
-        answered = answer(call, -EINVAL);
-    file_release(file);
-    return answered;
+        return serve_file(call, file, fd);
+    return file && stored_files_lie_below(file->path) && answer(call, -EINVAL);
 }
 
 static bool serve_place(struct path_call *call, const struct place *place) {
     int flags =
         (call->subject->follow ? 0 : O_NOFOLLOW) | (place->wants_directory ? O_DIRECTORY : 0);
-    struct file *file = place_file(place, flags);
-    bool answered = file ? serve_file(call, file, -1) : answer(call, -ENOMEM);
-    file_release(file);
-    return answered;
+    SCOPED_FILE(file) = place_file(place, flags);
+    return file ? serve_file(call, file, -1) : answer(call, -ENOMEM);
 }
 
 static long forward(struct path_call *call, const struct place *place) {
@@ -207,22 +201,19 @@ static bool hide_host_link(struct path_call *call, struct place *place) {
 }
 
 static long enter(struct path_call *call, struct place *place) {
-    /* A host that has entered a directory which the program has not would misplace relative paths.
-     */
-    if (place->operations && !place->operations->is_stored) {
-        struct file *file = place_file(place, O_DIRECTORY);
-        long error = file ? file_access(file, -1, 0) : -ENOMEM;
-        file_release(file);
-        if (error)
-            return error;
-    }
-    struct file *directory = place->is_unknown ? NULL : place_file(place, O_DIRECTORY);
+    SCOPED_FILE(directory) = place->is_unknown ? NULL : place_file(place, O_DIRECTORY);
     if (!directory && !place->is_unknown)
         return -ENOMEM;
+    /* A host that has entered a directory which the program has not would misplace relative paths.
+     */
+    long error =
+        place->operations && !place->operations->is_stored ? file_access(directory, -1, 0) : 0;
+    if (error)
+        return error;
     if (directory && call->number == __NR_chroot) /* afterwards, what is above is out of reach */
         note_directory(directory, -1);
     long result = forward(call, place);
-    if (place_fall_back(place, result))
+    if (directory && place_fall_back(place, result))
         directory->operations = place->operations;
     return change_directory(call->number, directory, result);
 }
@@ -365,12 +356,10 @@ static bool intercept_two(struct path_call *call) {
     int fd = old->text[0]        ? (old->follow ? descriptor_named(old->text) : -1)
              : old->may_be_empty ? old->directory
                                  : -1;
-    struct file *file = descriptor_file_inside(fd);
+    SCOPED_FILE(file) = descriptor_file_inside(fd);
     bool is_open = file_is_stored(file) && !(file->flags & O_PATH);
-    bool answered = (!is_open && !old->text[0] && serve_descriptor(call)) ||
-                    serve_two(call, is_open ? file : NULL, fd);
-    file_release(file);
-    return answered;
+    return (!is_open && !old->text[0] && serve_descriptor(call)) ||
+           serve_two(call, is_open ? file : NULL, fd);
 }
 
 bool files_intercept_paths(uint64_t number, const uint64_t arguments[6], struct path_subject *paths,

@@ -22,11 +22,9 @@ unsigned always_ready(struct file *) {
 }
 
 static unsigned events_inside(int fd) {
-    struct file *file = descriptor_file_inside(fd);
+    SCOPED_FILE(file) = descriptor_file_inside(fd);
     bool knows = file && file->operations->ready && !(file->flags & O_PATH);
-    unsigned events = knows ? file->operations->ready(file) : 0;
-    file_release(file);
-    return events;
+    return knows ? file->operations->ready(file) : 0;
 }
 
 /* Linux leaves the time that remains in the timeout, and a loop may run until none does. */

@@ -108,10 +108,9 @@ SYSCALL_HANDLER(rt_tgsigqueueinfo) {
 }
 
 long signals_note_pidfd(long fd, int pid) {
-    struct file *file = fd >= 0 ? descriptor_identity((int)fd) : NULL;
+    SCOPED_FILE(file) = fd >= 0 ? descriptor_identity((int)fd) : NULL;
     if (file)
         file->pid = pid;
-    file_release(file);
     return fd;
 }
 
@@ -120,9 +119,8 @@ SYSCALL_HANDLER(pidfd_open) {
 }
 
 SYSCALL_HANDLER(pidfd_send_signal) {
-    struct file *file = descriptor_identity((int)arguments[0]);
+    SCOPED_FILE(file) = descriptor_identity((int)arguments[0]);
     int pid = file ? file->pid : 0, flags = (int)arguments[3];
-    file_release(file);
     struct sending to = {only(pid), flags & PIDFD_SIGNAL_THREAD ? pid : 0, (int)arguments[1], 2};
     if (pid > 0 && flags & PIDFD_SIGNAL_PROCESS_GROUP)
         to.target = -pid;
