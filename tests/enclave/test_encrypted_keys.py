@@ -140,6 +140,14 @@ def test_each_fault_has_its_own_message(words, command, shell, folder):
     assert (folder / "d/a").read_bytes() == stored
 
 
+@pytest.mark.parametrize("command", ["cat link", "stat -L link", "echo > link"])
+@pytest.mark.parametrize("damage", [lambda link: link[:-1], lambda link: link[:-2] + b"??"])
+def test_a_damaged_link_is_reported(damage, command, shell, folder):
+    shell("echo kept > target; ln -s target link").succeeded()
+    (folder / "link").write_bytes(damage((folder / "link").read_bytes()))
+    assert b"link is damaged" in shell(command, timeout=60).stderr
+
+
 def exchange(one, other):
     one.rename(spare := one.with_name("spare"))
     other.rename(one)

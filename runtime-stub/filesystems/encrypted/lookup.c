@@ -52,8 +52,10 @@ long check_name(struct file *file, struct name *name, unsigned options) {
     return result;
 }
 
-long refuse_link(const struct stat *status) {
-    return status->st_size % 2 ? OCALL_NOT_STARTED : DAMAGED;
+long refuse_link(const struct file *file, int fd, const struct stat *status) {
+    /* No walk would follow a link that is unmarked or cannot be read, however often it tried. */
+    long result = status->st_size % 2 ? inode_read(file->state, NULL, fd, &(char){}, 1, 0) : 0;
+    return result > 0 ? OCALL_NOT_STARTED : result ?: DAMAGED;
 }
 
 static long read_status(struct file *file, struct name *name, struct stat *status, char *target) {
@@ -65,7 +67,7 @@ static long read_status(struct file *file, struct name *name, struct stat *statu
         struct inode *inode = file->state;
         bool is_link = inode->store.committed.kind == KIND_LINK;
         if (is_link && !(file->flags & O_NOFOLLOW))
-            result = refuse_link(status);
+            result = refuse_link(file, (int)fd, status);
         else if (is_link && target)
             result = inode_read(inode, NULL, (int)fd, target, PATH_MAX - 1, 0);
         status->st_size = (long)inode->store.committed.size;

@@ -8,7 +8,7 @@
 /* With the lock on names. Resolves the name of a file that has its inode, and checks it. */
 long check_name(struct file *file, struct name *name, unsigned options);
 /* For a link that the walk did not follow. */
-long refuse_link(const struct stat *status);
+long refuse_link(const struct file *file, int fd, const struct stat *status);
 
 long encrypted_stat_path(const struct file *file, struct stat *status);
 long encrypted_read_link(struct file *file, int fd, char target[PATH_MAX]);

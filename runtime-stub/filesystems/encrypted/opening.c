@@ -31,7 +31,7 @@ static long attach_by_name(struct file *file, struct name *name, int fd,
         return check_name(file, name, MAKE_RECORDS) ?: stored_truncate(fd, 0);
     }
     if (result == 0 && header_of(file)->kind == KIND_LINK)
-        return file->flags & O_NOFOLLOW ? -ELOOP : refuse_link(status);
+        return file->flags & O_NOFOLLOW ? -ELOOP : refuse_link(file, fd, status);
     return version || writes ? result : 0;
 }
 

@@ -48,6 +48,7 @@ static void remove_files(void) {
     static const char *const paths[] = ENCRYPTED_PATHS;
     for (size_t i = 0; i < COUNT_OF(paths); i++)
         host_syscall(__NR_unlink, paths[i]);
+    host_syscall(__NR_unlink, RECORD_PATH);
     host_syscall(__NR_unlink, PLAIN_PATH);
 }
 

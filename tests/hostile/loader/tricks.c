@@ -123,7 +123,10 @@ static void remember_answer(const struct request *request) {
 static bool answer_truly(const struct request *request) {
     if (gives_address(request))
         steer_mapping(request);
-    if (IS_CALL(request, __NR_fdatasync)) /* it would take most of the time */
+    /* After a false unlock the process would wait for itself. A host may always make it wait. */
+    if (IS_CALL(request, __NR_flock))
+        request->arguments[1] |= LOCK_NB;
+    if (IS_CALL(request, __NR_fsync, __NR_fdatasync)) /* it would take most of the time */
         *request->result = 0;
     else
         __real_serve_ocall(request->thread);

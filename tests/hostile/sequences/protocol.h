@@ -25,4 +25,5 @@ struct briefing {
 #define SECRET "SECRET"
 
 #define ENCRYPTED_PATHS {"vault/a", "vault/b", "vault/c", "vault/d"}
+#define RECORD_PATH "vault/.sgxrwenc"
 #define PLAIN_PATH "plain/file"
