@@ -101,16 +101,18 @@ static long follow_proc_link(struct place *place, const struct remainder *rest, 
 static long follow_link(struct place *place, struct remainder *rest, const char *root,
                         bool follows) {
     char target[PATH_CAPACITY];
-    long is_link = place_entry(place) != NULL;
-    if (is_link)
-        catalog_string(place->nearest->link_target, target, sizeof target);
+    target[0] = '\0';
+    const struct catalog_entry *entry = place_entry(place);
+    long is_link = entry != NULL;
+    if (entry)
+        catalog_string(entry->link_target, target, sizeof target);
     else if (current_files()->has_stored_files)
         is_link = stored_type()->follow(place->path, follows ? target : NULL);
     if (is_link <= 0)
         return is_link ?: follows ? follow_proc_link(place, rest, target) : 0;
     if (++rest->links_followed > LINK_LIMIT)
         return -ELOOP;
-    place->is_redirected |= !place_entry(place);
+    place->is_redirected |= !entry;
     ascend(place);
     if (target[0] == '/')
         start_at(place, root);
@@ -138,7 +140,8 @@ static long step(struct place *place, struct remainder *rest, const char *root, 
     follow |= *rest->next != '\0';
     if (place->is_unknown)
         return 0;
-    bool is_plain_entry = place_entry(place) && !(follow && S_ISLNK(place->nearest->mode));
+    const struct catalog_entry *entry = place_entry(place);
+    bool is_plain_entry = entry && !(follow && S_ISLNK(entry->mode));
     return is_plain_entry ? 0 : follow_link(place, rest, root, follow);
 }
 

@@ -3,7 +3,7 @@
 void tracking_transfer(uint64_t start, uint64_t end, const struct shared_copy *from,
                        struct shared_copy *to) {
     lock_memory();
-    for (const struct mapping *next; start < end && (next = next_mapping(start));) {
+    for (const struct mapping *next; start < end && (next = next_mapping(start)) != NULL;) {
         struct mapping part;
         uint64_t stop = next->end;
         if (next->kind == MAPPING_COPIED && next->tracked == from &&
@@ -18,7 +18,7 @@ void tracking_transfer(uint64_t start, uint64_t end, const struct shared_copy *f
 
 static const struct mapping *next_part(struct span *span, struct span *part) {
     const struct mapping *mapping;
-    while (span->address < span->end_address && (mapping = next_mapping(span->address))) {
+    while (span->address < span->end_address && (mapping = next_mapping(span->address)) != NULL) {
         uint64_t origin = mapping->start - mapping->offset;
         uint64_t start = larger(mapping->start, span->address);
         span->address = smaller(mapping->end, span->end_address);

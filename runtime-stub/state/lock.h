@@ -5,7 +5,8 @@
  *   1. an open file's position, here and then in the family     files/calls.h
  *   2. an open file's `lock`                                     files/file.h
  *   3. the list of shared copies                                 memory/shared_copies.h
- *   4. the pin on descriptors                                    files/replacing.h
+ *   4. the pin on descriptors, and under it the host's lock on   files/replacing.h
+ *      the names of an encrypted directory
  *   5. a stored file's `closing_lock`, which its type also       files/file.h
  *      holds while it reads or changes the file
  *   6. a new thread's `start_lock`                               state/thread.h
@@ -14,7 +15,7 @@
  *      program's memory may take
  *   9. any one of the rest: a descriptor table, the claims on descriptors, epoll's cookies, the
  *      attestation state, signal actions, the sources of signals, a thread group, the thread
- *      slots, the blobs, the cache of CPUID
+ *      slots, the blobs, the cache of CPUID, the list of encrypted inodes
  *  10. the ids of relatives                                      threads/relatives.c
  *  11. the arena                                                 boundary/arena.c
  *
@@ -22,7 +23,8 @@
  * stored type must have no `flush`.
  *
  * A fork waits until no other thread holds a lock, so hold none across a call that can block for
- * long. An encrypted file's record lock is awaited under lock 5, but is held for one change. */
+ * long. The host's locks on names and on an encrypted file are awaited under locks 4 and 5, but
+ * each is held for one change. */
 #pragma once
 #include "base/base.h"
 

@@ -12,8 +12,8 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from pyaegis import Aegis128L, DecryptionError
 
 from sgxrewrite.encrypted import faults
+from sgxrewrite.support.abi import PAGE_SIZE
 
-PAGE_SIZE = 4096
 LINKS_IN_NODE = 128
 LEVELS = 4
 SIZE_LIMIT = PAGE_SIZE * LINKS_IN_NODE**LEVELS

@@ -7,7 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
 from sgxrewrite.encrypted import faults, pages
-from sgxrewrite.encrypted.pages import PAGE_SIZE, Link, Run, blocks_under
+from sgxrewrite.encrypted.pages import Link, Run, blocks_under
+from sgxrewrite.support.abi import PAGE_SIZE
 
 BLOCK = -1  # the level below the lowest nodes
 

@@ -6,8 +6,9 @@ import hashlib
 import struct
 
 from sgxrewrite.encrypted import faults, pages
-from sgxrewrite.encrypted.pages import BODY_AT, KEY_SIZE, LEVELS, LINK, PAGE_SIZE, Link
+from sgxrewrite.encrypted.pages import BODY_AT, KEY_SIZE, LEVELS, LINK, Link
 from sgxrewrite.encrypted.tree import BLOCK, Tree
+from sgxrewrite.support.abi import PAGE_SIZE
 
 START = pages.MAGIC + (1).to_bytes(4, "little")
 SALT = b"sgxrewrite encrypted file"

@@ -7,7 +7,8 @@ from typing import BinaryIO
 
 from sgxrewrite.encrypted import pages, places
 from sgxrewrite.encrypted.header import Header, Kind
-from sgxrewrite.encrypted.pages import LEVELS, LINK, LINKS_IN_NODE, PAGE_SIZE, Run, blocks_under
+from sgxrewrite.encrypted.pages import LEVELS, LINK, LINKS_IN_NODE, Run, blocks_under
+from sgxrewrite.support.abi import PAGE_SIZE
 
 FIRST_PLACE = 1
 

@@ -19,7 +19,7 @@
 static void use_a_file(void) {
     char byte;
     int fd = open("file", O_RDWR | O_CREAT, 0600);
-    if (fd < 0 || write(fd, "ab", 2) < 0 || pread(fd, &byte, 1, 0) < 0 || ftruncate(fd, 1) < 0)
+    if (fd < 0 || write(fd, "ab", 2) < 0 || pread(fd, &byte, 1, 0) < 0 || ftruncate(fd, 0) < 0)
         printf("errno %d\n", errno);
 }
 

@@ -49,7 +49,8 @@ bool name_suits(struct name *name, const struct header *header) {
 static size_t start_chain(struct name *name, const struct path_rule *rule, const char *path) {
     size_t hidden = strlen(path) - strlen(host_path_of(path)),
            length = larger(hidden, rule->length);
-    name->tag = name->directory_id = name->path[0] = name->old_path[0] = 0;
+    name->tag = name->directory_id = 0;
+    name->path[0] = name->old_path[0] = '\0';
     append(name->path, path + hidden, length - hidden);
     append(name->old_path, path, length);
     return length;

@@ -25,7 +25,8 @@ struct link {
     uint8_t nonce[NONCE_SIZE];
     uint16_t place : 2; /* 0 if all below is zeros */
     uint16_t kept : 2;  /* its place at the last sync */
-    uint16_t size;      /* how much of the page is stored; the rest is zeros */
+    uint16_t unused : 12;
+    uint16_t size; /* how much of the page is stored; the rest is zeros */
     uint8_t tag[AES_TAG_SIZE];
 };
 

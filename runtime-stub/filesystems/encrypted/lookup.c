@@ -102,7 +102,7 @@ static long look_up(const char *path, const struct path_rule *rule, int flags, s
     }
     unlock_names(name);
     file_release(file);
-    if (result > 0)
+    if (result > 0 && target)
         target[result] = '\0';
     return result;
 }

@@ -48,7 +48,7 @@ static int root_level(uint64_t block) {
 
 /* To the node of that level above the block, or to the block. The nodes above must be loaded. */
 static struct link *link_to(struct store *store, int level, uint64_t block) {
-    if (level == root_level(block))
+    if (level >= 0 && level == root_level(block))
         return &store->header.roots[level];
     return &store->nodes[level + 1].links[block / blocks_under(level) % FAN_OUT];
 }

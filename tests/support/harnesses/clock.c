@@ -50,7 +50,8 @@ int main(int, char **arguments) {
     while (samples < 20000) {
         size_t which = seeded_below(COUNT_OF(clocks));
         uint64_t time[2];
-        CHECK(sys_clock_gettime((uint64_t[6]){clocks[which], (uint64_t)time}) == 0);
+        uint64_t call[6] = {clocks[which], (uint64_t)time};
+        CHECK(sys_clock_gettime(__NR_clock_gettime, call) == 0);
         uint64_t now = time[0] * SECOND + time[1];
         CHECK(now >= latest[which]);
         advances += now > latest[which];
