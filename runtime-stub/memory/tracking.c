@@ -94,25 +94,40 @@ void tracking_show(struct span span, const uint8_t *bytes, const uint8_t *old,
     unlock_memory();
 }
 
-bool tracking_take(struct span *span, struct span *run, uint8_t *buffer, size_t capacity) {
+/* Finds the next part that has a changed page, and makes it start there. */
+static const struct mapping *next_unsaved(struct span *span, struct span *part) {
     uint8_t sign = is_sgx1() ? PAGE_PRESENT : PAGE_UNSAVED;
-    const struct mapping *mapping;
+    for (const struct mapping *mapping; (mapping = next_part(span, part));) {
+        uint64_t start = part->address;
+        start = page_state(start) & sign ? start : page_run_end(start, part->end_address, sign);
+        part->offset += start - part->address;
+        part->address = start;
+        if (start < part->end_address)
+            return mapping;
+    }
+    return NULL;
+}
+
+bool tracking_has_unsaved(struct span span) {
     lock_memory();
-    while ((mapping = next_part(span, run))) {
+    bool found = next_unsaved(&span, &(struct span){});
+    unlock_memory();
+    return found;
+}
+
+bool tracking_take(struct span *span, struct span *run, uint8_t *buffer, size_t capacity) {
+    lock_memory();
+    const struct mapping *mapping = next_unsaved(span, run);
+    if (mapping) {
         uint64_t start = run->address;
-        start = page_state(start) & sign ? start : page_run_end(start, run->end_address, sign);
-        if (start == run->end_address)
-            continue;
         uint64_t end = page_run_end(start, smaller(run->end_address, start + capacity), UINT8_MAX);
-        uint64_t offset = run->offset + (start - run->address);
-        *run = (struct span){span->copy, start, end, offset, offset + (end - start)};
-        span->address = end;
+        span->address = run->end_address = end;
+        run->end_offset = run->offset + (end - start);
         /* Protected first, so that a later store counts as a new change. */
         pages_set_rights(start, end, resting_rights(mapping) | PROT_READ);
         pages_set_unsaved(start, end, false);
         memcpy(buffer, (const void *)start, end - start);
         pages_set_rights(start, end, resting_rights(mapping));
-        break;
     }
     unlock_memory();
     return mapping;

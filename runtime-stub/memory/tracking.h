@@ -23,6 +23,7 @@ bool tracking_next(struct span *span, struct span *part);
  * only those that differ from it. */
 void tracking_show(struct span span, const uint8_t *bytes, const uint8_t *old, bool spares_unsaved);
 
+bool tracking_has_unsaved(struct span span);
 /* Copies out the next run of changed pages, which then count as saved. */
 bool tracking_take(struct span *span, struct span *run, uint8_t *buffer, size_t capacity);
 void tracking_give_back(const struct span *run);

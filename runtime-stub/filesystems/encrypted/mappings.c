@@ -73,11 +73,13 @@ static long save(struct inode *inode, struct span span) {
     return result;
 }
 
+static struct span pages_of(struct inode *inode, uint64_t offset, uint64_t end_offset) {
+    return span_of(inode, align_down(offset, PAGE_SIZE),
+                   align_up(smaller(end_offset, LARGEST_FILE), PAGE_SIZE));
+}
+
 long mappings_save(struct inode *inode, uint64_t offset, uint64_t end_offset) {
-    end_offset = align_up(smaller(end_offset, LARGEST_FILE), PAGE_SIZE);
-    return is_mapped_to_write(inode)
-               ? save(inode, span_of(inode, align_down(offset, PAGE_SIZE), end_offset))
-               : 0;
+    return is_mapped_to_write(inode) ? save(inode, pages_of(inode, offset, end_offset)) : 0;
 }
 
 long mappings_save_for_read(struct inode *inode, uint64_t offset, uint64_t end_offset) {
@@ -85,7 +87,7 @@ long mappings_save_for_read(struct inode *inode, uint64_t offset, uint64_t end_o
         return 0;
     long result = 0;
     lock_acquire(&shared_copies_lock);
-    if (is_mapped_to_write(inode)) {
+    if (is_mapped_to_write(inode) && tracking_has_unsaved(pages_of(inode, offset, end_offset))) {
         result = inode_begin(inode, NULL, inode->mapping_fd, true)
                      ?: mappings_save(inode, offset, end_offset);
         inode_end(inode);
