@@ -33,7 +33,7 @@ struct policy_list {
 };
 
 enum path_protection { PATH_ALLOWED, PATH_ENCRYPTED, PATH_ABSENT };
-enum key_binding { KEY_SIGNER, KEY_ENCLAVE, KEY_NAMED };
+enum key_binding { KEY_SIGNER, KEY_ENCLAVE, KEY_NAMED, KEY_TEMPORARY };
 
 /* Sorted longest first, so the first that matches is the most specific. */
 struct path_rule {

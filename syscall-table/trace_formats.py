@@ -11,7 +11,8 @@ from runtime_table import braced
 LETTERS = {
     **dict.fromkeys(("int", "fd"), "d"),
     **dict.fromkeys(("long", "reserved"), "l"),
-    **dict.fromkeys(("path", "string"), "s"),
+    "path": "f",
+    "string": "s",
     "flags": "x",
     "mode": "o",
     "directory": "@",

@@ -7,6 +7,7 @@
 #include <linux/stat.h>
 
 #include "host/exitless.h"
+#include "host/temporary_folder.h"
 
 #define REMEMBERED_DESCRIPTORS 4096
 #define DEVICE_NULL MKDEV(1, 3)
@@ -91,7 +92,10 @@ bool exitless_may_run(uint64_t number, uint32_t fd) {
 }
 
 long exitless_run_call(uint64_t number, const uint64_t arguments[6]) {
-    if (!exitless_may_run(number, arguments[0])) {
+    /* A socket's name may lie in a temporary directory. */
+    bool has_name = number == __NR_getsockname || number == __NR_getpeername ||
+                    (number == __NR_sendto && arguments[4]);
+    if (!exitless_may_run(number, arguments[0]) || (has_name && temporary_names.outer)) {
         return OCALL_NOT_STARTED;
     }
     long result = host_syscall((long)number, arguments[0], arguments[1], arguments[2], arguments[3],

@@ -13,6 +13,7 @@ enum hidden_handle {
     HIDDEN_KEEPER,
     HIDDEN_FAMILY,
     HIDDEN_POSITIONS,
+    HIDDEN_TEMPORARY,
     HIDDEN_DEVICE,
     HIDDEN_FIRST_CHANNEL, /* this and the rest are for the channels of fork and exec */
     HIDDEN_HANDLE_COUNT = 256

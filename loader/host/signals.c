@@ -2,6 +2,7 @@
 
 #include <linux/time.h>
 
+#include "host/finish.h"
 #include "host/stats.h"
 #include "host/syscall_window.h"
 
@@ -98,7 +99,7 @@ void fatal_signals_after_fork(struct host_process *process, int parent) {
 
 void die_if_signalled(struct host_process *process) {
     if (process->ending_signal) {
-        stats_write(process);
+        process_finish(process);
         die_of_signal(process->ending_signal);
     }
 }

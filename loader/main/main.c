@@ -13,6 +13,7 @@
 #include "host/signals.h"
 #include "host/stats.h"
 #include "host/store.h"
+#include "host/temporary_folder.h"
 #include "platform/hardware.h"
 #include "serve/entry_loop.h"
 #include "serve/process/mailboxes.h"
@@ -85,6 +86,7 @@ int loader_main(int argument_count, char **arguments, char **environment) {
     platform_thread_start(thread->platform_area, thread);
     enclave_reserve();
     enclave_build(device_open(), store_map_blob);
+    (is_exec_child ? temporary_folder_join : temporary_folder_create)();
     const struct untrusted_boot *boot =
         is_exec_child ? boot_for_child(BOOT_EXEC_CHILD) : boot_for_program(arguments, environment);
     catch_fatal_signals(thread->process, boot->ignored_signals);

@@ -3,8 +3,8 @@
 #include <linux/time_types.h>
 
 #include "enclave/image_file.h"
+#include "host/finish.h"
 #include "host/signals.h"
-#include "host/stats.h"
 #include "platform/platform.h"
 #include "serve/ocalls.h"
 
@@ -72,7 +72,7 @@ void thread_run(struct host_thread *thread) {
             unexplained_faults = report_fault(thread) ? 0 : unexplained_faults + 1;
             if (unexplained_faults > UNEXPLAINED_FAULT_LIMIT) {
                 give_way_to_abort(thread);
-                stats_write(thread->process);
+                process_finish(thread->process);
                 die_of_signal(run.exception_vector == VECTOR_SS ? SIGBUS : SIGSEGV);
             }
             leaf = ENCLU_ERESUME;

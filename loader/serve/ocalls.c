@@ -10,9 +10,9 @@
 #include "enclave/clock.h"
 #include "enclave/settings.h"
 #include "host/exitless.h"
+#include "host/finish.h"
 #include "host/hidden_descriptors.h"
 #include "host/signals.h"
-#include "host/stats.h"
 #include "host/store.h"
 #include "serve/page_changes.h"
 #include "serve/process/mailboxes.h"
@@ -20,6 +20,7 @@
 #include "serve/process/process.h"
 #include "serve/quote/quoting.h"
 #include "serve/syscalls.h"
+#include "serve/temporary_paths.h"
 #include "serve/thread_lifecycle.h"
 #include "serve/trace/trace.h"
 
@@ -40,10 +41,10 @@ static void trace(const struct host_thread *thread) {
 
 static long run_syscall(struct host_thread *thread, long (*run)(struct host_thread *)) {
     if (!settings.exitless) {
-        return run(thread);
+        return run_with_temporary_paths(thread, run);
     }
     exitless_before_ordinary_call(thread, changes_rights(thread->shared->number));
-    long result = run(thread);
+    long result = run_with_temporary_paths(thread, run);
     exitless_after_ordinary_call(thread);
     return result;
 }
@@ -70,14 +71,14 @@ OCALL(exitless_finish) {
 OCALL(exit) {
     trace(thread);
     die_if_signalled(thread->process);
-    stats_write(thread->process);
+    process_finish(thread->process);
     return host_syscall(__NR_exit_group, arguments[0]);
 }
 
 OCALL(die) {
     trace(thread);
     die_if_signalled(thread->process);
-    stats_write(thread->process);
+    process_finish(thread->process);
     die_of_signal((int)arguments[0]);
 }
 

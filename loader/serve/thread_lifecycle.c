@@ -6,8 +6,8 @@
 
 #include "enclave/settings.h"
 #include "host/exitless.h"
+#include "host/finish.h"
 #include "host/signals.h"
-#include "host/stats.h"
 #include "serve/entry_loop.h"
 #include "serve/process/mailboxes.h"
 #include "serve/taken_ids.h"
@@ -95,7 +95,7 @@ long thread_start(struct host_thread *creator, uint64_t tcs, uint64_t flags,
     if (__atomic_sub_fetch(&process->thread_count, 1, __ATOMIC_ACQ_REL) == 0) {
         die_if_signalled(process);
         exitless_retire_workers();
-        stats_write(process);
+        process_finish(process);
     }
     platform_thread_end();
     for (;;) {

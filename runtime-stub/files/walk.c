@@ -161,6 +161,12 @@ static long start_at_directory(struct place *place, int directory, const char *t
     return has_moved < 0 ? has_moved : is_leaf && text[0] ? -ENOTDIR : 0;
 }
 
+/* The loader keeps a temporary directory elsewhere, and knows it only by its absolute path. */
+static void note_temporary(struct place *place) {
+    if (current_files()->has_stored_files && place->length && !place->is_unknown)
+        place->is_redirected |= is_temporary(policy_path_rule(place->path));
+}
+
 long place_find(struct place *place, int directory, const char *text, bool follow) {
     memset(place, 0, offsetof(struct place, path));
     place->source = -1;
@@ -182,8 +188,10 @@ long place_find(struct place *place, int directory, const char *text, bool follo
         /* A working directory may lie outside the root. */
         if (!starts_with(place->path, root))
             place->root_length = 0;
+        note_temporary(place);
         result = step(place, &rest, root, follow);
     }
+    note_temporary(place);
     if (!starts_with(place->path, root))
         place->root_length = 0;
     if (place->length == 0)

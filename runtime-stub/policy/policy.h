@@ -48,6 +48,10 @@ void policy_filter_start_strings(struct start_strings *strings, const char *path
 const struct path_rule *policy_path_rule(const char *path);
 bool policy_has_rule_below(const char *directory);
 
+static inline bool is_temporary(const struct path_rule *rule) {
+    return rule && rule->key_binding == KEY_TEMPORARY;
+}
+
 /* For a host path that no rule covers. */
 bool policy_allows_unnamed_path(const char *path, bool changes);
 

@@ -79,6 +79,7 @@ def _with_plain_paths(manifest: Manifest, links: Mapping[str, str]) -> Manifest:
         manifest,
         allowed_files=tuple(map(plain, manifest.allowed_files)),
         absent_files=tuple(map(plain, manifest.absent_files)),
+        temporary_directories=tuple(map(plain, manifest.temporary_directories)),
         encrypted_directories=tuple(
             dataclasses.replace(it, path=plain(it.path)) for it in manifest.encrypted_directories
         ),

@@ -83,11 +83,13 @@ class Manifest:
     learning_log: str | None = None
 
     allowed_syscalls: Allowed = True  # of SYSCALL_GROUPS
+    temporary_directories: tuple[str, ...] = ()
 
     @property
     def host_paths(self) -> tuple[str, ...]:
         """What the host stores, even where it lies inside a measured tree."""
-        return (*self.allowed_files, *(each.path for each in self.encrypted_directories))
+        encrypted = (each.path for each in self.encrypted_directories)
+        return (*self.allowed_files, *encrypted, *self.temporary_directories)
 
 
 def allowed_syscall_groups(manifest: Manifest) -> tuple[str, ...]:

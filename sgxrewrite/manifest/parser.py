@@ -30,6 +30,7 @@ KEYS: dict[str, tuple[str, Callable[[object], object]]] = {
     "files.allowed": ("allowed_files", list_of(values.path)),
     "files.absent": ("absent_files", list_of(values.path)),
     "files.encrypted": ("encrypted_directories", list_of(values.encrypted_directory)),
+    "files.temporary": ("temporary_directories", list_of(values.temporary_directory)),
     "code.include": ("included_code", list_of(values.path)),
     "code.generated": ("generated_code", values.boolean),
     "code.insecure_unmeasured": ("insecure_unmeasured_code", values.boolean),
@@ -176,6 +177,7 @@ def _check_each_path_is_named_once(manifest: Manifest) -> None:
         *((path, "trusted") for path in manifest.trusted_files),
         *((path, "allowed") for path in manifest.allowed_files),
         *((path, "absent") for path in manifest.absent_files),
+        *((path, "temporary") for path in manifest.temporary_directories),
         *((each.path, f"encrypted (key {each.key})") for each in manifest.encrypted_directories),
     ]
     kinds: dict[str, str] = {}

@@ -22,7 +22,13 @@ from sgxrewrite.support import abi
 from sgxrewrite.support.errors import SgxRewriteError
 from sgxrewrite.support.syscalls import syscall_numbers
 
-KEY_BINDINGS = {"signer": abi.KEY_SIGNER, "mrenclave": abi.KEY_ENCLAVE}
+# No key of a manifest's can have this name.
+TEMPORARY_KEY = "(temporary)"
+KEY_BINDINGS = {
+    "signer": abi.KEY_SIGNER,
+    "mrenclave": abi.KEY_ENCLAVE,
+    TEMPORARY_KEY: abi.KEY_TEMPORARY,
+}
 LINK_LIMIT = 40
 
 
@@ -138,6 +144,10 @@ def _path_rules(manifest: Manifest, links: Mapping[str, str], body: _Body) -> li
     rules |= {
         (follow_links(each.path, links), True, abi.PATH_ENCRYPTED, each.key)
         for each in manifest.encrypted_directories
+    }
+    rules |= {
+        (follow_links(path, links), True, abi.PATH_ENCRYPTED, TEMPORARY_KEY)
+        for path in manifest.temporary_directories
     }
     records = []
     # Where links make two rules meet, the stricter one comes first and so wins.

@@ -28,10 +28,11 @@ _FIELDS_1 = frozenset(
         *("connect", "listen", "host_signals", "denied_syscalls", "shared_memory"),
     }
 )
+_FIELDS_2 = _FIELDS_1 | {"allowed_syscalls", "temporary_directories"}
 # Literal numbers, since those of support/abi.py move on.
 VERSIONS = {
     1: PolicyVersion(header_size=144, flag_count=10, fields=_FIELDS_1),
-    2: PolicyVersion(header_size=144, flag_count=14, fields=_FIELDS_1 | {"allowed_syscalls"}),
+    2: PolicyVersion(header_size=144, flag_count=14, fields=_FIELDS_2),
 }
 
 

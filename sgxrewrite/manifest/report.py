@@ -53,6 +53,8 @@ def _unprotected(manifest: Manifest) -> Iterator[str]:
         yield "memory shared between processes: it is the host's"
     if manifest.encrypted_directories:
         yield "encrypted files: their names, sizes, access patterns, and rollback"
+    if manifest.temporary_directories:
+        yield "temporary files: their names, sizes, access patterns, and rollback within a run"
     yield "signals: when they arrive, and whether"
     yield "processes: their ids, names, rights, limits and exit statuses"
     yield "time: clocks and timers"

@@ -166,6 +166,14 @@ def encrypted_directory(value: object) -> EncryptedDirectory:
     return EncryptedDirectory(directory, key)
 
 
+def temporary_directory(value: object) -> str:
+    """Only a directory can be temporary, so the slash at its end may be left out."""
+    directory = path(value).removesuffix("/")
+    if not directory:
+        raise BadValue("the root cannot be temporary", 'name a directory, such as "/tmp/"', "/")
+    return f"{directory}/"
+
+
 def address(value: object) -> str:
     checked = text(value, PATH_LIMIT)
     try:

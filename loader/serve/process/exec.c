@@ -9,17 +9,20 @@
 #include "host/relaunch.h"
 #include "host/signals.h"
 #include "host/syscall_window.h"
+#include "host/temporary_folder.h"
 #include "serve/descriptor_guards.h"
 #include "serve/process/mailboxes.h"
 #include "serve/process/positions.h"
 #include "serve/process/process.h"
 #include "serve/thread_lifecycle.h"
 
-/* What one loader tells the next, as a list of decimal numbers. None of it is secret. */
+/* What one loader tells the next, as a list of decimal numbers. None of it is the enclave's
+ * secret. */
 struct handover {
     uint64_t kept[HIDDEN_DEVICE]; /* by handle; 0 if closed */
     uint64_t channel, mailbox;
     uint64_t ignored_relayed_signals, relays_fatal_signals;
+    struct temporary_names temporary_names;
     struct exit_counts counts;
     uint64_t position_slots[COUNT_OF(used_position_slots)];
 };
@@ -77,6 +80,7 @@ bool handover_accept(struct host_thread *thread) {
     thread->process->ignored_relayed_signals = handover.ignored_relayed_signals;
     thread->process->relays_fatal_signals = handover.relays_fatal_signals;
     thread->counts = handover.counts;
+    temporary_names = handover.temporary_names;
     thread->process->mailbox = mailboxes_map() ? (uint32_t)handover.mailbox : 0;
     positions_map();
     memcpy(used_position_slots, handover.position_slots, sizeof used_position_slots);
@@ -104,6 +108,7 @@ long exec_new_enclave(struct host_thread *thread) {
         .mailbox = thread->process->mailbox,
         .ignored_relayed_signals = thread->process->ignored_relayed_signals,
         .relays_fatal_signals = thread->process->relays_fatal_signals,
+        .temporary_names = temporary_names,
         .counts = thread->counts,
     };
     for (enum hidden_handle handle = HIDDEN_LOADER; handle < COUNT_OF(handover.kept); handle++) {

@@ -90,7 +90,7 @@ static void append_pointer(struct line *line, const struct untrusted_thread *thr
     const uint8_t *bytes = (const uint8_t *)address;
     if (address - thread->staging >= STAGING_SIZE)
         append(line, address == 0 ? "NULL" : address < LOWEST_PAGE ? "(bad)" : "0x%lx", address);
-    else if (letter == 's')
+    else if (letter == 's' || letter == 'f')
         append_bytes(line, bytes, strlen((const char *)bytes), SHOWN_STRING);
     else if (letter == 'w')
         append_bytes(line, bytes, next, SHOWN_BYTES);

@@ -10,7 +10,8 @@
 
 /* One letter for each argument, then a colon and a letter for the result:
  *   d int    l long    x hexadecimal    o mode    @ directory    k the name of the variant
- *   s string    w bytes, as many as the next argument says    r bytes, as many as the result says
+ *   f path    s string
+ *   w bytes, as many as the next argument says    r bytes, as many as the result says
  *   a socket address, as long as the next argument says    2 two descriptors    p any other pointer
  */
 struct trace_format {

@@ -5,6 +5,7 @@
 #include "cpu/cpu.h"
 #include "filesystems/encrypted/store.h"
 #include "filesystems/encrypted/stored_bytes.h"
+#include "policy/policy.h"
 
 /* As long as Linux leaves a plain file's changes in memory. */
 #define LONGEST_UNSYNCED_SECONDS 30
@@ -78,8 +79,8 @@ static bool is_worth_tidying(const struct store *store) {
 long store_sync(struct store *store, enum sync_reason reason) {
     struct header *header = &store->header;
     bool has_changes = header->flags & HEADER_UNSYNCED || store->may_not_be_durable;
-    long result =
-        has_changes || reason < SYNC_CHANGES ? stored_sync(store->fd, reason != SYNC_ALL) : 0;
+    bool flushes = (has_changes || reason < SYNC_CHANGES) && !is_temporary(store->rule);
+    long result = flushes ? stored_sync(store->fd, reason != SYNC_ALL) : 0;
     if (result == 0 && has_changes) {
         links_settle(header->roots, LEVEL_COUNT);
         header->flags = (header->flags & ~HEADER_UNSYNCED) | HEADER_WAS_SYNCED;

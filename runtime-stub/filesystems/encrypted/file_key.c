@@ -5,11 +5,14 @@
 #include "filesystems/attestation/keys.h"
 #include "filesystems/encrypted/verdicts.h"
 #include "policy/policy.h"
+#include "state/process.h"
 
 /* A KEYPOLICY bit, or 0 for a secret that is not sealed. */
 static uint16_t sealed_to(const struct path_rule *rule) {
-    if (!rule || rule->key_binding == KEY_NAMED)
-        return rule ? seal_identity_of(policy_data(rule->key_name)) : 0;
+    if (!rule || is_temporary(rule))
+        return 0;
+    if (rule->key_binding == KEY_NAMED)
+        return seal_identity_of(policy_data(rule->key_name));
     return rule->key_binding == KEY_ENCLAVE ? KEYPOLICY_MRENCLAVE : KEYPOLICY_MRSIGNER;
 }
 
@@ -37,6 +40,9 @@ long file_key(struct file_key *key, const struct path_rule *rule, const struct p
         if (!seal_key(secret, sealed_to(rule), source->cpu_svn, source->isv_svn,
                       is_format_1 ? SEAL_FOR_PROGRAM : SEAL_FOR_FILES))
             return NEWER_KEY;
+    } else if (is_temporary(rule)) {
+        derive_key(secret, sizeof secret, current_process()->family_key, FAMILY_KEY_SIZE,
+                   "sgxrewrite temporary directory", &rule->path, sizeof rule->path);
     } else if (rule && !named_key(secret, policy_data(rule->key_name))) {
         return NO_KEY_YET;
     }

@@ -1,6 +1,7 @@
 #include "filesystems/encrypted/host.h"
 
 #include "files/descriptors.h"
+#include "policy/policy.h"
 
 long host_open(const char *path, int flags, unsigned mode) {
     /* O_NONBLOCK, since the host may have put a FIFO there, whose open would wait. */
@@ -29,6 +30,8 @@ void host_restore_status(int fd, const struct stat *status) {
 }
 
 void host_sync_parent(const char *path) {
+    if (is_temporary(policy_path_rule(path)))
+        return;
     char parent[PATH_MAX];
     format(parent, last_component(path) - path + 1, "%s", path);
     long fd = host_open(parent, O_DIRECTORY | O_CLOEXEC, 0);

@@ -1,0 +1,194 @@
+#include "host/temporary_folder.h"
+
+#include <asm/stat.h>
+#include <linux/fcntl.h>
+#include <linux/limits.h>
+
+#include "abi/manifest.h"
+#include "abi/policy.h"
+#include "base/folders.h"
+#include "enclave/image_file.h"
+#include "host/hidden_descriptors.h"
+
+#define BASE_VARIABLE "SGXREWRITE_TMPDIR"
+#define FOLDER_PREFIX "sgxrewrite-run-"
+#define OPEN_FOLDER (O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
+#define CREATION_TRIES 16
+
+/* The operations of flock(2). */
+enum { SHARED = 1, EXCLUSIVE_AT_ONCE = 2 | 4 };
+
+struct temporary_names temporary_names;
+
+static const struct policy *policy;
+static char folder[PATH_MAX];
+static bool may_be_out_of_reach;
+
+static const void *policy_data(uint32_t offset) {
+    return (const char *)policy + offset;
+}
+
+static const struct path_rule *rule_at(size_t index) {
+    return (const struct path_rule *)policy_data(policy->paths.offset) + index;
+}
+
+static bool is_temporary(const struct path_rule *rule) {
+    return rule->protection == PATH_ENCRYPTED && rule->key_binding == KEY_TEMPORARY;
+}
+
+/* False if it has no temporary directory. */
+static bool find_policy(void) {
+    for (size_t i = 0; i < image.segment_count; i++) {
+        if (image.segments[i].address == MANIFEST_BASE) {
+            const uint8_t *bytes = image.bytes + image.segments[i].file_offset;
+            policy = (const void *)(bytes + ((const struct manifest *)bytes)->policy);
+        }
+    }
+    for (size_t i = 0; policy && i < policy->paths.count; i++) {
+        if (is_temporary(rule_at(i))) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static const char *base_path(void) {
+    const char *path = environment_value(BASE_VARIABLE);
+    return path && *path ? path : "/tmp";
+}
+
+static void name_folder(void) {
+    format(folder, sizeof folder, "%s/" FOLDER_PREFIX "%08lx", base_path(), temporary_names.outer);
+}
+
+/* Short, since a socket's whole path has 107 bytes. */
+static size_t top_of(char *path, size_t capacity, size_t rule_index) {
+    return format(path, capacity, "%s/%012lx%zu", folder, temporary_names.inner, rule_index);
+}
+
+static bool remove_if_unused(int base, const char *name) {
+    long fd = host_syscall(__NR_openat, base, name, OPEN_FOLDER);
+    struct stat status = {};
+    bool is_unused = fd >= 0 && host_syscall(__NR_fstat, fd, &status) == 0 &&
+                     status.st_uid == host_syscall(__NR_geteuid) &&
+                     host_syscall(__NR_flock, fd, EXCLUSIVE_AT_ONCE) == 0;
+    if (is_unused) {
+        empty_folder((int)fd);
+        host_syscall(__NR_unlinkat, base, name, AT_REMOVEDIR);
+    }
+    host_syscall(__NR_close, fd);
+    return is_unused;
+}
+
+static bool sweep_entry(int base, const char *name, [[maybe_unused]] void *context) {
+    return starts_with(name, FOLDER_PREFIX) && strlen(name) == strlen(FOLDER_PREFIX) + 8 &&
+           remove_if_unused(base, name);
+}
+
+static long make_directory(const char *path, unsigned mode) {
+    long result = host_syscall(__NR_mkdir, path, 0700);
+    return result ?: host_syscall(__NR_chmod, path, mode);
+}
+
+/* ENOENT or EEXIST may only mean that another run's sweep came before the lock, or took the name.
+ */
+static long try_to_create(void) {
+    host_syscall(__NR_getrandom, &temporary_names, sizeof temporary_names, 0);
+    temporary_names.outer = (uint32_t)temporary_names.outer | 1;
+    temporary_names.inner >>= 16;
+    name_folder();
+    long result = make_directory(folder, 0711);
+    long fd = result ?: host_syscall(__NR_open, folder, OPEN_FOLDER);
+    if (fd < 0) {
+        return fd;
+    }
+    result = host_syscall(__NR_flock, fd, SHARED);
+    for (size_t i = 0; result == 0 && i < policy->paths.count; i++) {
+        char top[PATH_MAX];
+        top_of(top, sizeof top, i);
+        result = is_temporary(rule_at(i)) ? make_directory(top, 01777) : 0;
+    }
+    if (result < 0) {
+        host_syscall(__NR_close, fd);
+    }
+    return result ?: hidden_adopt(HIDDEN_TEMPORARY, (int)fd);
+}
+
+void temporary_folder_create(void) {
+    if (!find_policy()) {
+        return;
+    }
+    if (base_path()[0] != '/') {
+        fail(BASE_VARIABLE ": \"%s\" is not an absolute path; start it with /", base_path());
+    }
+    long base = host_syscall(__NR_open, base_path(), O_DIRECTORY | O_CLOEXEC);
+    visit_folder((int)base, sweep_entry, NULL);
+    host_syscall(__NR_close, base);
+    long result = try_to_create();
+    for (int i = 0; i < CREATION_TRIES && (result == -ENOENT || result == -EEXIST); i++) {
+        result = try_to_create();
+    }
+    if (result < 0) {
+        fail("%s: cannot make a folder there for the manifest's files.temporary: %s; "
+             "set " BASE_VARIABLE " to a directory that you can write",
+             base_path(), error_text(result));
+    }
+}
+
+static bool is_in_reach(void) {
+    return host_syscall(__NR_stat, folder, &(struct stat){}) == 0;
+}
+
+void temporary_folder_join(void) {
+    if (temporary_names.outer && find_policy()) {
+        name_folder();
+        may_be_out_of_reach = !is_in_reach();
+    }
+}
+
+void temporary_folder_leave(void) {
+    if (folder[0]) {
+        hidden_close(HIDDEN_TEMPORARY);
+        remove_if_unused(AT_FDCWD, folder);
+    }
+}
+
+void temporary_folder_may_go_out_of_reach(void) {
+    may_be_out_of_reach = true;
+}
+
+static bool lies_at(const char *path, const char *top, size_t length, bool or_below) {
+    return starts_with(path, top) && (!path[length] || (or_below && path[length] == '/'));
+}
+
+size_t temporary_path_on_host(char *result, size_t capacity, const char *path) {
+    /* As in the enclave, the first rule that matches decides. */
+    for (size_t i = 0; path[0] == '/' && i < policy->paths.count; i++) {
+        const struct path_rule *rule = rule_at(i);
+        if (!lies_at(path, policy_data(rule->path), rule->length, rule->is_tree)) {
+            continue;
+        }
+        /* Under another root, the same text names another place. */
+        if (!is_temporary(rule) || (may_be_out_of_reach && !is_in_reach())) {
+            return 0;
+        }
+        char top[PATH_MAX];
+        size_t length = top_of(top, sizeof top, i) + strlen(path + rule->length);
+        format(result, capacity, "%s%s", top, path + rule->length);
+        return length;
+    }
+    return 0;
+}
+
+size_t temporary_path_inside(char *result, size_t capacity, const char *host_path) {
+    for (size_t i = 0; starts_with(host_path, folder) && i < policy->paths.count; i++) {
+        char top[PATH_MAX];
+        size_t length = top_of(top, sizeof top, i);
+        if (lies_at(host_path, top, length, true)) {
+            const char *path = policy_data(rule_at(i)->path);
+            format(result, capacity, "%s%s", path, host_path + length);
+            return strlen(path) + strlen(host_path + length);
+        }
+    }
+    return 0;
+}
