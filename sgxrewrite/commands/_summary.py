@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -64,3 +65,18 @@ def print_summary(info: ImageInfo) -> None:
     print_rows("sites", [f"{sites.patched} patched, {sites.trapped} left to trap"])
     print_identity(info)
     print_rows("unprotected", info.unprotected)
+
+
+def print_quote(subject: object, info: QuoteInfo, as_json: bool) -> None:
+    print_warnings(info)
+    if as_json:
+        print_json(dataclasses.asdict(info))
+        return
+    verdict = "matches, but is simulated and proves nothing" if info.simulated else "verified"
+    click.echo(printable(f"{subject}: {verdict}"))
+    print_rows("MRENCLAVE", [info.mrenclave])
+    print_rows("MRSIGNER", [info.mrsigner])
+    print_rows("product", [f"{info.product_id}, version {info.version}"])
+    print_rows("profile", [info.profile or "not shown to be locked"])
+    print_rows("report data", [info.report_data])
+    print_rows("platform", [info.platform_status or "simulated", *info.advisories])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
+from pathlib import Path
 
 from sgxrewrite.encrypted.pages import KEY_SIZE
 from sgxrewrite.support.errors import SgxRewriteError, explain_os_errors
@@ -37,10 +38,16 @@ def read_secret(path: StrPath) -> bytes:
 
 def create_secret(path: StrPath) -> None:
     """It is on the disk when this returns. Of two at once, the first stays."""
+    folder = Path(os.path.realpath(path)).parent
+    new_folders = [each for each in (folder, *folder.parents) if not each.exists()]
+    with explain_os_errors(path, "make its folder", "choose a folder that you may write"):
+        for each in reversed(new_folders):
+            each.mkdir(0o700, exist_ok=True)
     with atomic_output(path, 0o600, replace=False) as file:
         file.write(os.urandom(KEY_SIZE))
     with explain_os_errors(path, "sync its folder", "choose a folder that you may read and write"):
-        sync_folder(os.path.dirname(os.path.realpath(path)))
+        for changed in (folder, *(each.parent for each in new_folders)):
+            sync_folder(changed)
 
 
 def is_guessable(secret: bytes) -> bool:

@@ -107,6 +107,11 @@ def _parse(data: bytes, name: str) -> tuple[Manifest, bool]:
     return manifest, bool(fields)
 
 
+def parse_document(data: bytes, name: str) -> dict[str, Any]:
+    """Any TOML file that a user wrote. Raises SgxRewriteError."""
+    return _parse_toml(_decode(data, name), name)
+
+
 def _decode(data: bytes, name: str) -> str:
     marked = (codec for mark, codec in BYTE_ORDER_MARKS.items() if data.startswith(mark))
     try:

@@ -26,7 +26,7 @@ def check_signature(
     if collateral is None:
         found = _fetch_collateral(quote, pccs or dcap_qvl.INTEL_PCS_URL)
     else:
-        found = _read_collateral(collateral)
+        found = read_collateral(collateral)
     try:
         report = dcap_qvl.verify(quote, found, int(at.timestamp()))
     except (ValueError, OverflowError) as error:
@@ -35,7 +35,7 @@ def check_signature(
     return report.status, tuple(report.advisory_ids)
 
 
-def _read_collateral(path: StrPath) -> QuoteCollateralV3:
+def read_collateral(path: StrPath) -> QuoteCollateralV3:
     from dcap_qvl import QuoteCollateralV3
 
     with explain_os_errors(path, "read it", "check the path"):

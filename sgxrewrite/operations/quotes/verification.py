@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from sgxrewrite.image.reader import open_image
 from sgxrewrite.manifest.assurance import reasons_not_locked
-from sgxrewrite.manifest.manifest import Manifest, Profile
+from sgxrewrite.manifest.manifest import Profile
 from sgxrewrite.operations.identity import ExpectedIdentity, FoundIdentity
 from sgxrewrite.operations.quotes.profile import is_vouched_locked
 from sgxrewrite.operations.quotes.signature import check_signature
@@ -66,32 +66,115 @@ def verify_quote(
     Intel's collateral comes from a JSON file, from the service at `pccs`, or else from Intel's own.
     """
     name = "the quote" if isinstance(quote, bytes) else quote
-    expected = ExpectedIdentity(mrenclave, mrsigner, product_id, min_version, profile)
-    if image is None and mrenclave is None and mrsigner is None:
-        remedy = "name the enclave that you expect with --image, --mrenclave or --mrsigner"
-        raise SgxRewriteError(name, "any enclave can make a valid quote", remedy)
-    info, data = _parse(name, quote if isinstance(quote, bytes) else _read(quote))
-    if info.simulated and not allow_simulated:
-        cause = "it is a simulated quote, which proves nothing"
-        raise SgxRewriteError(name, cause, "run on SGX hardware, or pass --allow-simulated to test")
+    identity = ExpectedIdentity(mrenclave, mrsigner, product_id, min_version, profile)
+    expected = ExpectedEnclave.of(name, identity, image)
+    trust = PlatformTrust(collateral, pccs, at, tuple(allow_status), allow_simulated)
+    info, data = parse_quote(name, quote if isinstance(quote, bytes) else _read(quote))
+    trust.check_simulated(name, info)
+    info = expected.check(name, info)
+    if report_data is not None:
+        _compare(name, info, report_data=padded_report_data(report_data))
+    return trust.check_platform(name, info, data)
 
-    padded_data = (
-        None if report_data is None else report_data.ljust(abi.SGX_REPORTDATA_SIZE, b"\0").hex()
-    )
-    info = _check_identity(name, info, expected, image)
-    _compare(name, info, report_data=padded_data)
-    if info.simulated:
-        return info
 
+def padded_report_data(report_data: bytes) -> str:
+    """As `QuoteInfo` has it."""
+    return report_data.ljust(abi.SGX_REPORTDATA_SIZE, b"\0").hex()
+
+
+@dataclass(frozen=True)
+class PlatformTrust:
+    """Which makers of quotes to believe."""
+
+    collateral: StrPath | None = None
+    pccs: str | None = None
+    at: datetime | None = None
+    allow_status: tuple[str, ...] = ()
+    allow_simulated: bool = False
+
+    def check_simulated(self, name: StrPath, info: QuoteInfo) -> None:
+        if info.simulated and not self.allow_simulated:
+            remedy = "run on SGX hardware, or pass --allow-simulated to test"
+            raise SgxRewriteError(name, "it is a simulated quote, which proves nothing", remedy)
+
+    def check_platform(self, name: StrPath, info: QuoteInfo, quote: bytes) -> QuoteInfo:
+        """The costly check, which may fetch collateral."""
+        self.check_simulated(name, info)
+        if info.simulated:
+            return info
+        refuse_debug(name, info)
+        at = self.at or datetime.now(UTC)
+        status, advisories = check_signature(name, quote, self.collateral, self.pccs, at)
+        if status not in {UP_TO_DATE, *self.allow_status}:
+            cause = f"its platform's status is {' '.join((status, *advisories))}"
+            remedy = f"update the platform, or accept that with --allow-status {status}"
+            raise SgxRewriteError(name, cause, remedy)
+        return replace(info, platform_status=status, advisories=advisories)
+
+
+def refuse_debug(name: StrPath, info: QuoteInfo) -> None:
     if info.debug:
         cause = "it is of a debug enclave, which its host can read and change"
         raise SgxRewriteError(name, cause, "build the image without --debug")
-    status, advisories = check_signature(name, data, collateral, pccs, at or datetime.now(UTC))
-    if status not in {UP_TO_DATE, *allow_status}:
-        cause = f"its platform's status is {' '.join((status, *advisories))}"
-        remedy = f"update the platform, or accept that with --allow-status {status}"
-        raise SgxRewriteError(name, cause, remedy)
-    return replace(info, platform_status=status, advisories=advisories)
+
+
+@dataclass(frozen=True)
+class ImageFacts:
+    """What an image says of its quotes."""
+
+    fields: dict[str, object]  # of QuoteInfo
+    why_not_locked: str
+
+    @classmethod
+    def read(cls, image: StrPath) -> ImageFacts:
+        with open_image(image) as opened:
+            identity = opened.sigstruct.identity
+            fields: dict[str, object] = {
+                "mrenclave": identity.mrenclave.hex(),
+                "mrsigner": opened.sigstruct.mrsigner,
+                "product_id": identity.product_id,
+                "version": identity.version,
+                "debug": identity.debug,
+            }
+            return cls(fields, ", and ".join(reasons_not_locked(opened.settings)))
+
+
+@dataclass(frozen=True)
+class ExpectedEnclave:
+    identity: ExpectedIdentity
+    image: ImageFacts | None
+
+    @classmethod
+    def of(
+        cls, name: StrPath, identity: ExpectedIdentity, image: StrPath | None
+    ) -> ExpectedEnclave:
+        if image is None and identity.mrenclave is None and identity.mrsigner is None:
+            remedy = "name the enclave that you expect with --image, --mrenclave or --mrsigner"
+            raise SgxRewriteError(name, "any enclave can make a valid quote", remedy)
+        return cls(identity, None if image is None else ImageFacts.read(image))
+
+    def warnings(self) -> tuple[str, ...]:
+        if self.image is not None:
+            return ()
+        is_anyones_word = self.identity.profile == "locked" and self.identity.mrsigner is None
+        return self.identity.warnings() + (UNKNOWN_SIGNER,) * is_anyones_word
+
+    def check(self, name: StrPath, info: QuoteInfo) -> QuoteInfo:
+        """Returns `info` with what the expectation adds to it."""
+        if self.image is None:
+            why_not_locked = "" if info.profile else NOT_VOUCHED
+        else:
+            _compare(name, info, **self.image.fields)
+            why_not_locked = self.image.why_not_locked
+            info = replace(info, profile="open" if why_not_locked else "locked")
+        found = FoundIdentity(
+            info.mrenclave, info.mrsigner, info.product_id, info.version, why_not_locked
+        )
+        if mismatch := self.identity.first_mismatch(found):
+            cause = f"its {mismatch.field.replace('_', ' ')} {mismatch.detail}"
+            lacks_proof = mismatch.field == "profile" and self.image is None
+            raise SgxRewriteError(name, cause, GET_IT_VOUCHED if lacks_proof else MISMATCH_REMEDY)
+        return replace(info, warnings=self.warnings())
 
 
 def _read(path: StrPath) -> bytes:
@@ -99,7 +182,7 @@ def _read(path: StrPath) -> bytes:
         return file.read(LARGEST_QUOTE)
 
 
-def _parse(name: StrPath, data: bytes) -> tuple[QuoteInfo, bytes]:
+def parse_quote(name: StrPath, data: bytes) -> tuple[QuoteInfo, bytes]:
     """Also returns the quote without what follows it."""
     remedy = "pass the bytes read from /dev/attestation/quote, whole and not encoded"
     fields = abi.QUOTE.unpack_from(data) if len(data) >= abi.QUOTE.size else None
@@ -123,42 +206,6 @@ def _parse(name: StrPath, data: bytes) -> tuple[QuoteInfo, bytes]:
         profile="locked" if is_locked else None,
     )
     return info, data[:end]
-
-
-def _check_identity(
-    name: StrPath, info: QuoteInfo, expected: ExpectedIdentity, image: StrPath | None
-) -> QuoteInfo:
-    if image is None:
-        why_not_locked = "" if info.profile else NOT_VOUCHED
-        is_anyones_word = expected.profile == "locked" and expected.mrsigner is None
-        info = replace(info, warnings=expected.warnings() + (UNKNOWN_SIGNER,) * is_anyones_word)
-    else:
-        why_not_locked = ", and ".join(reasons_not_locked(_compare_with_image(name, info, image)))
-        info = replace(info, profile="open" if why_not_locked else "locked")
-    found = FoundIdentity(
-        info.mrenclave, info.mrsigner, info.product_id, info.version, why_not_locked
-    )
-    if mismatch := expected.first_mismatch(found):
-        cause = f"its {mismatch.field.replace('_', ' ')} {mismatch.detail}"
-        lacks_proof = mismatch.field == "profile" and image is None
-        raise SgxRewriteError(name, cause, GET_IT_VOUCHED if lacks_proof else MISMATCH_REMEDY)
-    return info
-
-
-def _compare_with_image(name: StrPath, info: QuoteInfo, image: StrPath) -> Manifest:
-    """Returns the policy that the quote is now known to have."""
-    with open_image(image) as opened:
-        identity = opened.sigstruct.identity
-        _compare(
-            name,
-            info,
-            mrenclave=identity.mrenclave.hex(),
-            mrsigner=opened.sigstruct.mrsigner,
-            product_id=identity.product_id,
-            version=identity.version,
-            debug=identity.debug,
-        )
-        return opened.settings
 
 
 def _compare(name: StrPath, info: QuoteInfo, **expected: object) -> None:
