@@ -13,7 +13,7 @@ TYPED_PATH = click.Path(readable=False)
 
 
 @click.command()
-@click.argument("program", type=TYPED_PATH)
+@click.argument("program", type=TYPED_PATH, required=False)
 @click.option("-o", "--output", type=PATH, required=True, help="The image to write.")
 @click.option("--include", type=TYPED_PATH, multiple=True, help="Also measure this file or tree.")
 @click.option("--root", type=PATH, help="Take all files from this tree or container archive.")
@@ -24,10 +24,15 @@ TYPED_PATH = click.Path(readable=False)
 @click.option("--debug", is_flag=True, help="Make a debug enclave, which the host can read.")
 @click.option("--depfile", type=PATH, help="List the inputs here, for make or ninja.")
 @json_option
-def command(program: str, output: Path, as_json: bool, **options: Any) -> None:
-    """Convert a program and its libraries into a signed image."""
+def command(program: str | None, output: Path, as_json: bool, **options: Any) -> None:
+    """Convert a program and its libraries into a signed image.
+
+    Without PROGRAM, the image runs the command of the container that --root names.
+    """
     from sgxrewrite.operations.building import build
 
+    if program is None and options["root"] is None:
+        raise click.UsageError("Give PROGRAM, or a container with --root.")
     info = build(program, output, **options)
     print_warnings(info)
     if as_json:

@@ -81,6 +81,10 @@ class Manifest:
 
     # Not a manifest key. See `learning_log` in abi/policy.h.
     learning_log: str | None = None
+    # Nor is this: the fields that the text set, even if to their defaults.
+    stated_fields: frozenset[str] = field(
+        default=frozenset(), kw_only=True, compare=False, repr=False
+    )
 
     allowed_syscalls: Allowed = True  # of SYSCALL_GROUPS
     temporary_directories: tuple[str, ...] = ()

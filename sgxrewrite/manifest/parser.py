@@ -104,7 +104,7 @@ def _parse(data: bytes, name: str) -> tuple[Manifest, bool]:
         subject = f"{name}:{find_line(text, key, error.culprit)}"
         cause = f"{'.'.join(key)[:200]}: {error.cause}"
         raise SgxRewriteError(subject, cause, error.remedy) from None
-    return manifest, bool(fields)
+    return dataclasses.replace(manifest, stated_fields=frozenset(fields)), bool(fields)
 
 
 def parse_document(data: bytes, name: str) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 from sgxrewrite.image.keys import default_key_path
 from sgxrewrite.manifest.manifest import Manifest
+from sgxrewrite.operations.container_command import container_command
 from sgxrewrite.operations.depfile import depfile_text
 from sgxrewrite.operations.inspection import ImageInfo, inspect
 from sgxrewrite.operations.pipeline import Pipeline
@@ -18,7 +19,7 @@ from sgxrewrite.support.output import StrPath, refuse_to_overwrite, write_output
 
 
 def build(
-    program: StrPath,
+    program: StrPath | None,
     output: StrPath,
     *,
     include: Iterable[StrPath] = (),
@@ -34,7 +35,7 @@ def build(
     """Convert `program` and its libraries into the image `output`.
 
     The arguments are the options of `sgxrewrite build`. After an SgxRewriteError, `output` is
-    as it was before.
+    as it was before. If `program` is None, the container `root` says what to run.
     """
     if os.path.exists(output) and not os.path.isfile(output):
         raise SgxRewriteError(output, "it is not a regular file", "name the image's file with -o")
@@ -51,6 +52,8 @@ def build(
         debug=debug,
     )
     with open_root(root) as tree:
+        if program is None:
+            program, pipeline.manifest = container_command(tree, pipeline.manifest)
         resolver = pipeline.resolver(tree)
         files = resolver.files_of(program)
         options = [path for path in (manifest, key) if isinstance(path, str | os.PathLike)]

@@ -67,7 +67,7 @@ class Pipeline:
             manifest = Manifest() if manifest is None else read_manifest(manifest)
         self.manifest, self.sgx1, self.debug = manifest, sgx1, debug
         self._key, self._passphrase, self._unsigned = key, passphrase, unsigned
-        self._includes = [*include, *manifest.included_code]
+        self._includes = list(include)
         # An included tree brings neither the build's own results nor the files of the keys.
         self._leave_out = [path for path in (*outputs, key, default_key_path()) if path is not None]
 
@@ -84,11 +84,13 @@ class Pipeline:
 
     def resolver(self, root: Root) -> Resolver:
         trusted, holes = self.manifest.trusted_files, self.manifest.host_paths
+        includes = [*self._includes, *self.manifest.included_code]
         # The most specific path decides, so an absent one counts only below a tree.
-        trees = {PurePath(os.fsdecode(os.path.abspath(it))) for it in (*trusted, *self._includes)}
+        trees = {PurePath(os.fsdecode(os.path.abspath(it))) for it in (*trusted, *includes)}
         absent = self.manifest.absent_files
         holes += tuple(path for path in absent if trees.intersection(PurePath(path).parents))
-        return Resolver(root, self._includes, trusted, self._leave_out, holes)
+        start = (self.manifest.fixed_environment, self.manifest.working_directory)
+        return Resolver(root, includes, trusted, self._leave_out, holes, *start)
 
     def store(
         self,

@@ -17,7 +17,6 @@ from typing import IO
 
 from sgxrewrite.support.compression import HEAD_SIZE, decompressor_for
 
-ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 MEMBER_LIMIT = 2_000_000
 PIECE_SIZE = 1 << 20
 SAVE_AGAIN = "save or copy it again"
@@ -35,9 +34,6 @@ def decompressed(file: IO[bytes], subject: str) -> Iterator[IO[bytes]]:
     """The plain bytes, in a file: each step back in a compressed stream would unpack it again."""
     head = file.read(HEAD_SIZE)
     file.seek(0)
-    if head.startswith(ZSTD_MAGIC):
-        cause = f"{subject} is compressed with zstd"
-        raise ArchiveError(cause, "export it with gzip or no compression")
     if (decompressor := decompressor_for(head)) is None:
         yield file
         return

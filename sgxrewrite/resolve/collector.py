@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from sgxrewrite.elf.reader import ElfError, Linkage
 from sgxrewrite.resolve.implicit import ImplicitLoads
@@ -19,8 +19,6 @@ from sgxrewrite.resolve.view import Resolved, View, is_within
 from sgxrewrite.support.abi import ENTRY_CODE, ENTRY_COMPLETE, ENTRY_VISIBLE
 from sgxrewrite.support.errors import AnyPath, SgxRewriteError, printable
 
-# Where `#!/usr/bin/env NAME` is looked up: the builder's own PATH must not change the image.
-STANDARD_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 # The enclave follows only recorded links, and programs use both names of these folders.
 MERGED_FOLDERS = ("/bin", "/sbin", "/lib", "/lib64", "/usr/sbin", "/usr/lib64")
 SCRIPT_DEPTH_LIMIT = 5  # as in Linux
@@ -41,8 +39,11 @@ class Resolver:
         trusted: Sequence[AnyPath] = (),
         leave_out: Sequence[AnyPath] = (),
         holes: Sequence[str] = (),
+        environment: Mapping[str, str] | None = None,
+        working_directory: str | None = None,
     ) -> None:
-        self.system = System(View(root))
+        self.system = System(View(root), environment)
+        self._working_directory = working_directory
         self._implicit = ImplicitLoads(self.system)
         self._additions = includes, trusted, holes
         self._leave_out = leave_out
@@ -51,6 +52,8 @@ class Resolver:
         """Call its `add_program` for each program, and then its `finish`."""
         collector = Collector(self.system, self._implicit, self._leave_out)
         collector.include(*self._additions)
+        if self._working_directory and not self.system.view.root.is_host:
+            collector.add_folder(self._working_directory)  # the host need not have it
         return collector
 
     def files_of(self, program: AnyPath) -> FileSet:
@@ -108,12 +111,16 @@ class Collector:
             self._add_objects(linker)
         self._first_linker = self._first_linker or linkers[-1]
 
+    def add_folder(self, path: str) -> None:
+        """Add the folder itself, if there is one, and nothing that it holds."""
+        if (found := self._view.resolve(path)) and stat.S_ISDIR(found.mode):
+            self._tree.add(found, 0, "")
+
     def finish(self, program_path: str) -> FileSet:
         self._add_included_code()
         for path in MERGED_FOLDERS:
-            node, found = self._view.node(path), self._view.resolve(path)
-            if node and node.link_target and found and stat.S_ISDIR(found.mode):
-                self._tree.add(found, 0, "")
+            if (node := self._view.node(path)) and node.link_target:
+                self.add_folder(path)
         if self._glibc_libraries:
             # If the user included the system's cache, its other entries are kept too.
             is_named = LD_CACHE_PATH in self._tree.entries
@@ -243,8 +250,9 @@ class Collector:
             names = [word for word in words[1:] if not word.startswith("-") and "=" not in word]
             for name in names[:1]:
                 named = [path for path, _ in self._named_code if posixpath.basename(path) == name]
-                standard = [posixpath.join(folder, name) for folder in STANDARD_PATH]
-                yield self._find_interpreter(name, named + standard, given)
+                on_path = [posixpath.join(folder, name) for folder in self._system.program_folders]
+                programs = filter(self._view.is_executable, on_path)
+                yield self._find_interpreter(name, [*named, *programs], given)
 
     def _find_interpreter(self, name: str, candidates: Sequence[str], given: str) -> str:
         for path in candidates:

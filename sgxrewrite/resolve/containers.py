@@ -37,14 +37,14 @@ class Parts(NamedTuple):
     layers: list[str]
 
 
-def unpack_root(source: str, folder: str) -> None:
+def unpack_root(source: str, folder: str) -> object:
+    """Returns the config's part on how to run the image, unchecked; None if there is none."""
     remedy = "give --root an unpacked tree, or a sound OCI or `docker save` archive"
     with explain_os_errors(source, "unpack it", "check the archive, and the space in $TMPDIR"):
         try:
             if os.path.isdir(source):
-                _unpack_image(lambda name: _open_in_layout(source, name), folder)
-            else:
-                _unpack_archive(source, folder)
+                return _unpack_image(lambda name: _open_in_layout(source, name), folder)
+            return _unpack_archive(source, folder)
         except ArchiveError as error:
             raise SgxRewriteError(source, error.cause, error.remedy or remedy) from error
         except tarfile.TarError as error:
@@ -59,7 +59,7 @@ def _open_in_layout(layout: str, name: str) -> IO[bytes] | None:
     return open(path, "rb") if inside and os.path.isfile(path) else None
 
 
-def _unpack_archive(source: str, folder: str) -> None:
+def _unpack_archive(source: str, folder: str) -> object:
     with (
         open(source, "rb") as file,
         decompressed(file, "it") as plain,
@@ -72,9 +72,9 @@ def _unpack_archive(source: str, folder: str) -> None:
             return archive.extractfile(member) if member else None
 
         if "oci-layout" in members or _is_docker_manifest(open_member):
-            _unpack_image(open_member, folder)
-        else:
-            apply_layer(archive, folder)
+            return _unpack_image(open_member, folder)
+        apply_layer(archive, folder)
+        return None
 
 
 def _is_docker_manifest(open_file: Opener) -> bool:
@@ -82,13 +82,14 @@ def _is_docker_manifest(open_file: Opener) -> bool:
     return file is not None and b'"Layers"' in file.read(JSON_SIZE_LIMIT)
 
 
-def _unpack_image(open_file: Opener, folder: str) -> None:
+def _unpack_image(open_file: Opener, folder: str) -> object:
     if _is_docker_manifest(open_file):
         manifest = _only(_read_json(open_file, "manifest.json"))
         parts = Parts(manifest.get("Config"), manifest["Layers"])
     else:
         parts = _oci_parts(open_file)
-    for name, digest in zip(parts.layers, _digests_of_layers(open_file, parts), strict=True):
+    config = {} if parts.config is None else _read_json(open_file, parts.config)
+    for name, digest in zip(parts.layers, _digests_of_layers(config, parts), strict=True):
         subject = f"its part {name}"
         with _open_checked(open_file, name) as file, decompressed(file, subject) as plain:
             if digest is not None:
@@ -96,11 +97,11 @@ def _unpack_image(open_file: Opener, folder: str) -> None:
             is_whole = digest is not None or DIGEST_IN_NAME.fullmatch(name) is not None
             with open_tar(plain, subject, is_whole=is_whole) as layer:
                 apply_layer(layer, folder)
+    return config.get("config")
 
 
-def _digests_of_layers(open_file: Opener, parts: Parts) -> list[str | None]:
+def _digests_of_layers(config: Any, parts: Parts) -> list[str | None]:
     """Those of their uncompressed bytes. An older `docker save` has them only in the config."""
-    config = {} if parts.config is None else _read_json(open_file, parts.config)
     if "rootfs" not in config:
         return [None] * len(parts.layers)
     digests: list[str | None] = config["rootfs"]["diff_ids"]

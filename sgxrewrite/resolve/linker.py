@@ -168,12 +168,14 @@ class Linker:
             yield self._spare[name], False
 
     def _own_folders(self, requester: Loaded) -> Iterator[str]:
+        variable = [(self.objects[0], self.system.library_path)]
+        lineage = requester.lineage()
         if self.is_musl:
-            lists = [(it, it.linkage.runpath or it.linkage.rpath) for it in requester.lineage()]
+            lists = variable + [(it, it.linkage.runpath or it.linkage.rpath) for it in lineage]
         elif requester.linkage.runpath is not None:
-            lists = [(requester, requester.linkage.runpath)]
+            lists = [*variable, (requester, requester.linkage.runpath)]
         else:
-            lists = [(it, it.linkage.rpath) for it in requester.lineage()]
+            lists = [(it, it.linkage.rpath) for it in lineage] + variable
         for owner, folders in lists:
             for folder in folders.split(":") if folders else ():
                 yield from _expand(folder, owner.origin)

@@ -7,7 +7,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sgxrewrite.support.errors import SgxRewriteError, explain_os_errors
 from sgxrewrite.support.termination import unwinding_on_signals
@@ -17,6 +17,7 @@ from sgxrewrite.support.termination import unwinding_on_signals
 class Root:
     folder: str = "/"
     archive: str | None = None  # what `folder` was unpacked from
+    run_config: object = field(default=None, compare=False)  # a container's JSON, unchecked
 
     @property
     def is_host(self) -> bool:
@@ -42,8 +43,8 @@ def open_root(root: str | os.PathLike[str] | None) -> Iterator[Root]:
     from sgxrewrite.resolve.containers import unpack_root  # few builds need tarfile
 
     with unwinding_on_signals(), _scratch_folder() as folder:
-        unpack_root(path, folder)
-        yield Root(os.path.realpath(folder), archive=path)
+        run_config = unpack_root(path, folder)
+        yield Root(os.path.realpath(folder), path, run_config)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 from sgxrewrite.elf.reader import ELF_MAGIC, Elf, ElfError, Linkage, map_file
@@ -20,6 +20,7 @@ GLIBC_FOLDERS = (
     "/lib",
     "/usr/lib",
 )
+STANDARD_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 MUSL_PATH_FILE = "/etc/ld-musl-x86_64.path"
 MUSL_FOLDERS = ("/lib", "/usr/local/lib", "/usr/lib")
 SCRIPT_LINE_LIMIT = 256  # as in Linux
@@ -28,8 +29,12 @@ SCRIPT_LINE_LIMIT = 256  # as in Linux
 class System:
     """Each file is read once, however many programs use it."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: View, environment: Mapping[str, str] | None = None) -> None:
+        """`environment` is what the image fixes. The builder's own must not change the image."""
         self.view = view
+        fixed = environment or {}
+        self.library_path = fixed.get("LD_LIBRARY_PATH")
+        self.program_folders = fixed["PATH"].split(":") if "PATH" in fixed else STANDARD_PATH
         self._linkages: dict[str, Linkage | ElfError] = {}
 
     def linkage(self, path: str) -> Linkage | ElfError:

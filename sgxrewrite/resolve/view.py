@@ -90,6 +90,11 @@ class View:
         found = self.resolve(path)
         return found.path if found and stat.S_ISREG(found.mode) else None
 
+    def is_executable(self, path: str) -> bool:
+        """Whether a search of PATH would stop at it."""
+        found = self.resolve(path)
+        return found is not None and stat.S_ISREG(found.mode) and bool(found.mode & 0o111)
+
     def read(self, path: str) -> bytes:
         """A configuration file; nothing if it is missing or unreadable."""
         found = self.regular_file(path)

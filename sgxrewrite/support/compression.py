@@ -6,13 +6,31 @@ import bz2
 import gzip
 import lzma
 import re
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import IO, Any
 
 HEAD_SIZE = 512
 
-Decompressor = Callable[[IO[bytes]], Any]  # gives a binary file
+Decompressor = Callable[[IO[bytes]], Any]  # its context gives a binary file
+
+
+@contextmanager
+def _open_zstd(file: IO[bytes]) -> Iterator[Any]:
+    """Reports damage as gzip and bz2 do."""
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+
+    try:
+        with zstd.open(file) as stream:
+            yield stream
+    except zstd.ZstdError as error:
+        raise OSError(str(error)) from error
+
 
 DECOMPRESSORS: dict[bytes, Decompressor] = {
     rb"\x1f\x8b\x08": gzip.open,
@@ -20,6 +38,8 @@ DECOMPRESSORS: dict[bytes, Decompressor] = {
     # Left to guess, lzma would take the zeros with which bsdtar pads its output for a new stream.
     rb"\xfd7zXZ\x00": partial(lzma.open, format=lzma.FORMAT_XZ),
     rb"\x5d\x00\x00": lzma.open,
+    # A frame, or a skippable one, with which pzstd starts.
+    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": _open_zstd,
 }
 
 

@@ -22,6 +22,7 @@ from sgxrewrite.image.key_guard import PART_SIZE, KeyGuard
 from sgxrewrite.image.keys import default_key_path, load_key, new_key_pem
 from sgxrewrite.operations.batching import memory
 from support import error_line, invoke, run, scratch_folder
+from support.containers import zstd_of
 
 PROGRAM = "/usr/bin/true"
 REFUSAL = "it holds the signing key"
@@ -101,6 +102,7 @@ WRAPPINGS = {
     "gzip": gzip.compress,
     "bzip2": bz2.compress,
     "xz": lzma.compress,
+    "zstd": zstd_of,
     "zip": zip_of,
     "a zip in a tar.gz": lambda pem: gzip.compress(tar_of(zip_of(pem))),
     "a gzip that is cut short": lambda pem: gzip.compress(pem)[:-6],

@@ -3,7 +3,6 @@
 import bz2
 import gzip
 import hashlib
-import io
 import json
 import lzma
 import os
@@ -18,6 +17,7 @@ from sgxrewrite import SgxRewriteError, build
 from sgxrewrite.resolve.collector import Resolver
 from sgxrewrite.resolve.root import open_root
 from support import error_line, invoke, run_image, scratch_folder
+from support.containers import docker_archive, oci_members, saved, tar_of, tar_of_tree, zstd_of
 from support.small_objects import LIBRARIES, make_library, make_program
 
 PROGRAM = "/opt/only-in-root/program"
@@ -45,59 +45,6 @@ def tree():
     return root
 
 
-def tar_of(members):
-    """Bytes make a file; a pair of a type and a target makes a link."""
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w") as archive:
-        for name, content in members.items() if isinstance(members, dict) else members:
-            member = tarfile.TarInfo(name)
-            if isinstance(content, bytes):
-                member.size = len(content)
-                archive.addfile(member, io.BytesIO(content))
-            else:
-                member.type, member.linkname = content
-                archive.addfile(member)
-    return buffer.getvalue()
-
-
-def tar_of_tree(folder):
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w") as archive:
-        archive.add(folder, ".")
-    return buffer.getvalue()
-
-
-def docker_archive(*layers):
-    members = {f"{index}/layer.tar": layer for index, layer in enumerate(layers)}
-    return tar_of({"manifest.json": json.dumps([{"Layers": list(members)}]).encode(), **members})
-
-
-def oci_members(*layers):
-    members = {"oci-layout": b'{"imageLayoutVersion": "1.0.0"}'}
-
-    def add(content, **more):
-        content = content if isinstance(content, bytes) else json.dumps(content).encode()
-        digest = hashlib.sha256(content).hexdigest()
-        members[f"blobs/sha256/{digest}"] = content
-        return {"digest": f"sha256:{digest}", **more}
-
-    digests = [f"sha256:{hashlib.sha256(layer).hexdigest()}" for layer in layers]
-    ours = {"layers": [add(gzip.compress(layer, 1)) for layer in layers]}
-    ours["config"] = add({"rootfs": {"diff_ids": digests}})
-    images = [
-        add({"layers": []}, platform={"os": "linux", "architecture": "arm64"}),
-        add(ours, platform={"os": "linux", "architecture": "amd64"}),
-    ]
-    members["index.json"] = json.dumps({"manifests": [add({"manifests": images})]}).encode()
-    return members
-
-
-def saved(content):
-    path = scratch_folder() / "root.tar"
-    path.write_bytes(content)
-    return path
-
-
 def oci_layout(layer):
     folder = scratch_folder()
     for name, content in oci_members(layer).items():
@@ -111,6 +58,7 @@ FORMS = {
     "docker save": lambda layer: saved(docker_archive(layer)),
     "compressed docker save": lambda layer: saved(gzip.compress(docker_archive(layer), 1)),
     "OCI archive": lambda layer: saved(tar_of(oci_members(layer))),
+    "zstd layers": lambda layer: saved(tar_of(oci_members(layer, compress=zstd_of))),
     "OCI layout": oci_layout,
 }
 
@@ -183,7 +131,7 @@ def with_changed_layer():
 BAD_ARCHIVES = {
     "not a tar archive": lambda: b"text" * 500,
     "a damaged one": lambda: docker_archive(tar_of({"a": bytes(50_000)}))[:20_000],
-    "zstd": lambda: docker_archive(b"\x28\xb5\x2f\xfd" + bytes(100)),
+    "is damaged": lambda: docker_archive(b"\x28\xb5\x2f\xfd" + bytes(100)),
     "does not match its digest": with_changed_layer,
     "is missing": lambda: tar_of({"manifest.json": b'[{"Layers": ["gone"]}]'}),
     "2 images": lambda: tar_of({"manifest.json": b'[{"Layers": []}, {"Layers": []}]'}),
@@ -232,6 +180,8 @@ DAMAGED = {
     "a cut in a file": (LAYER[:2000], "damaged"),
     "two archives in a row": (LAYER + LAYER, "damaged header after c"),
     "a cut before compressing": (gzip.compress(LAYER[: 512 * 7]), "cut short"),
+    "a cut in zstd": (zstd_of(LAYER)[:-2], "is damaged"),
+    "a bit flipped in zstd": (flipped(zstd_of(LAYER), 1500), "is damaged"),
     "no checksum": (gzip.compress(LAYER)[:-8], "is damaged"),
     **{
         f"a bit flipped in {module.__name__}": (flipped(module.compress(LAYER), 1500), "is damaged")
@@ -271,7 +221,9 @@ def test_sound_archives_of_other_tools_still_open():
     in_two_streams = bz2.compress(LAYER[:1000]) + bz2.compress(LAYER[1000:])
     without_end_mark = docker_with_config([LAYER[:END_OF_FILES]])
     padded_as_by_bsdtar = [it.compress(LAYER).ljust(10240, b"\0") for it in (gzip, bz2, lzma)]
-    for archive in (in_two_streams, without_end_mark, *padded_as_by_bsdtar):
+    skippable = b"\x50\x2a\x4d\x18\4\0\0\0note"  # as pzstd and zstd:chunked write them
+    in_frames = skippable + zstd_of(LAYER[:1000]) + zstd_of(LAYER[1000:]) + skippable
+    for archive in (in_two_streams, in_frames, without_end_mark, *padded_as_by_bsdtar):
         assert unpacked(archive) == FILES
 
 
