@@ -280,8 +280,9 @@ struct untrusted_boot {
     /* The host may lie about these; they guard nothing. */
     uint64_t uid, euid, gid, egid;
     uint64_t ignored_signals, signal_mask;
-    uint64_t open_streams; /* bit i: descriptor i, from 0 to 2, is open */
-    uint64_t stack_limit;  /* clamp */
+    uint64_t open_streams;      /* bit i: descriptor i, from 0 to 2, is open */
+    uint64_t stack_limit;       /* clamp */
+    uint64_t highest_processor; /* cut to 16 bits */
     struct clock_sample clock;
 
     /* The leaves that libraries ask for at start, to save an exit each. Sanitised as usual. */

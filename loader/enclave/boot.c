@@ -44,6 +44,22 @@ static void answer_common_leaves(void) {
     }
 }
 
+/* The last number of a list such as 0-3,8-11. */
+static uint64_t highest_processor(void) {
+    char list[PATH_MAX] = {};
+    long fd = host_syscall(__NR_open, "/sys/devices/system/cpu/online", O_RDONLY | O_CLOEXEC);
+    if (fd < 0) {
+        return 0;
+    }
+    long size = host_syscall(__NR_read, fd, list, sizeof list);
+    host_syscall(__NR_close, fd);
+    uint64_t number = 0;
+    for (long i = 0; i < size && list[i] != '\n'; i++) {
+        number = list[i] >= '0' && list[i] <= '9' ? number * 10 + (list[i] - '0') : 0;
+    }
+    return number;
+}
+
 void boot_note_inherited_signals(void) {
     boot.ignored_signals = ignored_signals();
     boot.signal_mask = block_all_signals();
@@ -65,6 +81,7 @@ const struct untrusted_boot *boot_for_child(enum boot_kind kind) {
     boot.stack_limit = stack.rlim_cur;
     if (boot.cpuid_count == 0) {
         answer_common_leaves();
+        boot.highest_processor = highest_processor();
     }
     sample_clock(&boot.clock);
     return &boot;

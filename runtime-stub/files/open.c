@@ -51,6 +51,7 @@ static long open_path(struct open_call call) {
 
     struct place place;
     result = place_find(&place, subject.directory, walked, !(call.flags & O_NOFOLLOW || exclusive));
+    place.is_being_opened = true;
     if (result == 0 && caller_may_be_linker(call.flags)) {
         place.sees_all_files |= place_entry(&place) && S_ISREG(place.nearest->mode);
         if (caller_is_linker() && !place_entry(&place))

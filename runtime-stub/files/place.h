@@ -16,11 +16,14 @@ struct place {
     size_t length;                       /* of `path`, but 0 for the root */
     size_t root_length;                  /* of the part that a chroot hides */
     bool wants_directory;                /* the text ends with a slash or a dot */
+    bool is_relative_to_root;            /* the text is relative, and the working directory is / */
     bool is_redirected;  /* it leads through something that the host does not have */
     bool is_unknown;     /* it starts at an inherited directory, or is too long to keep */
     bool is_descriptor;  /* /dev/fd/N or the like, for one of the host's descriptors */
     int source;          /* that N if it is served inside, or -1 */
     bool sees_all_files; /* not only the visible ones; the caller may set it too */
+
+    bool is_being_opened; /* set by the caller */
 
     /* Set by place_classify. */
     const struct file_operations *operations; /* NULL for the host's */

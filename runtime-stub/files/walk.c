@@ -154,6 +154,7 @@ static long start_at_directory(struct place *place, int directory, const char *t
     long has_moved = base ? locate_directory(base, directory, scratch) : 0;
     start_at(place, base && has_moved >= 0 ? scratch : "");
     place->is_unknown = !base;
+    place->is_relative_to_root = directory == AT_FDCWD && place->length == 0;
     place->is_redirected = base && base->operations;
     bool is_leaf = place->is_redirected &&
                    (file_is_stored(base) ? base->state != NULL : !base->operations->list);

@@ -99,6 +99,10 @@ long policy_check_address(enum address_use use, const void *address, size_t size
     for (size_t i = 0; i < list.count; i++)
         if (matches(&rules[i], &endpoint))
             return 0;
+    /* A rule for all paths is no reason to keep quiet about a socket. */
+    const struct path_rule *rule = policy_path_rule(endpoint.name);
+    if (!binds && rule && rule->protection == PATH_ABSENT && rule->length)
+        return -ENOENT;
     char text[UNIX_NAME_LIMIT + 16];
     bool has_name = describe(&endpoint, text, sizeof text);
     return refuse(binds ? &binding : &connecting, has_name ? text : NULL) ? 0 : -EACCES;

@@ -86,12 +86,13 @@ bool policy_has_rule_below(const char *directory) {
     return false;
 }
 
-bool policy_allows_unnamed_path(const char *path, bool changes) {
+bool policy_allows_unnamed_path(const char *path, bool changes, bool opens) {
     static const struct refusal reading = {.kind = "read", .action = "to read"};
+    static const struct refusal looking = {.kind = "look", .action = "to read"};
     static const struct refusal writing = {"write", "to change", "files", "allowed"};
     if (changes)
         return refuse(&writing, path);
-    return refuse_with_remedy(&reading, path,
+    return refuse_with_remedy(opens || !policy()->learning_log ? &reading : &looking, path,
                               "to allow it, add to the manifest: [files] trusted = [\"%s\"] "
                               "(or absent; or allowed, if the host may choose what it holds)");
 }

@@ -53,7 +53,7 @@ static inline bool is_temporary(const struct path_rule *rule) {
 }
 
 /* For a host path that no rule covers. */
-bool policy_allows_unnamed_path(const char *path, bool changes);
+bool policy_allows_unnamed_path(const char *path, bool changes, bool opens);
 
 /* For a host file, to be mapped as code or to be executed. */
 bool policy_allows_unmeasured_code(const char *path);

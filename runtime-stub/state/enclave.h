@@ -10,6 +10,7 @@ struct enclave {
     uint64_t xfrm; /* from the enclave's own report */
     bool debug;    /* likewise */
     bool trace, has_debugger;
+    uint16_t highest_processor; /* the host's word */
     struct untrusted_process *untrusted_process;
     uint64_t untrusted_image, untrusted_blob_table;
     /* The thread for whose fork all others rest. It is the enclave's and not the process's, since a

@@ -11,6 +11,7 @@ from sgxrewrite.image.measurement import Segment
 from sgxrewrite.image.runtime import Runtime
 from sgxrewrite.manifest.manifest import Manifest
 from sgxrewrite.manifest.policy_compiler import compile_policy
+from sgxrewrite.manifest.working_directory import with_start_settled
 from sgxrewrite.support import abi
 from sgxrewrite.support.errors import SgxRewriteError
 
@@ -46,6 +47,7 @@ class EnclaveSettings:
         debug: bool = False,
     ) -> EnclaveSettings:
         """`links` maps each symbolic link in the image to its target."""
+        manifest = with_start_settled(manifest)
         pool = manifest.sgx1_threads or SGX1_DEFAULT_THREADS
         heap_size = abi.round_up(manifest.sgx1_heap_size or SGX1_DEFAULT_HEAP_SIZE, abi.PAGE_SIZE)
         if sgx1 and heap_size > SGX1_HEAP_LIMIT:

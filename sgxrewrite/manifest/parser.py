@@ -21,7 +21,7 @@ SIZE_LIMIT = 8 << 20
 # Each key, the field of `Manifest` that it sets, and its check.
 KEYS: dict[str, tuple[str, Callable[[object], object]]] = {
     "profile": ("profile", values.profile),
-    "working_directory": ("working_directory", values.path),
+    "working_directory": ("working_directory", values.working_directory),
     "application.name": ("application_name", values.name),
     "application.product_id": ("product_id", values.number(0, 0xFFFF)),
     "application.version": ("version", values.number(0, 0xFFFF)),

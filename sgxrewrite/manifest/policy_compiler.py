@@ -49,7 +49,7 @@ def compile_policy(
     # The body is laid out in the order of these arguments. For an earlier version a later
     # field has its default, which must add nothing to the body.
     header = abi.PolicyRecord(
-        paths=body.add_list(_path_rules(manifest, links, body)),
+        paths=body.add_list(_path_rules(manifest, links, version, body)),
         connect=body.add_list(_address_rules(manifest.connect, body)),
         listen=body.add_list(_address_rules(manifest.listen, body)),
         fixed_arguments=body.add_strings(manifest.fixed_arguments),
@@ -134,7 +134,25 @@ def follow_links(path: str, links: Mapping[str, str]) -> str:
     return resolved
 
 
-def _path_rules(manifest: Manifest, links: Mapping[str, str], body: _Body) -> list[bytes]:
+def _probes(manifest: Manifest, links: Mapping[str, str], version: PolicyVersion) -> set[str]:
+    """Also as they are spelled, since that is how a socket's name is matched."""
+    if manifest.profile != "locked":
+        return set()
+    hosts = {path: follow_links(path, links) for path in manifest.host_paths}
+    trees = tuple(f"{real}/" for path, real in hosts.items() if path.endswith("/"))
+    probes = set()
+    for path in version.probes:
+        spellings = {path, follow_links(path, links)}
+        if spellings.isdisjoint(hosts.values()) and not any(
+            it.startswith(trees) for it in spellings
+        ):
+            probes |= spellings
+    return probes
+
+
+def _path_rules(
+    manifest: Manifest, links: Mapping[str, str], version: PolicyVersion, body: _Body
+) -> list[bytes]:
     plain = {abi.PATH_ALLOWED: manifest.allowed_files, abi.PATH_ABSENT: manifest.absent_files}
     rules = {
         (follow_links(path, links), path.endswith("/"), protection, "signer")
@@ -149,6 +167,7 @@ def _path_rules(manifest: Manifest, links: Mapping[str, str], body: _Body) -> li
         (follow_links(path, links), True, abi.PATH_ENCRYPTED, TEMPORARY_KEY)
         for path in manifest.temporary_directories
     }
+    rules |= {(it, False, abi.PATH_ABSENT, "signer") for it in _probes(manifest, links, version)}
     records = []
     # Where links make two rules meet, the stricter one comes first and so wins.
     for path, is_tree, protection, key in sorted(

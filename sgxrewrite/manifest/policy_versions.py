@@ -10,6 +10,7 @@ MANIFEST_VERSION in abi/manifest.h and support/abi.py, and add a row to VERSIONS
 
 from typing import NamedTuple
 
+from sgxrewrite.manifest.probes import PROBES_2
 from sgxrewrite.support import abi
 
 
@@ -17,6 +18,7 @@ class PolicyVersion(NamedTuple):
     header_size: int  # of its `struct policy`
     flag_count: int  # it has this many POLICY_* flags, from the lowest bit up
     fields: frozenset[str]  # those of `Manifest` that it compiles; an image may state no others
+    probes: tuple[str, ...] = ()  # absent under `locked`, unless left to the host
 
 
 _FIELDS_1 = frozenset(
@@ -32,7 +34,7 @@ _FIELDS_2 = _FIELDS_1 | {"allowed_syscalls", "temporary_directories"}
 # Literal numbers, since those of support/abi.py move on.
 VERSIONS = {
     1: PolicyVersion(header_size=144, flag_count=10, fields=_FIELDS_1),
-    2: PolicyVersion(header_size=144, flag_count=14, fields=_FIELDS_2),
+    2: PolicyVersion(header_size=144, flag_count=14, fields=_FIELDS_2, probes=PROBES_2),
 }
 
 

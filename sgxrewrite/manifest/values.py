@@ -16,6 +16,7 @@ from sgxrewrite.manifest.manifest import (
     Allowed,
     EncryptedDirectory,
 )
+from sgxrewrite.manifest.working_directory import HOSTS_CHOICE
 from sgxrewrite.support import abi
 from sgxrewrite.support.syscalls import syscall_numbers
 
@@ -144,6 +145,10 @@ def path(value: object) -> str:
         raise BadValue(f"{quoted(checked)} is a wildcard, which paths cannot be", remedy, checked)
     is_tree = bool(names) and checked.endswith(("/", "/."))
     return "/" + "/".join(names) + ("/" if is_tree else "")
+
+
+def working_directory(value: object) -> str:
+    return HOSTS_CHOICE if value == HOSTS_CHOICE else path(value)
 
 
 def encrypted_directory(value: object) -> EncryptedDirectory:

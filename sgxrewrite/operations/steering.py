@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from sgxrewrite.manifest.manifest import Manifest
 from sgxrewrite.manifest.steering import Steering
+from sgxrewrite.manifest.working_directory import relative_path_warnings, with_start_settled
 from sgxrewrite.resolve.collector import Resolver
 from sgxrewrite.resolve.tree import FileSet
 from sgxrewrite.support import abi
@@ -20,4 +21,7 @@ def steering_warnings(
         for path, entry in files.entries.items()
         if stat.S_ISREG(entry.mode)
     }
-    return Steering(manifest, may_run, files.links, resolver.system.script_line).warnings(programs)
+    steering = Steering(
+        with_start_settled(manifest), may_run, files.links, resolver.system.script_line
+    )
+    return [*steering.warnings(programs), *relative_path_warnings(manifest)]

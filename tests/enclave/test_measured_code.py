@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from support import build_image, compile_text, run_image, scratch_folder
-from support.steps import LOCKED, check_steps, files, steps_image, steps_program
+from support.steps import LOCKED_HERE, check_steps, files, steps_image, steps_program
 
 LIBRARY = "int answer(void) { return %d; }"
 CALLER = "int answer(void); int main(void) { return answer(); }"
@@ -92,7 +92,7 @@ def test_a_link_made_after_the_build_leads_to_measured_code_only_under_open(tmp_
     steps = [("dlopen", "./a"), ("exec", "b", "x"), ("exec", "c", "ran")]
     for start, answers in (
         ("", ["loaded", "EACCES", "ran"]),
-        (LOCKED, ["not loaded", "EACCES", "EACCES"]),
+        (LOCKED_HERE, ["not loaded", "EACCES", "EACCES"]),
     ):
         check_steps(
             steps_image(start + manifest), list(zip(steps, answers, strict=True)), cwd=tmp_path

@@ -12,7 +12,15 @@ import pytest
 
 import sgxrewrite
 from support import TIME_LIMIT, build_image, compile_text, run, run_image
-from support.steps import LOCKED, advised_line, check_steps, files, steps_image, steps_program
+from support.steps import (
+    LOCKED,
+    LOCKED_HERE,
+    advised_line,
+    check_steps,
+    files,
+    steps_image,
+    steps_program,
+)
 
 
 @pytest.fixture
@@ -44,9 +52,12 @@ def receiver():
 def test_the_line_that_a_refusal_names_allows_the_call(step, tmp_path, receiver):
     step += receiver().getsockname() if step == ("connect",) else ()
     (tmp_path / 'a "name"\\\té').touch()
-    [line] = check_steps(steps_image(LOCKED), [(step, "EACCES")] * 2, cwd=tmp_path)
+    [line] = check_steps(steps_image(LOCKED_HERE), [(step, "EACCES")] * 2, cwd=tmp_path)
     assert len(list(tmp_path.iterdir())) == 1
-    assert check_steps(steps_image(LOCKED + advised_line(line)), [(step, "ok")], cwd=tmp_path) == []
+    assert (
+        check_steps(steps_image(LOCKED_HERE + advised_line(line)), [(step, "ok")], cwd=tmp_path)
+        == []
+    )
 
 
 def test_a_refused_read_advises_trusted_first(tmp_path):
@@ -176,7 +187,7 @@ def test_absent_files_are_missing_whatever_the_host_has(tmp_path):
     (tmp_path / "sub").mkdir()
     for name in ("plugin.pyc", "sub/data"):
         (tmp_path / name).write_text("here")
-    image = steps_image(LOCKED + files(absent=["/"], allowed=[tmp_path / "sub/data"]))
+    image = steps_image(LOCKED_HERE + files(absent=["/"], allowed=[tmp_path / "sub/data"]))
     expected = [
         (("read", "plugin.pyc"), "ENOENT"),
         (("size", "/etc/passwd"), "ENOENT"),
@@ -260,7 +271,7 @@ def test_a_programs_own_signals_need_no_line(backend):
 def test_a_learning_image_logs_what_it_would_refuse(tmp_path, receiver):
     host, port = receiver().getsockname()
     log = tmp_path / "log"
-    manifest = dataclasses.replace(sgxrewrite.parse_manifest(LOCKED), learning_log=str(log))
+    manifest = dataclasses.replace(sgxrewrite.parse_manifest(LOCKED_HERE), learning_log=str(log))
     sgxrewrite.build(steps_program(), tmp_path / "steps.sgx", manifest=manifest)
     steps = [("write", "new"), ("connect", host, port), ("generate",)]
     assert check_steps(tmp_path / "steps.sgx", [(each, "ok") for each in steps], cwd=tmp_path) == []

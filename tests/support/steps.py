@@ -5,6 +5,7 @@ import json
 from support import build_image, compile_program, run_image
 
 LOCKED = 'profile = "locked"\narguments.allowed = true\n'
+LOCKED_HERE = LOCKED + 'working_directory = "."\n'
 
 
 def steps_program(*flags, compiler=None):

@@ -98,8 +98,9 @@ def test_a_later_release_reads_both_versions(tmp_path, monkeypatch):
     write_sample(tmp_path / "later.sgx")
     released, later = verify(SAMPLE), verify(tmp_path / "later.sgx")
     assert released.mrenclave != later.mrenclave
-    # Version 1 had no way to refuse these.
-    assert released.policy == later.policy | {"syscalls": {"allowed": True, "denied": []}}
+    # Version 1 had no way to refuse these, and left the working directory to the host.
+    earlier = {"syscalls": {"allowed": True, "denied": []}, "working_directory": None}
+    assert released.policy == later.policy | earlier
 
 
 @pytest.mark.parametrize("command", ["inspect", "verify"])

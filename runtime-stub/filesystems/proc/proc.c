@@ -1,12 +1,18 @@
-/* The files of /proc/self that must describe the program. The host's would describe the loader. */
+/* The files of /proc/self that must describe the program, where the host's would describe the
+ * loader. Under `locked`, also those that describe the machine. */
+#include <linux/sysinfo.h>
+
 #include "boundary/arena.h"
 #include "files/place.h"
 #include "image/catalog.h"
+#include "marshal/forward.h"
 #include "marshal/program_memory.h"
 #include "memory/mapping_tree.h"
+#include "policy/policy.h"
 #include "state/page_map.h"
 
 #define NAME_COLUMN 73
+#define PART_LIMIT 256
 #define LINE_LIMIT (PATH_MAX + 1024)
 
 /* A file's text, made anew by each read from its start. */
@@ -115,25 +121,81 @@ static long add_mappings(struct file *file, bool with_usage) {
     return 0;
 }
 
-enum proc_file { MAPS, SMAPS, CMDLINE, ENVIRON, AUXV, MEM, PROC_FILE_COUNT };
+static size_t format_memory(char *text, size_t capacity) {
+    struct sysinfo machine = {};
+    host_call(__NR_sysinfo, (uint64_t)&machine);
+    uint64_t limit = manifest()->sgx1_heap_size ?: manifest()->memory_limit ?: UINT64_MAX;
+    uint64_t total = smaller(machine.totalram, limit) / 1024;
+    uint64_t free = smaller(machine.freeram / 1024, total);
+    return format(text, capacity,
+                  "MemTotal: %lu kB\nMemFree: %lu kB\nMemAvailable: %lu kB\nBuffers: 0 kB\n"
+                  "Cached: 0 kB\nSwapTotal: 0 kB\nSwapFree: 0 kB\n",
+                  total, free, free);
+}
 
-static enum proc_file identify(const char *path) {
-    static const char names[PROC_FILE_COUNT][8] = {"maps",    "smaps", "cmdline",
-                                                   "environ", "auxv",  "mem"};
-    const char *name = proc_self_name(path);
-    enum proc_file kind = name ? MAPS : PROC_FILE_COUNT;
-    while (kind < PROC_FILE_COUNT && strcmp(name, names[kind]) != 0)
+/* The 23rd and 24th of 52 fields are the size in bytes and the resident pages. */
+static size_t format_process(char *text, size_t capacity) {
+    uint64_t used = pages_present_size(0, SGX2_ENCLAVE_SIZE);
+    return format(text, capacity,
+                  "%d (enclave) R 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 %lu %lu "
+                  "0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0\n",
+                  current_process()->pid, used, used / PAGE_SIZE);
+}
+
+/* A name without a slash is in /proc/self. The facts are what runtimes read about processors and
+ * memory: the host gives the numbers, as it does to sysinfo, but none of the text. */
+static const struct fact {
+    const char *name;
+    const char *start; /* a pattern for the highest processor's number */
+    const char *each;  /* for every processor; a pattern for its number, up to twice */
+    size_t (*end)(char *text, size_t capacity);
+} facts[] = {
+    {"stat", .end = format_process},
+    {"/sys/devices/system/cpu/online", .start = "0-%u\n"},
+    {"/sys/devices/system/cpu/possible", .start = "0-%u\n"},
+    {"/sys/devices/system/cpu/present", .start = "0-%u\n"},
+    {"/sys/devices/system/cpu/kernel_max", .start = "%u\n"},
+    {"/proc/cpuinfo", .each = "processor\t: %u\nmodel name\t: x86-64\napicid\t\t: %u\n\n"},
+    {"/proc/stat", .start = "cpu  0 0 0 0 0 0 0 0 0 0\n", .each = "cpu%u 0 0 0 0 0 0 0 0 0 0\n"},
+    {"/proc/meminfo", .end = format_memory},
+    /* Without it, libselinux goes on to read the list of mounts. */
+    {"/proc/filesystems", .start = "nodev\tproc\n"},
+};
+
+static long add_facts(struct file *file, const struct fact *parts) {
+    char *text = make_room(file, (enclave.highest_processor + 3ULL) * PART_LIMIT);
+    if (!text)
+        return -ENOMEM;
+    size_t size = format(text, PART_LIMIT, parts->start ?: "", enclave.highest_processor);
+    for (unsigned i = 0; parts->each && i <= enclave.highest_processor; i++)
+        size += format(text + size, PART_LIMIT, parts->each, i, i);
+    size += parts->end ? parts->end(text + size, PART_LIMIT) : 0;
+    ((struct text *)file->state)->size = size;
+    return 0;
+}
+
+enum { MAPS, SMAPS, CMDLINE, ENVIRON, AUXV, MEM, FIRST_FACT };
+#define FILE_COUNT (FIRST_FACT + COUNT_OF(facts))
+
+static size_t identify(const char *path) {
+    static const char names[FIRST_FACT][8] = {"maps", "smaps", "cmdline", "environ", "auxv", "mem"};
+    const char *name = proc_self_name(path) ?: path;
+    size_t kind = 0;
+    while (kind < FILE_COUNT &&
+           strcmp(name, kind < FIRST_FACT ? names[kind] : facts[kind - FIRST_FACT].name) != 0)
         kind++;
     return kind;
 }
 
-static bool proc_serves(const char *path, const struct path_rule *) {
-    return identify(path) != PROC_FILE_COUNT;
+static bool proc_serves(const char *path, const struct path_rule *rule) {
+    bool is_allowed = !policy_has(POLICY_LOCKED) || (rule && rule->protection == PATH_ALLOWED);
+    return identify(path) < (is_allowed ? FIRST_FACT : FILE_COUNT);
 }
 
 static long generate(struct file *file) {
     const struct process *process = current_process();
-    switch (identify(file_host_path(file))) {
+    size_t kind = identify(file_host_path(file));
+    switch (kind) {
     case MAPS:
         return add_mappings(file, false);
     case SMAPS:
@@ -146,7 +208,8 @@ static long generate(struct file *file) {
         return add_memory(file, process->auxiliary_vector,
                           process->auxiliary_vector + process->auxiliary_vector_size);
     default:
-        return -ESRCH; /* a fork's parent opened it as /proc/PID, which is not this process */
+        /* It has no name any more if a fork's parent opened it as /proc/PID. */
+        return kind < FILE_COUNT ? add_facts(file, &facts[kind - FIRST_FACT]) : -ESRCH;
     }
 }
 

@@ -36,7 +36,7 @@ class Needs:
     def read_log(self, log: bytes) -> None:
         words = [os.fsdecode(word) for word in log.split(b"\0")[:-1]]
         for kind, subject in zip(words[::2], words[1::2], strict=False):
-            self.subjects[kind].add(subject)
+            self.subjects["read" if kind == "look" else kind].add(subject)
 
     def code(self, *kinds: str) -> set[str]:
         """Files that can be measured: the run did not make them."""

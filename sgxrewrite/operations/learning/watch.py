@@ -11,6 +11,7 @@ from pathlib import Path
 from sgxrewrite.image.keys import new_key_pem
 from sgxrewrite.manifest.manifest import LOCKED, Manifest
 from sgxrewrite.manifest.parser import read_manifest
+from sgxrewrite.manifest.working_directory import HOSTS_CHOICE
 from sgxrewrite.manifest.writer import manifest_text
 from sgxrewrite.operations.building import build
 from sgxrewrite.operations.learning.inputs import choose_variables, fix_arguments, host_variables
@@ -153,6 +154,7 @@ class Watcher:
             trusted_files=(*manifest.trusted_files, *filter(os.path.isfile, [LD_CACHE_PATH])),
             # Bytecode that a run writes would have to be left to the host.
             fixed_environment={"PYTHONDONTWRITEBYTECODE": "1", **manifest.fixed_environment},
+            working_directory=manifest.working_directory or HOSTS_CHOICE,
             learning_log=str(log),
         )
         write_output(key, [self._throwaway_key], 0o600)
