@@ -4,10 +4,8 @@
 #include <linux/fcntl.h>
 #include <linux/limits.h>
 
-#include "abi/manifest.h"
-#include "abi/policy.h"
 #include "base/folders.h"
-#include "enclave/image_file.h"
+#include "enclave/image_policy.h"
 #include "host/hidden_descriptors.h"
 
 #define BASE_VARIABLE "SGXREWRITE_TMPDIR"
@@ -20,36 +18,14 @@ enum { SHARED = 1, EXCLUSIVE_AT_ONCE = 2 | 4 };
 
 struct temporary_names temporary_names;
 
-static const struct policy *policy;
 static char folder[PATH_MAX];
-static bool may_be_out_of_reach;
 
-static const void *policy_data(uint32_t offset) {
-    return (const char *)policy + offset;
-}
-
-static const struct path_rule *rule_at(size_t index) {
-    return (const struct path_rule *)policy_data(policy->paths.offset) + index;
-}
-
-static bool is_temporary(const struct path_rule *rule) {
-    return rule->protection == PATH_ENCRYPTED && rule->key_binding == KEY_TEMPORARY;
-}
-
-/* False if it has no temporary directory. */
-static bool find_policy(void) {
-    for (size_t i = 0; i < image.segment_count; i++) {
-        if (image.segments[i].address == MANIFEST_BASE) {
-            const uint8_t *bytes = image.bytes + image.segments[i].file_offset;
-            policy = (const void *)(bytes + ((const struct manifest *)bytes)->policy);
-        }
+static bool has_temporary_rule(void) {
+    const struct path_rule *rule = path_rules;
+    while (rule < path_rules_end && !is_temporary(rule)) {
+        rule++;
     }
-    for (size_t i = 0; policy && i < policy->paths.count; i++) {
-        if (is_temporary(rule_at(i))) {
-            return true;
-        }
-    }
-    return false;
+    return rule < path_rules_end;
 }
 
 static const char *base_path(void) {
@@ -62,8 +38,8 @@ static void name_folder(void) {
 }
 
 /* Short, since a socket's whole path has 107 bytes. */
-static size_t top_of(char *path, size_t capacity, size_t rule_index) {
-    return format(path, capacity, "%s/%012lx%zu", folder, temporary_names.inner, rule_index);
+static size_t top_of(char *path, size_t capacity, const struct path_rule *rule) {
+    return format(path, capacity, "%s/%012lx%ld", folder, temporary_names.inner, rule - path_rules);
 }
 
 static bool remove_if_unused(int base, const char *name) {
@@ -103,10 +79,10 @@ static long try_to_create(void) {
         return fd;
     }
     result = host_syscall(__NR_flock, fd, SHARED);
-    for (size_t i = 0; result == 0 && i < policy->paths.count; i++) {
+    for (const struct path_rule *rule = path_rules; !result && rule < path_rules_end; rule++) {
         char top[PATH_MAX];
-        top_of(top, sizeof top, i);
-        result = is_temporary(rule_at(i)) ? make_directory(top, 01777) : 0;
+        top_of(top, sizeof top, rule);
+        result = is_temporary(rule) ? make_directory(top, 01777) : 0;
     }
     if (result < 0) {
         host_syscall(__NR_close, fd);
@@ -115,7 +91,7 @@ static long try_to_create(void) {
 }
 
 void temporary_folder_create(void) {
-    if (!find_policy()) {
+    if (!has_temporary_rule()) {
         return;
     }
     if (base_path()[0] != '/') {
@@ -135,14 +111,9 @@ void temporary_folder_create(void) {
     }
 }
 
-static bool is_in_reach(void) {
-    return host_syscall(__NR_stat, folder, &(struct stat){}) == 0;
-}
-
 void temporary_folder_join(void) {
-    if (temporary_names.outer && find_policy()) {
+    if (temporary_names.outer) {
         name_folder();
-        may_be_out_of_reach = !is_in_reach();
     }
 }
 
@@ -153,41 +124,24 @@ void temporary_folder_leave(void) {
     }
 }
 
-void temporary_folder_may_go_out_of_reach(void) {
-    may_be_out_of_reach = true;
-}
-
-static bool lies_at(const char *path, const char *top, size_t length, bool or_below) {
-    return starts_with(path, top) && (!path[length] || (or_below && path[length] == '/'));
-}
-
 size_t temporary_path_on_host(char *result, size_t capacity, const char *path) {
-    /* As in the enclave, the first rule that matches decides. */
-    for (size_t i = 0; path[0] == '/' && i < policy->paths.count; i++) {
-        const struct path_rule *rule = rule_at(i);
-        if (!lies_at(path, policy_data(rule->path), rule->length, rule->is_tree)) {
-            continue;
-        }
-        /* Under another root, the same text names another place. */
-        if (!is_temporary(rule) || (may_be_out_of_reach && !is_in_reach())) {
-            return 0;
-        }
-        char top[PATH_MAX];
-        size_t length = top_of(top, sizeof top, i) + strlen(path + rule->length);
-        format(result, capacity, "%s%s", top, path + rule->length);
-        return length;
+    const struct path_rule *rule = path[0] == '/' ? rule_for(path) : NULL;
+    if (!is_temporary(rule) || has_changed_root) {
+        return 0;
     }
-    return 0;
+    char top[PATH_MAX];
+    size_t length = top_of(top, sizeof top, rule) + strlen(path + rule->length);
+    format(result, capacity, "%s%s", top, path + rule->length);
+    return length;
 }
 
 size_t temporary_path_inside(char *result, size_t capacity, const char *host_path) {
-    for (size_t i = 0; starts_with(host_path, folder) && i < policy->paths.count; i++) {
+    for (const struct path_rule *rule = path_rules; rule < path_rules_end; rule++) {
         char top[PATH_MAX];
-        size_t length = top_of(top, sizeof top, i);
-        if (lies_at(host_path, top, length, true)) {
-            const char *path = policy_data(rule_at(i)->path);
-            format(result, capacity, "%s%s", path, host_path + length);
-            return strlen(path) + strlen(host_path + length);
+        size_t length = is_temporary(rule) ? top_of(top, sizeof top, rule) : 0;
+        if (length && lies_in(host_path, top)) {
+            format(result, capacity, "%s%s", rule_path(rule), host_path + length);
+            return rule->length + strlen(host_path + length);
         }
     }
     return 0;

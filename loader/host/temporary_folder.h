@@ -11,14 +11,11 @@ struct temporary_names {
 
 extern struct temporary_names temporary_names;
 
-/* In the first process, and in one that an exec has started. Call them once the enclave is
- * built, since its signature has then vouched for the offsets in the policy. */
+/* In the first process, and in one that an exec has started. Call image_policy_find first. */
 void temporary_folder_create(void);
 void temporary_folder_join(void);
 /* As the process ends. */
 void temporary_folder_leave(void);
-/* After a call that changes the root. */
-void temporary_folder_may_go_out_of_reach(void);
 
 /* Both return the length that the result needs, or 0 for a path that stays as it is. */
 size_t temporary_path_on_host(char *result, size_t capacity, const char *path);

@@ -8,6 +8,7 @@
 
 #include "enclave/boot.h"
 #include "enclave/build.h"
+#include "enclave/image_policy.h"
 #include "enclave/settings.h"
 #include "host/device.h"
 #include "host/signals.h"
@@ -86,6 +87,7 @@ int loader_main(int argument_count, char **arguments, char **environment) {
     platform_thread_start(thread->platform_area, thread);
     enclave_reserve();
     enclave_build(device_open(), store_map_blob);
+    image_policy_find();
     (is_exec_child ? temporary_folder_join : temporary_folder_create)();
     const struct untrusted_boot *boot =
         is_exec_child ? boot_for_child(BOOT_EXEC_CHILD) : boot_for_program(arguments, environment);

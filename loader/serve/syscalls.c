@@ -2,13 +2,20 @@
  * that it must know of, go through a guard. */
 #include "serve/syscalls.h"
 
+#include <linux/fcntl.h>
+#include <linux/time_types.h>
+
+#include "enclave/image_policy.h"
 #include "host/device.h"
 #include "host/signals.h"
 #include "host/syscall_window.h"
 #include "serve/descriptor_guards.h"
+#include "serve/plain_writes.h"
 
 #define ID_UNCHANGED UINT32_MAX
 #define LARGE_CALL_SIZE 0x20000
+#define SHORTEST_PAUSE_NANOSECONDS 1000
+#define LONGEST_PAUSE_NANOSECONDS 500000
 
 static long guard_loss_of_rights([[maybe_unused]] long number,
                                  [[maybe_unused]] const uint64_t *arguments) {
@@ -87,7 +94,8 @@ static long run_despite_signals(const struct host_thread *thread) {
 
 long run_program_syscall(struct host_thread *thread) {
     const struct untrusted_thread *shared = thread->shared;
-    long result = run_guard(shared->number, shared->arguments);
+    long result = refuse_plain_write(shared->number, shared->arguments)
+                      ?: run_guard(shared->number, shared->arguments);
     if (result != GUARD_PROCEED) {
         return result;
     }
@@ -96,6 +104,9 @@ long run_program_syscall(struct host_thread *thread) {
     if (result == OCALL_NOT_STARTED && shared->staging_used >= LARGE_CALL_SIZE &&
         !thread->interrupted) {
         result = run_despite_signals(thread);
+    }
+    if (result == 0 && (shared->number == __NR_chroot || shared->number == __NR_pivot_root)) {
+        has_changed_root |= strcmp((const char *)shared->arguments[0], "/") != 0;
     }
     if (thread->interrupted) {
         thread->interrupted = false;
@@ -108,10 +119,27 @@ long run_program_syscall(struct host_thread *thread) {
     return result;
 }
 
+/* Linux looks for deadlocks between processes, not threads. So if the runtime waited in the kernel
+ * for a record lock of its own, it or the program could get a false EDEADLK. */
+static long poll_for_record_lock(const uint64_t *arguments) {
+    struct __kernel_timespec pause = {.tv_nsec = SHORTEST_PAUSE_NANOSECONDS};
+    for (;;) {
+        long result = host_syscall(__NR_fcntl, arguments[0], F_SETLK, arguments[2]);
+        if (result != -EAGAIN && result != -EACCES && result != -EINTR) {
+            return result;
+        }
+        host_syscall(__NR_nanosleep, &pause);
+        pause.tv_nsec = MIN(pause.tv_nsec + pause.tv_nsec / 4, LONGEST_PAUSE_NANOSECONDS);
+    }
+}
+
 long run_internal_syscall(struct host_thread *thread) {
     long number = (long)thread->shared->number;
     const uint64_t *arguments = thread->shared->arguments;
     long result = run_guard(number, arguments);
+    if (result == GUARD_PROCEED && number == __NR_fcntl && arguments[1] == F_SETLKW) {
+        return poll_for_record_lock(arguments);
+    }
     while (result == GUARD_PROCEED || result == -EINTR) {
         result = host_syscall(number, arguments[0], arguments[1], arguments[2], arguments[3],
                               arguments[4], arguments[5]);

@@ -120,8 +120,5 @@ long run_with_temporary_paths(struct host_thread *thread, long (*run)(struct hos
     memcpy(asked, arguments, sizeof asked);
     long result = replace_arguments(number, arguments, &kept) ?: run(thread);
     memcpy(arguments, asked, sizeof asked);
-    if (number == __NR_chroot || number == __NR_pivot_root) {
-        temporary_folder_may_go_out_of_reach();
-    }
     return result;
 }

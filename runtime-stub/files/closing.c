@@ -40,6 +40,8 @@ static bool is_spare(int fd) {
 
 static long sync_before_close(int fd) {
     struct file *file = descriptor_file_inside(fd);
+    if (file_is_stored(file)) /* closing gives up the record locks */
+        file->operations->meet_others(file, fd);
     long result = file_is_stored(file) ? file->operations->sync(file, fd, SYNC_CLOSING) : 0;
     file_release(file);
     return is_error(result) ? result : 0;

@@ -103,7 +103,8 @@ long file_copy_call(uint64_t number, const uint64_t arguments[6]) {
     }
     source.is_source = true;
     long result = open_end(&source) ?: open_end(&target);
-    result = result ?: check_ends(number, &source, &target, size) ?: copy_between(&source, &target, size);
+    result = result ?: check_ends(number, &source, &target, size);
+    result = result ?: copy_between(&source, &target, size);
     file_release(source.file);
     file_release(target.file);
     return result;

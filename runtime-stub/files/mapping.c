@@ -68,12 +68,10 @@ static long map_copy(struct mapping *mapping, int flags, struct file *file, int 
     memory_count_copies(1);
     long address = memory_place(mapping, flags);
     error = address < 0 || mapping->is_shared ? 0 : copy_file_in(fd, mapping);
-    memory_count_copies(-1);
-    if (address < 0)
-        return address;
     uint64_t size = mapping->end - mapping->start;
-    if (!error && mapping->is_shared)
+    if (address >= 0 && mapping->is_shared)
         error = file->operations->share(file, fd, mapping->start, size, mapping->offset);
+    memory_count_copies(-1);
     if (error)
         memory_unmap(mapping->start, size);
     return error ? mapping_errno(fd, error) : address;

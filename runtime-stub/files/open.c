@@ -15,6 +15,8 @@ struct open_call {
 };
 
 static long open_inside(const struct place *place, const struct open_call *call) {
+    if (place->wants_directory && call->flags & O_CREAT)
+        return -EISDIR;
     struct file *file = place_file(place, call->flags | (place->wants_directory ? O_DIRECTORY : 0));
     if (!file)
         return -ENOMEM;

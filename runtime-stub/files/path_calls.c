@@ -83,16 +83,6 @@ static long refuse_change(const struct path_call *call, struct file *file, int f
     return call->subject->intent == PATH_LINK ? -EXDEV : -EROFS;
 }
 
-static long truncate_path(struct file *file, int64_t size) {
-    file->flags |= O_WRONLY | O_CLOEXEC;
-    long fd = descriptor_install((int)file->operations->open(file, 0), file_retain(file), true);
-    if (fd < 0)
-        return fd;
-    long result = file_truncate(file, (int)fd, size);
-    sys_close(__NR_close, (uint64_t[6]){fd});
-    return result;
-}
-
 /* Not inlined, so that other calls do not pay for its frame. */
 __attribute__((noinline)) static long make_link(const struct file *file, uint64_t address) {
     char target[PATH_CAPACITY];
@@ -117,8 +107,10 @@ static bool serve_stored_file(struct path_call *call, struct file *file) {
     enum path_intent intent = call->subject->intent;
     if (intent == PATH_REMOVE)
         return answer(call, remove_name(call, file));
-    if (call->number == __NR_truncate)
-        return answer(call, truncate_path(file, (int64_t)call->arguments[1]));
+    if (call->number == __NR_truncate) {
+        file->flags |= O_WRONLY;
+        return answer(call, file_truncate(file, -1, (int64_t)call->arguments[1]));
+    }
     if (call->number == __NR_mkdir || call->number == __NR_mkdirat)
         return answer(call, file->operations->make_directory(
                                 file, call->arguments[1 + (call->number == __NR_mkdirat)]));
@@ -338,9 +330,12 @@ static bool serve_two(struct path_call *call, struct file *open, int fd) {
             find(&places[i], &subjects[i]) ?: place_classify(&places[i], changes(&subjects[i]));
         if (result < 0)
             return answer(call, result);
-        /* Such a rename would move stored files out of their rule, or plain ones into it. */
-        if (subjects[0].intent == PATH_REMOVE && leads_to_stored_files(&places[i]))
-            return answer(call, -EXDEV);
+        /* Such a rename would move stored files out of their rule, or plain ones into it. On EXDEV,
+         * mv would do just that, by copying. */
+        const struct path_rule *rule = places[i].rule;
+        bool is_top = rule && rule->protection == PATH_ENCRYPTED && !places[i].path[rule->length];
+        if (subjects[0].intent == PATH_REMOVE && (is_top || leads_to_stored_files(&places[i])))
+            return answer(call, -EBUSY);
         place_prepare_for_host(&places[i], &subjects[i]);
     }
     if (!open && !places[0].operations && !places[1].operations)

@@ -94,7 +94,7 @@ static long follow_proc_link(struct place *place, const struct remainder *rest, 
     place->is_redirected |= kind != LINK_OF_HOST;
     place->sees_all_files |= kind != LINK_OF_HOST;
     start_at(place, target);
-    return 0;
+    return kind == LINK_INSIDE && stored_type()->follow(place->path, target) > 0 ? -ELOOP : 0;
 }
 
 /* For a link of the image, or a name that the image lacks. */

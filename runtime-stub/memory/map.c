@@ -65,7 +65,7 @@ static void populate_new_mapping(const struct mapping *mapping, int flags) {
 
 long memory_place(struct mapping *mapping, int flags) {
     uint64_t size = mapping->end - mapping->start;
-    lock_memory_to_unmap(mapping->start, flags & MAP_FIXED ? size : 0);
+    lock_memory_to_unmap(mapping->start, (flags & FIXED_FLAGS) == MAP_FIXED ? size : 0);
     long address = choose_address(mapping, flags);
     if (address > 0) {
         mapping->start = (uint64_t)address;

@@ -1,5 +1,6 @@
 /* mremap. An enclave's pages cannot move, so moving one copies it. */
 #include "boundary/arena.h"
+#include "boundary/report.h"
 #include "marshal/forward.h"
 #include "memory/address_space.h"
 #include "memory/shared_copies.h"
@@ -98,12 +99,14 @@ SYSCALL_HANDLER(mremap) {
     if (size < old_size)
         memory_write_back(arguments[0] + size, old_size - size, WRITE_BACK_UNMAP);
     /* A stored file's mapping can grow only if the file can still be read. */
-    if (size > old_size && memory_write_back(arguments[0], PAGE_SIZE, WRITE_BACK_RELOAD) < 0)
+    if (size > old_size && (memory_write_back(arguments[0], PAGE_SIZE, WRITE_BACK_KEEP) < 0 ||
+                            memory_write_back(arguments[0], PAGE_SIZE, WRITE_BACK_RELOAD) < 0))
         return -ENOMEM;
     lock_memory_to_unmap(arguments[4], flags & MREMAP_FIXED ? size : 0);
     long result = remap(arguments, old_size, size);
     unlock_memory();
-    if (result > 0 && size > old_size)
-        memory_write_back(result + old_size, size - old_size, WRITE_BACK_RELOAD);
+    if (result > 0 && size > old_size &&
+        memory_write_back(result + old_size, size - old_size, WRITE_BACK_RELOAD) < 0)
+        abort_enclave("a mapping has grown over a part of its file that cannot be read");
     return result;
 }

@@ -58,15 +58,17 @@ static void show_in_page(const struct mapping *mapping, uint64_t address, size_t
     }
     if (state & PROT_READ && memcmp(old ?: target, bytes, size) == 0)
         return;
+    pages_set_rights(page, page + PAGE_SIZE, (state & PAGE_RIGHTS) | PROT_READ);
+    uint8_t *expected = memcpy(pages_scratch(), (void *)page, PAGE_SIZE);
     pages_set_rights(page, page + PAGE_SIZE, (state & PAGE_RIGHTS) | PROT_READ | PROT_WRITE);
-    for (size_t i = 0; old && i < size; i++)
-        if (bytes[i] != old[i])
-            target[i] = bytes[i];
-    memcpy(target, bytes, old ? 0 : size);
-    pages_set_rights(page, page + PAGE_SIZE, state & PAGE_RIGHTS);
-    /* Otherwise another thread may have stored to it meanwhile, with no fault. */
-    if (!(state & PAGE_UNSAVED) && !(mapping->rights & PROT_WRITE))
+    for (size_t i = 0; i < size; i++)
+        if (!old || bytes[i] != old[i])
+            target[i] = expected[address - page + i] = bytes[i];
+    pages_set_rights(page, page + PAGE_SIZE, (state & PAGE_RIGHTS) | PROT_READ);
+    /* Another thread may have stored to it meanwhile, with no fault. */
+    if (!(state & PAGE_UNSAVED) && memcmp(expected, (void *)page, PAGE_SIZE) == 0)
         pages_set_unsaved(page, page + PAGE_SIZE, false);
+    pages_set_rights(page, page + PAGE_SIZE, state & PAGE_RIGHTS);
 }
 
 void tracking_show(struct span span, const uint8_t *bytes, const uint8_t *old,

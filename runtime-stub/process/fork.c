@@ -69,7 +69,6 @@ static long fork_into_new_enclave(const struct clone_request *request) {
     struct channel channel;
     int pidfd;
 
-    memory_write_back(0, UINT64_MAX, WRITE_BACK_KEEP);
     /* The host's copy of the descriptors and the snapshot must show the same moment. */
     threads_stop_others();
     long pid =
@@ -192,6 +191,7 @@ long create_process(const struct clone_request *request) {
     if ((request->flags & CLONE_PIDFD) &&
         program_accessible_size(request->pidfd, sizeof(int), PROT_WRITE) < sizeof(int))
         return -EFAULT;
+    memory_write_back(0, UINT64_MAX, WRITE_BACK_KEEP);
     if (!(request->flags & CLONE_VM))
         return fork_into_new_enclave(request);
     /* glibc's posix_spawn resets the handlers itself if CLONE_CLEAR_SIGHAND is refused. */

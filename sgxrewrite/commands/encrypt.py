@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -27,10 +28,14 @@ def command(directory: Path, output: Path, secret: Path, as_json: bool, **option
     """
     from sgxrewrite.operations.encryption.conversion import encrypt
 
-    with StageBars(counts_items=False) as bars:
-        report = encrypt(directory, output, secret=secret, progress=bars.show, **options)
-    if report.secret_created and not as_json:
-        click.echo(
-            f"{printable(secret)}: a new secret; back it up, as nothing else opens the files"
-        )
+    announces = not as_json and not os.path.lexists(secret)
+    try:
+        with StageBars(counts_items=False) as bars:
+            report = encrypt(directory, output, secret=secret, progress=bars.show, **options)
+    finally:
+        # Also after a failure, since the next try finds the file and says nothing.
+        if announces and os.path.lexists(secret):
+            click.echo(
+                f"{printable(secret)}: a new secret; back it up, as nothing else opens the files"
+            )
     _encryption.print_report(report, "encrypted", output, as_json)

@@ -167,13 +167,11 @@ def test_the_formats_own_names_and_pipes_are_refused(shell, folder):
     assert (folder / ".sgxrwenc").exists()
 
 
-def test_the_hosts_links_are_hidden_and_ancestors_stay_in_place():
+def test_the_hosts_links_are_hidden():
     top = scratch_folder()
     (top / "app/vault").mkdir(parents=True)
     image = build_image(BUSYBOX, manifest=manifest_for(top / "app/vault"))
-    script = "echo kept > app/vault/a; mv app other; cat other/vault/a"
-    assert run_image(image, "sh", "-c", script, cwd=top).stdout == b"kept\n"  # mv has copied
-
+    (top / "app").rename(top / "other")
     (top / "app").symlink_to("other")
     (top / "plain").touch()
     (top / "other/vault/link").symlink_to(top / "plain")

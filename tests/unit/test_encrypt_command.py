@@ -216,6 +216,19 @@ def test_a_new_secret_is_private_and_durable_before_any_output(monkeypatch):
     assert Path("new").read_bytes() == made != Path("newer").read_bytes()
 
 
+def test_a_new_secret_is_announced_even_if_the_command_fails():
+    invoke(*ENCRYPT).succeeded()
+    Path("wrong").write_bytes(os.urandom(16))
+    outcome = invoke("encrypt", "vault", "-o", "out", "--old-secret", "wrong", "--secret", "new")
+    assert outcome.status != 0
+    assert b"new: a new secret" in outcome.stdout
+
+
+def test_a_dash_does_not_become_a_new_secrets_name():
+    assert "/dev/stdin" in error_line(invoke(*ENCRYPT, "--secret", "-"))
+    assert names() == ["key", "plain"]
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [

@@ -4,6 +4,7 @@
 #include <linux/prctl.h>
 
 #include "enclave/image_file.h"
+#include "enclave/image_policy.h"
 #include "enclave/settings.h"
 #include "host/exitless.h"
 #include "host/relaunch.h"
@@ -22,6 +23,7 @@ struct handover {
     uint64_t kept[HIDDEN_DEVICE]; /* by handle; 0 if closed */
     uint64_t channel, mailbox;
     uint64_t ignored_relayed_signals, relays_fatal_signals;
+    uint64_t has_changed_root;
     struct temporary_names temporary_names;
     struct exit_counts counts;
     uint64_t position_slots[COUNT_OF(used_position_slots)];
@@ -80,6 +82,7 @@ bool handover_accept(struct host_thread *thread) {
     thread->process->ignored_relayed_signals = handover.ignored_relayed_signals;
     thread->process->relays_fatal_signals = handover.relays_fatal_signals;
     thread->counts = handover.counts;
+    has_changed_root = handover.has_changed_root;
     temporary_names = handover.temporary_names;
     thread->process->mailbox = mailboxes_map() ? (uint32_t)handover.mailbox : 0;
     positions_map();
@@ -108,6 +111,7 @@ long exec_new_enclave(struct host_thread *thread) {
         .mailbox = thread->process->mailbox,
         .ignored_relayed_signals = thread->process->ignored_relayed_signals,
         .relays_fatal_signals = thread->process->relays_fatal_signals,
+        .has_changed_root = has_changed_root,
         .temporary_names = temporary_names,
         .counts = thread->counts,
     };

@@ -125,7 +125,8 @@ static long enter(struct name *name, const struct path_rule *rule, label known_i
     const struct header *header = &store->header;
     long result = store_refresh(store, true);
     bool is_in_place = !rule || header->id == known_id || name_suits(name, header);
-    if (result == 0 && (header->kind != KIND_RECORD || !is_in_place))
+    if (result == DAMAGED || result == NOT_ENCRYPTED ||
+        (result == 0 && (header->kind != KIND_RECORD || !is_in_place)))
         result = MISPLACED;
     if (result == 0 && rule)
         result = store_read(store, name->old_path, PATH_MAX - 1, 0);

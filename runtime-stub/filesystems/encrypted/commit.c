@@ -81,6 +81,11 @@ long store_sync(struct store *store, enum sync_reason reason) {
     bool has_changes = header->flags & HEADER_UNSYNCED || store->may_not_be_durable;
     bool flushes = (has_changes || reason < SYNC_CHANGES) && !is_temporary(store->rule);
     long result = flushes ? stored_sync(store->fd, reason != SYNC_ALL) : 0;
+    if (result < 0 && has_changes) {
+        store->has_failed_sync = true;
+        stored_drop_cache(store->fd);
+    }
+    result = result ?: store->has_failed_sync ? -EIO : 0;
     if (result == 0 && has_changes) {
         links_settle(header->roots, LEVEL_COUNT);
         header->flags = (header->flags & ~HEADER_UNSYNCED) | HEADER_WAS_SYNCED;

@@ -31,6 +31,7 @@ long format_1_header(struct store *store, struct header *header, uint8_t key[AES
         return WRONG_KEY_OR_DAMAGED;
 
     *header = (struct header){.preamble = old.preamble, .size = old.size, .id = derived.id};
+    memcpy(header->tag, old.tag, sizeof header->tag);
     memcpy(&header->names[0], old.names[0], sizeof(label));
     memcpy(&header->names[1], old.names[1], sizeof(label));
     memcpy(header->roots, old.roots, sizeof header->roots);

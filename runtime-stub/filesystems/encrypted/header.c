@@ -75,8 +75,8 @@ static bool may_follow(const struct store *store, const struct header *next) {
         return !store->name || has_name(next, store->name);
     if (next->id != known->id || next->generation < known->generation)
         return false;
-    if (next->generation == known->generation) /* version 1 has none but 0 */
-        return !next->generation || memcmp(next->tag, known->tag, sizeof next->tag) == 0;
+    if (next->generation == known->generation)
+        return memcmp(next->tag, known->tag, sizeof next->tag) == 0;
     return has_same_key(next, known) ||
            key_source_is_current(&next->preamble.key_source, store->rule);
 }
@@ -148,7 +148,7 @@ long header_start(struct store *store, enum file_kind kind) {
                             .base = 1,
                             .width = 1,
                             .kind = kind,
-                            .names = {store->name}};
+                            .names = {store->name == UNKNOWN_NAME ? 0 : store->name}};
     memcpy(header.preamble.magic, ENCRYPTED_MAGIC, sizeof header.preamble.magic);
     key_source_create(&header.preamble.key_source, store->rule);
     random_fill(&header.id, sizeof header.id);

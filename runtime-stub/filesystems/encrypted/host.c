@@ -29,15 +29,15 @@ void host_restore_status(int fd, const struct stat *status) {
         host_call(__NR_fchmod, fd, status->st_mode & ~S_IFMT);
 }
 
-void host_sync_parent(const char *path) {
+long host_sync_parent(const char *path) {
     if (is_temporary(policy_path_rule(path)))
-        return;
+        return 0;
     char parent[PATH_MAX];
     format(parent, last_component(path) - path + 1, "%s", path);
     long fd = host_open(parent, O_DIRECTORY | O_CLOEXEC, 0);
-    if (fd >= 0)
-        host_call(__NR_fsync, fd);
+    long result = fd < 0 ? 0 : host_call(__NR_fsync, fd);
     host_close(fd);
+    return result == -EINVAL ? 0 : result; /* some file systems sync no directory */
 }
 
 const char *descriptor_path(char path[DESCRIPTOR_PATH_CAPACITY], int fd) {

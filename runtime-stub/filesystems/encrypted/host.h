@@ -11,7 +11,7 @@ long host_stat(const char *path, bool follow, struct stat *status);
 
 /* Undoes what the runtime's own writes did to a file's times and set-id bits. */
 void host_restore_status(int fd, const struct stat *status);
-void host_sync_parent(const char *path);
+long host_sync_parent(const char *path);
 
 #define DESCRIPTOR_PATH_CAPACITY 32
 /* The path by which the host reaches a descriptor's file, or the working directory. */

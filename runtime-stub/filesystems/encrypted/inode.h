@@ -16,7 +16,7 @@ struct inode {
     struct lock lock;    /* keeps out this process's other threads, as record locks do not */
     struct stat on_host; /* its number is the host's word, and only says where to look first */
     int changed_by;      /* the process that owes it a sync */
-    bool has_had_spares;
+    bool has_had_spares, has_warned;
     bool has_record_locks; /* of the program's, perhaps */
     struct store store;
 };

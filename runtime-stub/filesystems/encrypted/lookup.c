@@ -3,6 +3,7 @@
 #include "abi/boundary.h"
 #include "boundary/arena.h"
 #include "boundary/report.h"
+#include "filesystems/encrypted/syncing.h"
 #include "policy/policy.h"
 
 static bool lies_in(const char *path, const char *directory) {
@@ -58,11 +59,36 @@ long refuse_link(const struct file *file, int fd, const struct stat *status) {
     return result > 0 ? OCALL_NOT_STARTED : result ?: DAMAGED;
 }
 
-static long read_status(struct file *file, struct name *name, struct stat *status, char *target) {
+/* Give `fd` to return_descriptor, whatever the result. */
+static long borrow_by_name(struct file *file, struct name *name, const struct stat *status,
+                           long *fd) {
+    bool writes = file->flags & O_ACCMODE;
     struct inode *known = inode_on_host(file->rule, status);
-    long fd = borrow_descriptor(known, file_host_path(file), false);
+    *fd = borrow_descriptor(known, file_host_path(file), writes);
     inode_release(known);
-    long result = fd < 0 ? fd : inode_attach(file, (int)fd, status) ?: check_name(file, name, 0);
+    return *fd < 0 ? *fd
+                   : inode_attach(file, (int)*fd, status)
+                         ?: check_name(file, name, writes ? MAKE_RECORDS : 0);
+}
+
+long encrypted_truncate_path(struct file *file, uint64_t size) {
+    struct name *name = lock_names(file->rule, file->path, false);
+    struct stat status;
+    long fd = -1, result = host_stat(file_host_path(file), true, &status);
+    if (result == 0 && (!S_ISREG(status.st_mode) || file->flags & O_DIRECTORY))
+        result = S_ISDIR(status.st_mode) ? -EISDIR : file->flags & O_DIRECTORY ? -ENOTDIR : -EINVAL;
+    result = result ?: borrow_by_name(file, name, &status, &fd);
+    if (result == 0 && ((struct inode *)file->state)->store.committed.kind == KIND_LINK)
+        result = refuse_link(file, (int)fd, &status);
+    result = result ?: inode_truncate(file->state, NULL, (int)fd, size)
+             ?: save_and_sync(file->state, NULL, (int)fd, SYNC_CLOSING);
+    return_descriptor(file, fd);
+    unlock_names(name);
+    return result;
+}
+
+static long read_status(struct file *file, struct name *name, struct stat *status, char *target) {
+    long fd, result = borrow_by_name(file, name, status, &fd);
     if (result == 0) {
         struct inode *inode = file->state;
         bool is_link = inode->store.committed.kind == KIND_LINK;
@@ -95,10 +121,9 @@ static long look_up(const char *path, const struct path_rule *rule, int flags, s
         *status = (struct stat){.st_mode = S_IFREG, .st_ino = status->st_ino, .st_nlink = 1};
     } else if (result == 0 && S_ISREG(status->st_mode)) {
         result = read_status(file, name, status, target);
-        result = explains ? explain(path, result) : result;
-        /* stat needs no right to read the file. Without that right, the size is shown as 0. */
-        if (result == -EACCES)
-            status->st_size = result = 0;
+        /* stat needs no right to read the file. The host's size then stands in: with 0, tools would
+         * take the file for empty. */
+        result = result == -EACCES ? 0 : explains ? explain(path, result) : result;
     }
     unlock_names(name);
     file_release(file);

@@ -23,23 +23,30 @@ static long show_piece(void *part, const void *bytes, size_t size, uint64_t offs
     return 0;
 }
 
-static long load(struct inode *inode, uint64_t address, uint64_t end_address) {
-    struct store *store = &inode->store;
+static long load(struct store *store, struct shared_copy *copy, uint64_t address,
+                 uint64_t end_address) {
     long result = 0;
-    for (struct span all = {&inode->copy, address, end_address, 0, LARGEST_FILE}, part;
+    for (struct span all = {copy, address, end_address, 0, LARGEST_FILE}, part;
          result == 0 && tracking_next(&all, &part);) {
         uint64_t end = larger(part.offset, smaller(part.end_offset, store->header.size));
         result = store_visit(store, part.offset, end, show_piece, &part);
         show_piece(&part, NULL, part.end_offset - end, end);
     }
     if (result == 0)
-        tracking_set_file_size(&inode->copy, store->header.size);
+        tracking_set_file_size(copy, store->header.size);
     return result;
 }
 
 long mappings_catch_up(struct inode *inode) {
+    struct shared_copy *copy = &inode->copy;
     bool is_behind = inode->store.has_foreign_writes && is_mapped(inode);
-    long result = is_behind ? load(inode, inode->copy.address, inode->copy.end) : 0;
+    if (is_behind && is_mapped_to_write(inode) && !inode->has_warned &&
+        tracking_has_unsaved(span_of(inode, 0, LARGEST_FILE))) {
+        report("another process wrote an encrypted file while this one had stores in a mapping of "
+               "it; in a page that both have changed, one's changes are lost");
+        inode->has_warned = true;
+    }
+    long result = is_behind ? load(&inode->store, copy, copy->address, copy->end) : 0;
     inode->store.has_foreign_writes = result < 0;
     return result;
 }
@@ -105,9 +112,6 @@ void mappings_follow(struct inode *inode, const void *bytes, size_t size, uint64
         tracking_show(span_of(inode, lower, align_up(upper, PAGE_SIZE)), NULL, NULL, false);
     tracking_show(span_of(inode, offset, offset + size), bytes, NULL, false);
     tracking_set_file_size(&inode->copy, new_size);
-    /* Showing makes a page count as changed, and such a page would hide other processes' writes. */
-    mappings_save(inode, offset, offset + size);
-    mappings_save(inode, lower, lower + (lower != upper));
 }
 
 void drop_spares(struct inode *inode) {
@@ -133,7 +137,8 @@ static long reload(struct inode *inode, uint64_t start, uint64_t end) {
     int fd = find_descriptor(inode, ANY_DESCRIPTOR, -1);
     if (fd < 0)
         return -ENOMEM;
-    long result = inode_begin(inode, NULL, fd, false) ?: load(inode, start, end);
+    long result =
+        inode_begin(inode, NULL, fd, false) ?: load(&inode->store, &inode->copy, start, end);
     inode_end(inode);
     return result;
 }
@@ -213,8 +218,13 @@ long encrypted_share(struct file *file, int fd, uint64_t address, uint64_t size,
     }
     if (result == 0 && file->flags & O_ACCMODE)
         result = claim(file, fd);
-    tracking_transfer(address, address + size, NULL, &inode->copy);
-    result = result ?: load(inode, address, address + size);
+    /* It has no size until it is loaded, so another thread's fault cannot add zeros meanwhile. */
+    struct shared_copy loading = {.address = address, .end = address};
+    tracking_transfer(address, address + size, NULL, &loading);
+    result = result ?: load(&inode->store, &loading, address, address + size);
+    if (result == 0)
+        tracking_set_file_size(&inode->copy, loading.file_size);
+    tracking_transfer(address, address + size, &loading, &inode->copy);
     inode_end(inode);
     descriptors_unpin();
     lock_release(&shared_copies_lock);

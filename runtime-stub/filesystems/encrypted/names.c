@@ -30,7 +30,7 @@ long encrypted_make_directory(const struct file *file, unsigned mode) {
 long encrypted_make_link(const struct file *file, const char *target) {
     struct name *name = lock_names(file->rule, file->path, false);
     long result = host_stat(file_host_path(file), false, &(struct stat){}) ?: -EEXIST;
-    if (result == -ENOENT && file->path[file->rule->length])
+    if (result == -ENOENT && file->path[file->rule->length] && !(file->flags & O_DIRECTORY))
         result =
             name_resolve(name, file->rule, file->path, MAKE_RECORDS)
                 ?: publish(name->path, file->rule, name->tag, KIND_LINK, target, strlen(target));
@@ -152,11 +152,15 @@ static long remove_name(const struct name_change *change, struct side *from) {
     /* A file that cannot be read can still be removed. */
     bool lives_on = S_ISREG(from->status.st_mode) && from->status.st_nlink > 1 && !hold(from);
     long result = carry_out(change);
-    if (result == 0 && lives_on) {
-        host_sync_parent(from->name->path);
+    if (result == 0 && lives_on && host_sync_parent(from->name->path) == 0)
         unbind(from, from->name);
-    }
     return result;
+}
+
+static long sync_directories(const struct side *from, const struct side *to, bool exchanges) {
+    bool may_differ = S_ISDIR(from->status.st_mode) || exchanges ||
+                      from->name->directory_id != to->name->directory_id;
+    return host_sync_parent(to->name->path) ?: may_differ ? host_sync_parent(from->name->path) : 0;
 }
 
 static long give_name(const struct name_change *change, struct side *from, struct side *to) {
@@ -190,11 +194,7 @@ static long give_name(const struct name_change *change, struct side *from, struc
         unbind(from, to->name);
         if (exchanges)
             unbind(to, from->name);
-    } else if (!links) {
-        host_sync_parent(to->name->path);
-        if (S_ISDIR(from->status.st_mode) || exchanges ||
-            from->name->directory_id != to->name->directory_id)
-            host_sync_parent(from->name->path);
+    } else if (!links && sync_directories(from, to, exchanges) == 0) {
         unbind(from, from->name);
         if (lives_on)
             unbind(to, to->name);
@@ -202,15 +202,16 @@ static long give_name(const struct name_change *change, struct side *from, struc
     return result;
 }
 
-/* Another rule may have another key, or none. On EXDEV, mv and its like copy instead. */
-static bool crosses_rules(const struct file *file, const struct file *other) {
-    return file->rule != other->rule || !file->path[file->rule->length] ||
-           policy_has_rule_below(file->path);
+static bool holds_a_rule(const struct file *file) {
+    return !file->path[file->rule->length] || policy_has_rule_below(file->path);
 }
 
 long encrypted_change_name(const struct name_change *change) {
     struct file *from = change->from, *to = change->to;
-    if (to && ((change->from_fd < 0 && crosses_rules(from, to)) || crosses_rules(to, from)))
+    if (to && ((change->from_fd < 0 && holds_a_rule(from)) || holds_a_rule(to)))
+        return -EBUSY;
+    /* Another rule may have another key. On EXDEV, mv and its like copy instead. */
+    if (to && from->rule != to->rule)
         return -EXDEV;
     struct side sides[2] = {{from, lock_names(from->rule, (to ?: from)->path, true), .fd = -1},
                             {to, arena_require(sizeof(struct name)), .fd = -1}};

@@ -19,7 +19,8 @@ static long encrypted_stat(struct file *file, int fd, struct stat *status) {
     struct inode *inode = file->state;
     long result = fd < 0 ? 0 : host_fstat(fd, status);
     if (fd < 0 || (file->flags & O_PATH && !S_ISDIR(status->st_mode)))
-        return encrypted_stat_path(file, status);
+        return fd >= 0 && encrypted_name_is_stale(file, fd) ? -ENOENT
+                                                            : encrypted_stat_path(file, status);
     status->st_mode = (inode ? S_IFREG : S_IFDIR) | (status->st_mode & ~S_IFMT);
     if (result < 0 || !inode)
         return result;
@@ -55,7 +56,8 @@ static long encrypted_write(struct file *file, int fd, const void *buffer, size_
 }
 
 static long encrypted_truncate(struct file *file, int fd, uint64_t size) {
-    return explain(file->path, inode_truncate(file->state, file, fd, size));
+    return explain(file->path, fd < 0 ? encrypted_truncate_path(file, size)
+                                      : inode_truncate(file->state, file, fd, size));
 }
 
 /* No write overwrites a page, so space cannot be set aside for one. It is only checked. */

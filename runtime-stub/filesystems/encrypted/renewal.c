@@ -39,6 +39,8 @@ static long write_draft(struct store *old, struct store *draft, uint64_t old_end
 }
 
 long store_renew(struct store *store) {
+    if (store->header.preamble.version == 1 && !store->name)
+        return -EXDEV; /* it was opened to read, so the tag of its name is not known */
     long old_end = store_sync(store, SYNC_CHANGES) ?: stored_size(store->fd);
     struct store *draft = old_end < 0 ? NULL : arena_allocate(sizeof *draft);
     if (!draft)

@@ -11,6 +11,9 @@
 #define BATCH_BYTES ((uint64_t)BATCH_BLOCKS * BLOCK_BYTES)
 #define UNTIDY_LIMIT 256
 
+/* The tag of a name that is not known. It lets no other file's header in. */
+#define UNKNOWN_NAME 1
+
 struct block_range {
     uint32_t first, end;
 };
@@ -28,6 +31,7 @@ struct store {
     bool has_current_key;
     bool is_draft;           /* no header is written for it yet */
     bool may_not_be_durable; /* so the other slot must not be relied on until after a sync */
+    bool has_failed_sync;    /* Linux tells that once, so no later sync may vouch for the pages */
     bool has_lost_writes, has_foreign_writes; /* news, which the caller clears */
 
     /* The nodes above the block last used, and the links that they match. */

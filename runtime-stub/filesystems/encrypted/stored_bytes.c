@@ -1,5 +1,6 @@
 #include "filesystems/encrypted/stored_bytes.h"
 
+#include <linux/fadvise.h>
 #include <linux/falloc.h>
 
 #include "boundary/ocall.h"
@@ -57,14 +58,13 @@ long stored_sync(int fd, bool data_only) {
     return host_call(data_only ? __NR_fdatasync : __NR_fsync, fd);
 }
 
+void stored_drop_cache(int fd) {
+    host_call(__NR_fadvise64, fd, 0, 0, POSIX_FADV_DONTNEED);
+}
+
 long stored_lock(int fd, int command, short type, int64_t byte) {
     struct flock range = {.l_type = type, .l_start = byte, .l_len = 1};
-    long result;
-    /* Linux looks for deadlocks between processes, not threads. A thread that holds this lock waits
-     * for no other record lock, so EDEADLK is a false alarm. */
-    do
-        result = host_call(__NR_fcntl, fd, command, (uint64_t)&range);
-    while (result == -EDEADLK);
+    long result = host_call(__NR_fcntl, fd, command, (uint64_t)&range);
     return result ?: command == F_GETLK && range.l_type != F_UNLCK;
 }
 

@@ -21,6 +21,8 @@ long stored_size(int fd);
 long stored_truncate(int fd, uint64_t size);
 void stored_punch(int fd, uint64_t start, uint64_t end);
 long stored_sync(int fd, bool data_only);
+/* Pages that failed to reach the disk stay in the cache, where they would pass a check. */
+void stored_drop_cache(int fd);
 
 long stored_lock(int fd, int command, short type, int64_t byte);
 /* A writer's lock ends with its process, and so with a power cut. */

@@ -18,8 +18,7 @@ long inode_sync(struct inode *inode, enum sync_reason reason) {
     return result;
 }
 
-static long save_and_sync(struct inode *inode, const struct file *owner, int fd,
-                          enum sync_reason reason) {
+long save_and_sync(struct inode *inode, const struct file *owner, int fd, enum sync_reason reason) {
     long result = inode_begin(inode, owner, fd, true) ?: mappings_save(inode, 0, LARGEST_FILE);
     result = result ?: inode_sync(inode, reason);
     inode_end(inode);

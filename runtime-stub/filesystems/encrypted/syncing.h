@@ -5,4 +5,5 @@
 
 /* Within a change. It leaves the file's times as they were. */
 long inode_sync(struct inode *inode, enum sync_reason reason);
+long save_and_sync(struct inode *inode, const struct file *owner, int fd, enum sync_reason reason);
 long encrypted_sync(struct file *file, int fd, enum sync_reason reason);

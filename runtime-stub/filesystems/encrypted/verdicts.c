@@ -16,9 +16,9 @@ static const struct {
     {NEWER_FORMAT, "has a later format than this image reads; build it with a later sgxrewrite"},
     {NOT_ENCRYPTED, "is not encrypted, or has lost its header; put plain files in with `sgxrewrite "
                     "encrypt` or through an image"},
-    {MISPLACED, "was not written under this name: it was moved outside the enclave, or a .sgxrwenc "
-                "file is missing; put it back"},
-    {DAMAGED, "is damaged: it was changed outside the enclave; restore it from a backup"},
+    {MISPLACED, "was not written under this name: it was moved outside the enclave (format 1 binds "
+                "the whole path), or a .sgxrwenc file above it is missing or damaged; put it back"},
+    {DAMAGED, "is damaged: it was changed outside the enclave; keep it, and restore a backup"},
 };
 
 static const char *words_for(long result) {

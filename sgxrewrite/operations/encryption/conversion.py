@@ -54,6 +54,9 @@ def encrypt(
             remedy = "to change its key, give its present secret with --old-secret"
             raise SgxRewriteError(directory, "it is encrypted already", remedy)
         if is_new := not os.path.lexists(secret):
+            if os.fspath(secret) == "-":
+                remedy = "to read it from standard input, give /dev/stdin"
+                raise SgxRewriteError(secret, "a new secret would be made under this name", remedy)
             create_secret(secret)
         key = read_secret(secret)
         report = _copy(source, directory, output, key, progress)

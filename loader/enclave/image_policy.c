@@ -1,0 +1,38 @@
+#include "enclave/image_policy.h"
+
+#include "abi/manifest.h"
+#include "enclave/image_file.h"
+
+const struct path_rule *path_rules, *path_rules_end;
+bool has_changed_root;
+
+static const char *policy;
+
+void image_policy_find(void) {
+    for (size_t i = 0; i < image.segment_count; i++) {
+        if (image.segments[i].address == MANIFEST_BASE) {
+            const char *bytes = (const char *)image.bytes + image.segments[i].file_offset;
+            policy = bytes + ((const struct manifest *)bytes)->policy;
+            struct policy_list paths = ((const struct policy *)policy)->paths;
+            path_rules = (const struct path_rule *)(policy + paths.offset);
+            path_rules_end = path_rules + paths.count;
+        }
+    }
+}
+
+const char *rule_path(const struct path_rule *rule) {
+    return policy + rule->path;
+}
+
+bool lies_in(const char *path, const char *top) {
+    return starts_with(path, top) && (!path[strlen(top)] || path[strlen(top)] == '/');
+}
+
+const struct path_rule *rule_for(const char *path) {
+    for (const struct path_rule *rule = path_rules; rule < path_rules_end; rule++) {
+        if (lies_in(path, rule_path(rule)) && (rule->is_tree || !path[rule->length])) {
+            return rule;
+        }
+    }
+    return NULL;
+}

@@ -1,0 +1,24 @@
+/* The manifest's rules on paths, for the loader's conveniences. The enclave enforces them itself.
+ */
+#pragma once
+#include "abi/policy.h"
+#include "base/base.h"
+
+/* Call it once the enclave is built, since the signature has then vouched for the offsets. */
+void image_policy_find(void);
+
+extern const struct path_rule *path_rules, *path_rules_end;
+
+/* The text of a path then names another place than the rules do. */
+extern bool has_changed_root;
+
+const char *rule_path(const struct path_rule *rule);
+/* The most specific rule that covers an absolute path, or NULL. */
+const struct path_rule *rule_for(const char *path);
+
+static inline bool is_temporary(const struct path_rule *rule) {
+    return rule && rule->key_binding == KEY_TEMPORARY;
+}
+
+/* Whether `path` is `top` or lies below it. */
+bool lies_in(const char *path, const char *top);
