@@ -17,7 +17,7 @@ const char *rule_path(const struct path_rule *rule);
 const struct path_rule *rule_for(const char *path);
 
 static inline bool is_temporary(const struct path_rule *rule) {
-    return rule && rule->key_binding == KEY_TEMPORARY;
+    return rule->key_binding == KEY_TEMPORARY;
 }
 
 /* Whether `path` is `top` or lies below it. */

@@ -126,7 +126,7 @@ void temporary_folder_leave(void) {
 
 size_t temporary_path_on_host(char *result, size_t capacity, const char *path) {
     const struct path_rule *rule = path[0] == '/' ? rule_for(path) : NULL;
-    if (!is_temporary(rule) || has_changed_root) {
+    if (!rule || !is_temporary(rule) || has_changed_root) {
         return 0;
     }
     char top[PATH_MAX];

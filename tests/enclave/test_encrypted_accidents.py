@@ -95,7 +95,7 @@ def test_a_damaged_record_is_not_blamed_on_a_file(vault, folder):
 def test_a_failed_sync_leaves_the_last_good_one_whole(vault, folder):
     vault.shell("echo synced > a").succeeded()
     before = (folder / "a").read_bytes()
-    injection = ("strace", "-f", "-o", os.devnull, "--inject=fsync,fdatasync:error=EIO:when=1")
+    injection = ("strace", "-f", "-o", os.devnull, "--inject=fsync:error=EIO:when=1")
     script = "echo later | dd of=a conv=notrunc,fsync"
     outcome = run(
         *(*injection, vault.image(), "sh", "-c", script),

@@ -99,6 +99,8 @@ long publish(const char *path, const struct path_rule *rule, label tag, enum fil
         result = store_write_all(store, content, size, 0) ?: store_trim(store);
     result = result ?: store_sync(store, SYNC_ALL);
     result = result ?: host_call(__NR_link, (uint64_t)temporary, (uint64_t)path);
+    if (kind == KIND_RECORD)
+        host_sync_parent(path);
     host_close(fd);
     host_call(__NR_unlink, (uint64_t)temporary);
     arena_free(store);
@@ -115,12 +117,16 @@ static long enter(struct name *name, const struct path_rule *rule, label known_i
     if (fd == -ENOENT && options & MAKE_RECORDS && (name->tag || !rule)) {
         size_t size = rule && !(options & IS_NEW) ? strlen(name->old_path) + 1 : 0;
         fd = publish(path, rule, name->tag, KIND_RECORD, name->old_path, size);
-        host_sync_parent(path);
         fd = fd < 0 && fd != -EEXIST ? fd : host_open(path, O_CLOEXEC, 0);
     }
     name->directory_id = 0;
     if (fd < 0)
         return fd == -ENOENT && !(options & MAKE_RECORDS) ? 0 : fd;
+    /* A record keeps its first name until its own is durable, and its maker may have been killed.
+     */
+    struct stat status;
+    if (options & MAKE_RECORDS && host_fstat((int)fd, &status) == 0 && status.st_nlink > 1)
+        host_sync_parent(path);
     struct store *store = new_store(fd, rule);
     const struct header *header = &store->header;
     long result = store_refresh(store, true);
