@@ -20,6 +20,9 @@
 #define POLICY_KEYRINGS 0x1000
 #define POLICY_ADMINISTRATION 0x2000
 
+/* The catalog's file that does [secrets] and [tls], and then executes the program. */
+#define STARTER_PATH "/.sgxrewrite-starter"
+
 enum syscall_group {
     NO_GROUP,
     GROUP_QUEUES,
@@ -69,4 +72,7 @@ struct policy {
     struct policy_list allowed_arguments; /* patterns */
     struct policy_list fixed_variables;   /* NAME=VALUE */
     struct policy_list allowed_variables; /* patterns for names */
+    /* If set, the first program is STARTER_PATH, and this comes before the program's argv[0]. */
+    uint32_t starter_settings;
+    uint32_t reserved;
 };

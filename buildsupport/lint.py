@@ -41,6 +41,11 @@ def c_checks(files: list[Path]) -> Iterator[Command]:
                 yield ("clang-tidy", "--quiet", path, "--", *flags)
 
 
+def zig_checks(files: list[Path]) -> Iterator[Command]:
+    if formatted := [path for path in files if path.suffix == ".zig"]:
+        yield (native.ZIG, "fmt", "--check", *formatted)
+
+
 def passes(command: Command) -> bool:
     result = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     if result.returncode:
@@ -53,8 +58,9 @@ def main(paths: Sequence[str]) -> bool:
     if not files:
         sys.exit(f"lint: none of the project's files is at {' '.join(paths)}")
     native.generate_table()
+    checks = [*python_checks(files), *c_checks(files), *zig_checks(files)]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return all(list(pool.map(passes, [*python_checks(files), *c_checks(files)])))
+        return all(list(pool.map(passes, checks)))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Compile the runtime and the loader: `python -m buildsupport.native [TARGET]...`."""
+"""Compile the runtime, the loader and the starter: `python -m buildsupport.native [TARGET]...`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -103,6 +103,25 @@ INTEL_LOADER = Program(
     left_out=("loader/main/static_start.c",),
 )
 PROGRAMS = (RUNTIME, LOADER, *([INTEL_LOADER] if find("loader/**/intel/*.c") else []))
+
+STARTER = Path("companions/starter")
+# Checks of bounds stay in, since the host writes much of what the starter parses. A stack size
+# above the host's limit would make Zig's start-up code raise the limit, for the program too.
+STARTER_FLAGS = (
+    *("-target", "x86_64-linux-none", "-mcpu=baseline", "-OReleaseSafe", "-fstrip"),
+    *("-fsingle-threaded", "--stack", "4096"),
+)
+# The starter gets a copy of this file of Zig's library, with these changes.
+TLS_CLIENT = ZIG_HOME / "lib/std/crypto/tls/Client.zig"
+TLS_CLIENT_CHANGES = {
+    '@import("../../std.zig")': '@import("std")',
+    # It lets any certificate issue others, and has no hook to prevent that.
+    "try prev_cert.verify(subject, now_sec);": """
+        try prev_cert.verify(subject, now_sec);
+        try @import("issuer").require(subject, cert_index - 1);""",
+    # It offers Ed25519, and then refuses a server that takes the offer.
+    "=> .rsassa_pss,": "=> .rsassa_pss, .ed25519 => .curveEd25519,",
+}
 
 
 def run(*command: str | Path) -> None:
@@ -199,20 +218,53 @@ def build(program: Program) -> None:
             (ROOT / BUILD / program.name).replace(output)
 
 
+def starter_command(*flags: str) -> Command:
+    source, changed = TLS_CLIENT.read_text(), BUILD / "tls_client.zig"
+    for old, new in TLS_CLIENT_CHANGES.items():
+        if source.count(old) != 1:
+            sys.exit(f"Zig's TLS client has changed, and no longer holds this once: {old}")
+        source = source.replace(old, new)
+    (ROOT / changed).write_text(source)
+    return (
+        *(ZIG, "build-exe", *flags, "--dep", "tls_client", f"-Mroot={STARTER}/main.zig"),
+        *("--dep", "issuer", f"-Mtls_client={changed}", f"-Missuer={STARTER}/issuer.zig"),
+    )
+
+
+def build_starter() -> None:
+    command = starter_command(*STARTER_FLAGS)
+    key = fingerprint(command, [*find(f"{STARTER}/*.zig"), BUILD / "tls_client.zig"])
+    kept, output = OBJECTS / f"starter-{key}", ROOT / OUTPUT / "starter"
+    with step("starter", key) as is_stale:
+        if is_stale or not output.exists():
+            if not kept.exists():
+                partial = kept.with_suffix(f".{os.getpid()}")
+                run(*command, f"-femit-bin={partial}")
+                partial.replace(kept)
+            shutil.copy(kept, ROOT / BUILD / "starter")
+            (ROOT / BUILD / "starter").replace(output)
+
+
 def main(names: Sequence[str] = ()) -> bool:
     """Build the named programs, or all. One that fails is removed, so that no stale one is used."""
     for folder in (OBJECTS, BUILD):
         (ROOT / folder).mkdir(parents=True, exist_ok=True)
+    builders: dict[str, Callable[[], None]] = {
+        **{each.name: functools.partial(build, each) for each in PROGRAMS},
+        "starter": build_starter,
+    }
     succeeded = True
     with (ROOT / BUILD / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        for program in (each for each in PROGRAMS if not names or each.name in names):
+        for name, builder in builders.items():
+            if names and name not in names:
+                continue
             try:
                 generate_table()
-                build(program)
+                builder()
             except (subprocess.CalledProcessError, FileNotFoundError):
-                print(f"the {program.name} did not build", file=sys.stderr)
-                (ROOT / OUTPUT / program.name).unlink(missing_ok=True)
+                print(f"the {name} did not build", file=sys.stderr)
+                (ROOT / OUTPUT / name).unlink(missing_ok=True)
                 succeeded = False
     return succeeded
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from buildsupport import native
-from buildsupport.native import GENERATED, ROOT, RUNTIME
+from buildsupport.native import GENERATED, ROOT, RUNTIME, STARTER
 
 LIMIT = 18_000
 STRING_OR_COMMENT = re.compile(
@@ -37,6 +37,11 @@ def trusted_files() -> set[Path]:
         each for source in RUNTIME.sources() for each in native.inputs_of(source, RUNTIME.flags)
     }
     return reached | set(native.find(f"{RUNTIME.folder}/**/*"))
+
+
+def starter_lines() -> Counter[str]:
+    """Our own. It also has Zig's TLS, HTTP, DNS and JSON."""
+    return count_by_folder(native.find(f"{STARTER}/*.zig"))[STARTER]
 
 
 def crypto_library_lines() -> int:
@@ -66,6 +71,7 @@ def main() -> bool:
     print_row(f"not generated (limit {LIMIT:,})", total)
     print_row("generated tables", generated)
     print(f"{'crypto library, lines compiled in':34}{crypto_library_lines():8,}")
+    print_row("starter, where an image has it", starter_lines())
     return total["code"] < LIMIT
 
 

@@ -34,6 +34,7 @@ class Row(Workload):
     unit: str = "nanoseconds"  # or bytes, for a row that measures space
     bytes_each: int = 0  # what one operation moves, so that the row has a speed
     least_speed: float | None = None  # the image's lowest acceptable bytes a second
+    most_nanoseconds: float | None = None  # the target of a row that has no ratio
 
 
 @dataclass
@@ -52,6 +53,7 @@ class Measurement:
     sizes: dict[str, float] = field(default_factory=dict)  # in place of times, if that is bytes
     speeds: dict[str, float] = field(default_factory=dict)  # bytes a second
     least_speed: float | None = None
+    most_nanoseconds: float | None = None
 
 
 @dataclass
@@ -90,6 +92,7 @@ def measure_rows(rows: Sequence[Row], backend: str, rounds: int) -> Iterator[Mea
             result = Measurement(
                 row.name, row.title, row.target, unit=row.unit, least_speed=row.least_speed
             )
+            result.most_nanoseconds = row.most_nanoseconds
             with tempfile.TemporaryDirectory(dir=tools) as folder:
                 Path(tools).chmod(0o755)  # servers drop their privileges
                 try:

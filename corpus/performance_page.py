@@ -38,6 +38,9 @@ def _cells(row: Measurement) -> list[str]:
     )
     missed = row.target is not None and row.ratios.get("image", math.inf) > row.target
     target = _number(row.target) + (" missed" if missed else "")
+    if row.most_nanoseconds:
+        missed = row.nanoseconds.get("baseline", math.inf) > row.most_nanoseconds
+        target = _duration(row.most_nanoseconds) + (" missed" if missed else "")
     if row.unit == "bytes":
         native = _megabytes(row.sizes["baseline"] / 1024) if "baseline" in row.sizes else "failed"
         return [native, image, target, gramine, "", ""]
@@ -78,7 +81,7 @@ def update_performance_page(report: dict[str, Any]) -> None:
     rows = [row for row in rows if row.unit != "bytes"]
     compared = [row for row in rows if row.ratios or row.failures]
     builds = [
-        (row.title, _duration(row.nanoseconds["baseline"]), _megabytes(row.peak_kib["baseline"]))
+        (row.title, *_cells(row)[0:3:2], _megabytes(row.peak_kib["baseline"]))
         for row in rows
         if row not in compared
     ]
@@ -88,7 +91,7 @@ def update_performance_page(report: dict[str, Any]) -> None:
         markdown_table(("Work", *HEADING), ([row.title, *_cells(row)] for row in compared)),
         markdown_table(("Speed", *HEADING[:3]), speeds),
         markdown_table(("Space at rest", *HEADING[:3]), spaces),
-        markdown_table(("Work", "Time", "Peak memory"), builds),
+        markdown_table(("Work", "Time", "Target", "Peak memory"), builds),
     ]
     for peaks in (row.peak_kib for row in rows if row.name == "true" and not row.failures):
         native, image = _megabytes(peaks["baseline"]), _megabytes(peaks["image"])

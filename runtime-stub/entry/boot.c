@@ -91,6 +91,9 @@ static void boot_program(const struct untrusted_boot *boot) {
     const char *path = (const char *)MANIFEST_BASE + manifest()->program_path;
     struct start_strings strings = receive_strings(boot);
     policy_filter_start_strings(&strings, path);
+    current_process()->runs_starter = policy()->starter_settings;
+    if (current_process()->runs_starter)
+        path = STARTER_PATH;
 
     const struct catalog_entry *entry = NULL;
     struct program program;

@@ -5,10 +5,11 @@
 #include "marshal/signatures.h"
 #include "policy/policy.h"
 #include "signals/signals.h"
+#include "state/process.h"
 #include "syscall_names.h"
 
 static long run(uint64_t number, const uint64_t arguments[6]) {
-    if (policy_denies_syscall(number))
+    if (policy_denies_syscall(number) && !current_process()->runs_starter)
         return policy_refuse_syscall(syscall_names[number]);
     if (syscall_table[number].group && !policy_allows_syscall_group(syscall_table[number].group))
         return -EPERM;

@@ -34,6 +34,8 @@ static long ask_host_for(const struct place *place, int directory, const char *t
 }
 
 static const struct catalog_entry *code_at(const struct place *place) {
+    if (!current_process()->runs_starter && strcmp(place->path, STARTER_PATH) == 0)
+        return NULL;
     const struct catalog_entry *entry = place_entry(place);
     return entry && S_ISREG(entry->mode) && entry->flags & ENTRY_CODE ? entry : NULL;
 }

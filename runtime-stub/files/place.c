@@ -20,7 +20,8 @@ static bool image_decides(const struct place *place) {
 
 bool made_up_file_is_absent(const struct file_operations *type, const char *path) {
     const struct path_rule *rule = policy_path_rule(path);
-    return rule && rule->protection == PATH_ABSENT && type->serves(policy_data(rule->path), NULL);
+    return rule && rule->protection == PATH_ABSENT && !current_process()->runs_starter &&
+           type->serves(policy_data(rule->path), NULL);
 }
 
 static const struct file_operations *type_serving(const struct place *place) {

@@ -168,6 +168,12 @@ static void note_temporary(struct place *place) {
         place->is_redirected |= is_temporary(policy_path_rule(place->path));
 }
 
+/* The starter resolves the broker's name as the host would, whatever the image has in /etc. */
+static bool is_starters_resolver_file(const char *text) {
+    return current_process()->runs_starter &&
+           (strcmp(text, "/etc/hosts") == 0 || strcmp(text, "/etc/resolv.conf") == 0);
+}
+
 long place_find(struct place *place, int directory, const char *text, bool follow) {
     memset(place, 0, offsetof(struct place, path));
     place->source = -1;
@@ -180,6 +186,8 @@ long place_find(struct place *place, int directory, const char *text, bool follo
     else
         result = start_at_directory(place, directory, text, rest.text);
     place->root_length = strlen(root);
+    if (is_starters_resolver_file(text))
+        place->is_unknown = place->is_descriptor = true;
 
     rest.links_followed = 0;
     rest.next = &rest.text[sizeof rest.text - 1];

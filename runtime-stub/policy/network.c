@@ -2,6 +2,7 @@
 
 #include "policy/patterns.h"
 #include "policy/refusal.h"
+#include "state/process.h"
 
 /* Linux's headers leave these to the C library. */
 enum { AF_UNSPEC = 0, AF_UNIX = 1, AF_INET = 2, AF_INET6 = 10 };
@@ -89,7 +90,8 @@ long policy_check_address(enum address_use use, const void *address, size_t size
     static const struct refusal binding = {"listen", "to listen on", "network", "listen"};
     static const struct refusal connecting = {"connect", "to connect to", "network", "connect"};
     bool binds = use == ADDRESS_BIND;
-    if (policy_has(binds ? POLICY_ANY_LISTEN : POLICY_ANY_CONNECT))
+    if (policy_has(binds ? POLICY_ANY_LISTEN : POLICY_ANY_CONNECT) ||
+        current_process()->runs_starter)
         return 0;
     struct endpoint endpoint = parse(use, address, size);
     if (endpoint.family == AF_UNSPEC)

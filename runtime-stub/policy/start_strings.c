@@ -62,8 +62,13 @@ static size_t size_of_repeated_arguments(const struct start_strings *strings) {
 
 void policy_filter_start_strings(struct start_strings *strings, const char *path) {
     struct policy_list arguments = policy()->fixed_arguments, variables = policy()->fixed_variables;
-    size_t added = strlen(path) + 1 + total_size(arguments) + total_size(variables);
+    const char *settings =
+        policy()->starter_settings ? policy_data(policy()->starter_settings) : "";
+    size_t added =
+        strlen(settings) + strlen(path) + 2 + total_size(arguments) + total_size(variables);
     struct start_strings kept = {.bytes = arena_require(strings->size + added)};
+    if (*settings)
+        start_strings_append(&kept, settings, &kept.argument_count);
     start_strings_append(&kept, path, &kept.argument_count);
     size_t repeated = size_of_repeated_arguments(strings);
     const char *next = strings->bytes + repeated;

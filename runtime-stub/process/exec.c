@@ -128,6 +128,7 @@ static _Noreturn void exec_in_place(struct exec_plan *plan) {
 }
 
 void exec_plan_run(struct exec_plan *plan) {
+    current_process()->runs_starter = false;
     signals_reset_for_exec();
     program_start(&plan->program, plan->name, &plan->strings);
     arena_free(plan);

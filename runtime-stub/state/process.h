@@ -41,6 +41,7 @@ struct process {
     struct kept_limit limits[RLIM_NLIMITS];
     bool entered_user_namespace; /* its ids can then change unasked, so none is cached */
     bool borrows_enclave;        /* a vfork child */
+    bool runs_starter;           /* which the manifest's limits are not for; until the first exec */
     uint64_t first_stack_limit;  /* the host's, until the program sets its own */
     int pid;
     int pid_in_parent; /* differs only in a pid namespace that the program has asked for */

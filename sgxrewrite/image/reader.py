@@ -129,6 +129,12 @@ class Image:
     def loader_sha256(self) -> str:
         return hashlib.sha256(self.read(0, self.trailer.loader_size)).hexdigest()
 
+    @cached_property
+    def starter_sha256(self) -> str | None:
+        """None if the image starts with its program."""
+        blob = self.entries[abi.STARTER_PATH].content if self.settings.needs_starter else None
+        return blob and hashlib.sha256(self.read_blob(blob, "the starter")).hexdigest()
+
     @property
     def runtime_segments(self) -> tuple[Segment, ...]:
         addresses = range(abi.RUNTIME_BASE, abi.MANIFEST_BASE)

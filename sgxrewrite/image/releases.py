@@ -1,4 +1,4 @@
-"""Which loader goes with which runtime.
+"""Which loader and which starter go with which runtime.
 
 No signature covers the loader, but the runtime is measured. So the runtime says which loader an
 image must have.
@@ -21,6 +21,7 @@ class Release(NamedTuple):
     built_by: str
     runtime_sha256: str
     loader_sha256: str
+    starter_sha256: str | None = None
 
 
 EARLIER_RELEASES = (
@@ -37,5 +38,6 @@ def releases_with(runtime_sha256: str) -> list[Release]:
         __version__,
         measure(0, installed_runtime().segments).hex(),
         hashlib.sha256(read_native("loader")).hexdigest(),
+        hashlib.sha256(read_native("starter")).hexdigest(),
     )
     return [it for it in (installed, *EARLIER_RELEASES) if it.runtime_sha256 == runtime_sha256]

@@ -13,6 +13,9 @@ from sgxrewrite.manifest.assurance import reasons_not_locked
 from sgxrewrite.manifest.manifest import Manifest
 from sgxrewrite.manifest.policy_compiler import compile_policy, follow_links
 from sgxrewrite.manifest.policy_versions import VERSIONS, current_version
+from sgxrewrite.manifest.starter_rules import starter_faults
+from sgxrewrite.manifest.starter_settings import starter_settings
+from sgxrewrite.manifest.values import BadValue
 from sgxrewrite.support import abi
 
 if TYPE_CHECKING:
@@ -33,6 +36,8 @@ def read_stated_policy(image: Image) -> Manifest:
     _check_strings(stated)
     types = field_types(Manifest)
     fields = {name: typed(each, types[name], f"stated {name}") for name, each in stated.items()}
+    if any("=" in name for name in fields.get("fixed_environment", ())):
+        raise ValueError("the policy that it states has a name with = in it")
     identity, compiled = image.sigstruct.identity, image.manifest
     manifest = Manifest(
         trusted_files=tuple(_trusted_paths(image)),
@@ -47,6 +52,7 @@ def read_stated_policy(image: Image) -> Manifest:
         **fields,
     )
     links = {path: it.link_target for path, it in image.entries.items() if it.link_target}
+    _check_starter(manifest, image, links)
     policy = compile_policy(manifest, image.program_path, links, version)
     if policy.rstrip(b"\0") != image.policy.rstrip(b"\0"):
         raise ValueError("the policy that it states is not the measured one")
@@ -60,11 +66,20 @@ def _check_strings(value: object) -> None:
     if isinstance(value, str) and "\0" in value:
         raise ValueError("the policy that it states holds a NUL")
     if isinstance(value, dict):
-        if any("=" in name for name in value):
-            raise ValueError("the policy that it states has a name with = in it")
         value = [*value, *value.values()]
     for each in value if isinstance(value, list) else ():
         _check_strings(each)
+
+
+def _check_starter(manifest: Manifest, image: Image, links: Mapping[str, str]) -> None:
+    try:
+        for _, fault in starter_faults(dataclasses.replace(manifest, trusted_files=()), links):
+            raise fault
+        starter_settings(manifest)
+    except BadValue as fault:
+        raise ValueError(f"`build` refuses the policy that it states: {fault.cause}") from None
+    if manifest.needs_starter and abi.STARTER_PATH not in image.entries:
+        raise ValueError("its policy needs a starter, and it has none")
 
 
 def _with_plain_paths(manifest: Manifest, links: Mapping[str, str]) -> Manifest:

@@ -89,6 +89,20 @@ class Manifest:
     allowed_syscalls: Allowed = True  # of SYSCALL_GROUPS
     temporary_directories: tuple[str, ...] = ()
 
+    secrets_server: str | None = None
+    secrets_ca: str | None = None  # a file's path, or certificates as PEM
+    # The name of a resource, under that of a key, a variable or a file.
+    secret_keys: dict[str, str] = field(default_factory=dict)
+    secret_environment: dict[str, str] = field(default_factory=dict)
+    secret_files: dict[str, str] = field(default_factory=dict)
+    tls_key: str | None = None
+    tls_certificate: str | None = None
+    tls_names: tuple[str, ...] = ()
+
+    @property
+    def needs_starter(self) -> bool:
+        return bool(self.secrets_server or self.tls_key)
+
     @property
     def host_paths(self) -> tuple[str, ...]:
         """What the host stores, even where it lies inside a measured tree."""

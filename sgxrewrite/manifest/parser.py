@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import codecs
 import dataclasses
+import os
 import re
 import tomllib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from sgxrewrite.manifest import values
+from sgxrewrite.manifest import starter_values, values
 from sgxrewrite.manifest.lines import Key, find_line, too_deep_line
 from sgxrewrite.manifest.manifest import PROFILES, Manifest
+from sgxrewrite.manifest.starter_rules import starter_faults
+from sgxrewrite.manifest.starter_values import resources_by
 from sgxrewrite.manifest.values import BadValue, all_or_list_of, list_of, quoted
 from sgxrewrite.support import abi
 from sgxrewrite.support.errors import AnyPath, SgxRewriteError, explain_os_errors, printable
@@ -44,6 +47,14 @@ KEYS: dict[str, tuple[str, Callable[[object], object]]] = {
     "signals.allowed": ("host_signals", all_or_list_of(values.signal_name)),
     "syscalls.allowed": ("allowed_syscalls", all_or_list_of(values.syscall_group)),
     "syscalls.denied": ("denied_syscalls", list_of(values.syscall_name)),
+    "secrets.server": ("secrets_server", starter_values.server),
+    "secrets.ca": ("secrets_ca", starter_values.authority),
+    "secrets.keys": ("secret_keys", resources_by(values.name)),
+    "secrets.environment": ("secret_environment", resources_by(values.variable_name)),
+    "secrets.files": ("secret_files", resources_by(starter_values.file_path)),
+    "tls.key": ("tls_key", starter_values.file_path),
+    "tls.certificate": ("tls_certificate", starter_values.file_path),
+    "tls.names": ("tls_names", starter_values.certificate_names),
     "memory.shared": ("shared_memory", values.boolean),
     "memory.limit": ("memory_limit", values.size),
     "threads.limit": ("thread_limit", values.number(1, abi.THREAD_SLOT_LIMIT)),
@@ -72,6 +83,9 @@ def read_manifest(path: AnyPath) -> Manifest:
     if not sets_anything:
         remedy = 'write profile = "locked" in it, or profile = "open" to leave all to the host'
         raise SgxRewriteError(path, "the manifest sets nothing", remedy)
+    folder, ca = os.path.dirname(os.fsdecode(path)), manifest.secrets_ca
+    if folder and ca and starter_values.names_a_file(ca):
+        return dataclasses.replace(manifest, secrets_ca=os.path.join(os.path.abspath(folder), ca))
     return manifest
 
 
@@ -100,6 +114,9 @@ def _parse(data: bytes, name: str) -> tuple[Manifest, bool]:
         manifest = dataclasses.replace(PROFILES[fields.get("profile", "open")], **fields)
         key = ("files",)
         _check_each_path_is_named_once(manifest)
+        for dotted, fault in starter_faults(manifest, {}):
+            key = tuple(dotted.split("."))
+            raise fault
     except BadValue as error:
         subject = f"{name}:{find_line(text, key, error.culprit)}"
         cause = f"{'.'.join(key)[:200]}: {error.cause}"

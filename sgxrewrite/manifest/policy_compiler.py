@@ -18,6 +18,7 @@ from sgxrewrite.manifest.manifest import (
     allowed_syscall_groups,
 )
 from sgxrewrite.manifest.policy_versions import PolicyVersion, current_version
+from sgxrewrite.manifest.starter_settings import starter_settings
 from sgxrewrite.support import abi
 from sgxrewrite.support.errors import SgxRewriteError
 from sgxrewrite.support.syscalls import syscall_numbers
@@ -61,6 +62,7 @@ def compile_policy(
         ),
         working_directory=body.add_string(manifest.working_directory),
         learning_log=body.add_string(manifest.learning_log),
+        starter_settings=body.add_string(starter_settings(manifest)),
         flags=_flags(manifest) & ((1 << version.flag_count) - 1),
         host_signals=sum({1 << (SIGNAL_NUMBERS[name] - 1) for name in signals}),
         denied_syscalls=_denied_syscalls(manifest).to_bytes(64, "little"),

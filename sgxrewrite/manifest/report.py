@@ -55,6 +55,8 @@ def _unprotected(manifest: Manifest) -> Iterator[str]:
         yield "encrypted files: their names, sizes, access patterns, and rollback"
     if manifest.temporary_directories:
         yield "temporary files: their names, sizes, access patterns, and rollback within a run"
+    if manifest.secrets_server:
+        yield "the key broker: that it is asked, its answers' sizes, and its certificate's expiry"
     yield "signals: when they arrive, and whether"
     yield "processes: their ids, names, rights, limits and exit statuses"
     yield "time: clocks and timers"

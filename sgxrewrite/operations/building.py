@@ -57,7 +57,7 @@ def build(
         resolver = pipeline.resolver(tree)
         files = resolver.files_of(program)
         options = [path for path in (manifest, key) if isinstance(path, str | os.PathLike)]
-        inputs = [*files.inputs, *options]
+        inputs = [*files.inputs, *options, *pipeline.inputs]
         refuse_to_overwrite(output, [*inputs, default_key_path()])
         steering = steering_warnings(pipeline.manifest, resolver, files, [files.program_path])
         with pipeline.write_image(output, files.program_path, files):

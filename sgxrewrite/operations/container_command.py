@@ -101,7 +101,7 @@ def _holds_the_application(view: View, folder: str, manifest: Manifest) -> bool:
 def _names(manifest: Manifest, variable: str) -> bool:
     """Whether the manifest has the variable come from elsewhere."""
     patterns = () if manifest.allowed_environment is True else manifest.allowed_environment
-    return any(
+    return variable in manifest.secret_environment or any(
         variable.startswith(pattern[:-1]) if pattern.endswith("*") else variable == pattern
         for pattern in patterns
     )

@@ -25,6 +25,7 @@ from sgxrewrite.image.sigstruct import Sigstruct
 from sgxrewrite.image.writer import ImageWriter
 from sgxrewrite.manifest.manifest import Manifest
 from sgxrewrite.manifest.parser import read_manifest
+from sgxrewrite.operations.starter import as_measured, ca_files, check_starter_rules, starter_files
 from sgxrewrite.resolve.collector import Resolver
 from sgxrewrite.resolve.root import Root
 from sgxrewrite.resolve.tree import Entry, FileSet
@@ -65,7 +66,8 @@ class Pipeline:
             raise SgxRewriteError(key, "an unsigned image needs no key", "drop --key or --unsigned")
         if not isinstance(manifest, Manifest):
             manifest = Manifest() if manifest is None else read_manifest(manifest)
-        self.manifest, self.sgx1, self.debug = manifest, sgx1, debug
+        self.manifest, self.sgx1, self.debug = as_measured(manifest), sgx1, debug
+        self.inputs = ca_files(manifest)  # what it has read besides the manifest and the key
         self._key, self._passphrase, self._unsigned = key, passphrase, unsigned
         self._includes = list(include)
         # An included tree brings neither the build's own results nor the files of the keys.
@@ -98,8 +100,9 @@ class Pipeline:
         sink: BlobSink,
         store_file: Callable[[str, Entry, BlobSink], StoredFile],
     ) -> Contents:
-        stored = {path: store_file(path, entry, sink) for path, entry in files.entries.items()}
-        return store_catalog(files.entries, stored, sink, self.manifest.keep_file_times)
+        entries = files.entries | starter_files(self.manifest)
+        stored = {path: store_file(path, entry, sink) for path, entry in entries.items()}
+        return store_catalog(entries, stored, sink, self.manifest.keep_file_times)
 
     def _store_file(self, path: str, entry: Entry, sink: BlobSink) -> StoredFile:
         if entry.source is not None:
@@ -111,6 +114,7 @@ class Pipeline:
         self, path: StrPath, program_path: str, files: FileSet, shared: SharedStore | None = None
     ) -> Iterator[Sigstruct]:
         """The image takes the name `path` only if the caller's block succeeds."""
+        check_starter_rules(self.manifest, files.links)
         settings = EnclaveSettings.create(
             program_path, self.manifest, files.links, sgx1=self.sgx1, debug=self.debug
         )

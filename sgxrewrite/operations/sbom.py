@@ -11,6 +11,7 @@ from typing import Any
 
 from sgxrewrite.image.reader import Image
 from sgxrewrite.operations.inspection import DEBUG_WARNING, FileInfo, ImageInfo, describe, to_json
+from sgxrewrite.support import abi
 
 NOT_MEASURED = "the loader, the versions of sgxrewrite's own parts, and each sgxrewrite:reason"
 
@@ -18,10 +19,13 @@ NOT_MEASURED = "the loader, the versions of sgxrewrite's own parts, and each sgx
 def software_bill(image: Image) -> bytes:
     """It depends on the image alone, so it is as reproducible as the image."""
     info = describe(image)
+    starter = image.starter_sha256
+    files = [it for it in info.files if it.kind == "file"]
     components = [
         _own_part("runtime", info, info.runtime_sha256),
         _own_part("loader", info, info.loader_sha256),
-        *(_file(image, file) for file in info.files if file.kind == "file"),
+        *([_own_part("starter", info, starter) | {"type": "application"}] if starter else []),
+        *(_file(image, it) for it in files if not (starter and it.path == abi.STARTER_PATH)),
     ]
     tool = {"type": "application", "name": "sgxrewrite", "version": info.built_by}
     document = {

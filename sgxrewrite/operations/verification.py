@@ -59,6 +59,7 @@ def verify(
         # How another release stores its patches is not known.
         if releases_with(opened.runtime_sha256):
             _check_sites(opened, info)
+            _check_starter(opened)
     why_not_locked = ", and ".join(reasons_not_locked(opened.settings))
     found = FoundIdentity(
         info.mrenclave, info.mrsigner, info.product_id, info.version, why_not_locked
@@ -118,6 +119,14 @@ def _check_loader(image: Image, expected_sha256: str | None) -> tuple[str, ...]:
         cause = f"it names release {image.built_by}, but has the runtime of {names[0]}"
         raise SgxRewriteError(image.path, cause, remedy)
     return ()
+
+
+def _check_starter(image: Image) -> None:
+    """What the policy says under [secrets] and [tls] holds only if this program does it."""
+    known = {each.starter_sha256 for each in releases_with(image.runtime_sha256)}
+    if image.settings.needs_starter and image.starter_sha256 not in known:
+        cause = "its starter is not the one that goes with its runtime"
+        raise SgxRewriteError(image.path, cause, "build it again")
 
 
 def _check_enclu_sites(image: Image) -> None:

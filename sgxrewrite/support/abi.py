@@ -53,6 +53,7 @@ POLICY_QUEUES = 0x400
 POLICY_SEMAPHORES = 0x800
 POLICY_KEYRINGS = 0x1000
 POLICY_ADMINISTRATION = 0x2000
+STARTER_PATH = "/.sgxrewrite-starter"
 PATH_ALLOWED, PATH_ENCRYPTED, PATH_ABSENT = range(3)
 KEY_SIGNER, KEY_ENCLAVE, KEY_NAMED, KEY_TEMPORARY = range(4)
 
@@ -203,6 +204,8 @@ class PolicyRecord(NamedTuple):
     allowed_arguments: PackedList
     fixed_variables: PackedList
     allowed_variables: PackedList
+    starter_settings: U32
+    reserved: U32 = 0
 
 
 class RewriteHeaderRecord(NamedTuple):

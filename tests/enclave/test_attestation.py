@@ -68,11 +68,19 @@ def test_keys_are_whole_or_absent_and_seal_keys_are_stable(backend):
         ("echo > quote", b"Permission denied"),
         ("echo > keys/_sgx_mrsigner", b"Permission denied"),
         ("cat other", b"No such file"),
-        ("head -c 65 /dev/zero | dd status=none > user_report_data", b"too large"),
+        ("head -c 17 /dev/zero | dd status=none > keys/long", b"too large"),
     ],
 )
 def test_misuse_is_refused(script, error):
     assert error in shell(script).stderr
+
+
+@pytest.mark.parametrize("writes", [[200], [50, 50, 50], [64, 1]])
+def test_longer_report_data_is_cut_short(writes):
+    pieces = [letter * size for letter, size in zip("abc", writes, strict=False)]
+    script = " && ".join(f"printf {each}" for each in pieces)
+    report = shell(f"{{ {script}; }} > user_report_data && cat report").succeeded().stdout
+    assert report[320:384] == "".join(pieces)[:64].encode()
 
 
 def encode_number(value):

@@ -135,3 +135,10 @@ def test_only_a_container_has_a_command(tree, tmp_path):
     output = ("-o", tmp_path / "app.sgx")
     assert "it states no command" in error_line(invoke("build", "--root", tree, *output))
     assert invoke("build", *output).status == 2
+
+
+def test_a_secret_takes_the_place_of_the_containers_variable(tree):
+    secrets = 'server = "https://localhost"\nca = "ca.pem"\nenvironment.MODE = "default/a/b"'
+    manifest = parse_manifest(f"{LOCKED}[secrets]\n{secrets}")
+    command = container_command(Root(str(tree), run_config=CONFIG), manifest)
+    assert command.manifest.fixed_environment.keys() == {"PATH", "LD_LIBRARY_PATH"}

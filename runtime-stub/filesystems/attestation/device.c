@@ -127,17 +127,19 @@ static long device_read(struct file *file, int, void *buffer, size_t size, uint6
     return (long)size;
 }
 
-/* Report data and a target are padded with zeros. A key counts only once it is whole. */
+/* Report data and a target are padded with zeros, or cut short as Gramine does. A key counts only
+ * once it is whole. */
 static long device_write(struct file *file, int, const void *buffer, size_t size,
                          uint64_t *offset) {
     const struct node *node = node_of(file);
     struct snapshot *snapshot = file->state;
     if (file->flags & O_APPEND)
         *offset = snapshot->size;
-    if (*offset > node->size || size > node->size - *offset)
+    size_t start = smaller(*offset, node->size), kept = smaller(size, node->size - start);
+    if (kept < size && key_name(file))
         return -EFBIG;
-    memcpy(snapshot->content + *offset, buffer, size);
-    snapshot->size = larger(snapshot->size, *offset + size);
+    memcpy(snapshot->content + start, buffer, kept);
+    snapshot->size = larger(snapshot->size, start + kept);
 
     long result = 0;
     if (!key_name(file)) {
