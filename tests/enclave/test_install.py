@@ -42,4 +42,6 @@ def test_a_wheel_and_a_git_url_build_the_same_working_image(tmp_path):
         for command in (build, ("verify", "app.sgx"), ("syscalls", "read")):
             run(folder / "venv/bin/sgxrewrite", *command, env=env, cwd=folder).succeeded()
         assert run_image(folder / "app.sgx", ":memory:", "select 6*7").stdout == b"42\n"
+    starters = (next(it.glob("venv/**/native/starter")) for it in (from_git, from_wheel))
+    assert len({each.read_bytes() for each in starters}) == 1
     assert (from_git / "app.sgx").read_bytes() == (from_wheel / "app.sgx").read_bytes()

@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 import sgxrewrite
 from sgxrewrite.support.abi import STARTER_PATH
 from support import ROOT, build_image, error_line, invoke, run, run_image, scratch_folder
-from support.broker import AUTHORITY, Broker, issue, issue_for_server, seal
+from support.broker import AUTHORITY, Broker, issue, issue_for_server, seal, seal_as_trustee
 from support.keyserver import LOOPBACK, KeyServer
 
 BUSYBOX = "/bin/busybox"
@@ -109,7 +109,7 @@ def test_a_script_and_all_its_children_have_them(build, tmp_path):
 
 
 def test_the_messages_are_trustees(build, broker):
-    image = build(url=f"{broker.url}/behind/proxy/")
+    image, broker.seal = build(url=f"{broker.url}/behind/proxy/"), seal_as_trustee
     assert_has_all(image)
     (auth, hello), (attest, message), *resources = broker.requests
     assert (auth, attest) == ("/behind/proxy/kbs/v0/auth", "/behind/proxy/kbs/v0/attest")
@@ -210,6 +210,26 @@ def test_the_host_resolves_the_name_whatever_the_image_holds(tmp_path):
 def test_any_framing_of_http_will_do(build, broker, framing):
     broker.framing = framing
     assert_has_all(build())
+
+
+def test_a_failed_check_of_bounds_is_a_refusal_too(build, broker):
+    broker.framing = "endless"
+    assert "met malformed data" in refusal(build())
+
+
+def test_pythons_workers_and_subprocesses_have_them(build, model):
+    code = f"""if True:
+        import os, subprocess
+        if os.fork() == 0:
+            os.write(1, open("{model}/weights", "rb").read())
+            os._exit(0)
+        os.wait()
+        subprocess.run(["{BUSYBOX}", "sh", "-c", '{SHOW_ALL}'], check=True)
+    """
+    library = run("/usr/bin/python3", "-c", "import os; print(os.__file__)").stdout.decode()
+    files = f'trusted = ["{Path(library).parent}/"]\nabsent = ["/"]'
+    image = build("/usr/bin/python3", "--include", BUSYBOX, files=files)
+    assert run_image(image, "-IS", "-c", code).succeeded().stdout == MODEL + ALL
 
 
 def test_a_large_file_and_associated_data(build, broker):

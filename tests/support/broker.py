@@ -38,6 +38,14 @@ def seal(content, public_key, aad=None, **header):
     return jwe.encrypt_json(message, None, algorithms=[*protected.values()])
 
 
+def seal_as_trustee(content, public_key):
+    """With the sender's key in the protected header, where the compact form has it."""
+    protected = {"alg": public_key["alg"], "enc": "A256GCM"}
+    key, algorithms = ECKey.import_key(public_key), [*protected.values()]
+    parts = jwe.encrypt_compact(protected, content, key, algorithms).split(".")
+    return dict(zip(("protected", "encrypted_key", "iv", "ciphertext", "tag"), parts, strict=True))
+
+
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -55,6 +63,7 @@ class Handler(BaseHTTPRequestHandler):
         self.close_connection = broker.framing == "close"
         ending = {
             "length": b"Content-Length: %d\r\n\r\n%s" % (len(data), data),
+            "endless": b"Transfer-Encoding: chunked\r\n\r\nffffffffffffffff\r\n" + data,
             "close": b"\r\n" + data,
             "chunks": b"Transfer-Encoding: chunked\r\n\r\n1\r\n%s\r\n%x\r\n%s\r\n0\r\n\r\n"
             % (data[:1], len(data) - 1, data[1:]),
