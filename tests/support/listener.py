@@ -5,10 +5,10 @@
     ...                                 # start the server, and send it the markers
     listener.assert_heard_nothing(data_folder)     # while it runs, and again once it has ended
 
-literal bytes are found, whole within one request: give an encoded form as a marker too.
-all that goes to or comes from a host file, pipe, socket or fork channel. `places` adds the files in
-the given folders and, for processes that still run, their open files and shared mappings. Only the
-literal bytes are found, and only within one request: give an encoded form as a marker too.
+The copy's loader searches the staging area before and after each request of each process, so it
+sees all that goes to or comes from a host file, pipe, socket or fork channel. `places` adds the
+files in the given folders and, for processes that still run, their open files and shared mappings.
+Only the literal bytes are found, whole within one request: give an encoded form as a marker too.
 """
 
 import contextlib
