@@ -23,12 +23,12 @@ bool file_is_bare_loader(int fd) {
     return file_size(fd) == header.e_shoff + (uint64_t)header.e_shnum * header.e_shentsize;
 }
 
-static bool lies_in_file(uint64_t offset, uint64_t size) {
+bool lies_in_image_file(uint64_t offset, uint64_t size) {
     return offset <= image.trailer.file_size && size <= image.trailer.file_size - offset;
 }
 
 static void check_table(struct image_extent extent, size_t item_size, const char *cause) {
-    if (!lies_in_file(extent.offset, extent.size) || extent.offset % sizeof(uint64_t) != 0 ||
+    if (!lies_in_image_file(extent.offset, extent.size) || extent.offset % sizeof(uint64_t) != 0 ||
         extent.size % item_size != 0) {
         fail_damaged(cause);
     }
@@ -54,10 +54,10 @@ static void check_trailer(uint64_t size) {
     check_table(trailer->segments, sizeof(struct image_segment), "bad segment table");
     check_table(trailer->enclu_sites, sizeof(uint64_t), "bad ENCLU table");
     check_table(trailer->blob_table, sizeof(uint64_t), "bad blob table");
-    if (!lies_in_file(trailer->store.offset, trailer->store.size)) {
+    if (!lies_in_image_file(trailer->store.offset, trailer->store.size)) {
         fail_damaged("bad store path");
     }
-    if (!lies_in_file(trailer->sigstruct.offset, trailer->sigstruct.size) ||
+    if (!lies_in_image_file(trailer->sigstruct.offset, trailer->sigstruct.size) ||
         trailer->sigstruct.size != sizeof(struct sgx_sigstruct)) {
         fail_damaged("bad signature block");
     }
@@ -68,10 +68,11 @@ static void check_trailer(uint64_t size) {
 
 static bool has_source_in_file(const struct image_segment *segment) {
     if (segment->flags & SEGMENT_IN_STORE) {
-        return (image.trailer.flags & IMAGE_THIN) && lies_in_file(segment->file_offset, ROOT_SIZE);
+        return (image.trailer.flags & IMAGE_THIN) &&
+               lies_in_image_file(segment->file_offset, ROOT_SIZE);
     }
     return segment->file_offset == 0 || (segment->file_offset % PAGE_SIZE == 0 &&
-                                         lies_in_file(segment->file_offset, segment->size));
+                                         lies_in_image_file(segment->file_offset, segment->size));
 }
 
 static void check_segments(void) {

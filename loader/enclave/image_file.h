@@ -24,6 +24,8 @@ void image_read(int fd, const char *name);
 /* Whether the file is the loader alone, with nothing behind it. */
 bool file_is_bare_loader(int fd);
 
+bool lies_in_image_file(uint64_t offset, uint64_t size);
+
 static inline const void *image_part(struct image_extent extent) {
     return image.bytes + extent.offset;
 }

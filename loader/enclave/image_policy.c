@@ -1,8 +1,8 @@
 #include "enclave/image_policy.h"
 
-#include "abi/manifest.h"
 #include "enclave/image_file.h"
 
+const struct manifest *image_manifest;
 const struct path_rule *path_rules, *path_rules_end;
 bool has_changed_root;
 
@@ -12,7 +12,8 @@ void image_policy_find(void) {
     for (size_t i = 0; i < image.segment_count; i++) {
         if (image.segments[i].address == MANIFEST_BASE) {
             const char *bytes = (const char *)image.bytes + image.segments[i].file_offset;
-            policy = bytes + ((const struct manifest *)bytes)->policy;
+            image_manifest = (const struct manifest *)bytes;
+            policy = bytes + image_manifest->policy;
             struct policy_list paths = ((const struct policy *)policy)->paths;
             path_rules = (const struct path_rule *)(policy + paths.offset);
             path_rules_end = path_rules + paths.count;

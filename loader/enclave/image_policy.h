@@ -1,12 +1,14 @@
 /* The manifest's rules on paths, for the loader's conveniences. The enclave enforces them itself.
  */
 #pragma once
+#include "abi/manifest.h"
 #include "abi/policy.h"
 #include "base/base.h"
 
 /* Call it once the enclave is built, since the signature has then vouched for the offsets. */
 void image_policy_find(void);
 
+extern const struct manifest *image_manifest;
 extern const struct path_rule *path_rules, *path_rules_end;
 
 /* The text of a path then names another place than the rules do. */

@@ -15,6 +15,7 @@
 #include "host/stats.h"
 #include "host/store.h"
 #include "host/temporary_folder.h"
+#include "host/temporary_ways.h"
 #include "platform/hardware.h"
 #include "serve/entry_loop.h"
 #include "serve/process/mailboxes.h"
@@ -88,7 +89,12 @@ int loader_main(int argument_count, char **arguments, char **environment) {
     enclave_reserve();
     enclave_build(device_open(), store_map_blob);
     image_policy_find();
-    (is_exec_child ? temporary_folder_join : temporary_folder_create)();
+    if (is_exec_child) {
+        temporary_folder_join();
+    } else {
+        temporary_folder_create();
+        temporary_ways_create();
+    }
     const struct untrusted_boot *boot =
         is_exec_child ? boot_for_child(BOOT_EXEC_CHILD) : boot_for_program(arguments, environment);
     catch_fatal_signals(thread->process, boot->ignored_signals);

@@ -1,6 +1,7 @@
 """files.temporary: private to one run, shared by its processes, encrypted, and gone afterwards."""
 
 import os
+import shutil
 import signal
 import subprocess
 
@@ -183,6 +184,33 @@ def test_a_path_that_the_manifest_gives_to_the_host_stays_there(base):
     assert outcome.stdout == b"a\nf\n"
     assert (top / "out/g").read_bytes() == b"a\n"
     assert not (top / "f").exists()
+
+
+@pytest.mark.parametrize("key", ["allowed", "encrypted", "trusted"])
+@pytest.mark.parametrize("profile", ["open", "locked"])
+def test_the_way_to_a_path_deep_inside_one_exists(key, profile):
+    top = scratch_folder()
+    (top / "way/down/data").mkdir(parents=True)
+    (top / "way/hidden").touch()
+    text = (
+        f'profile = "{profile}"\narguments.allowed = true\n[files]\ntemporary = ["{top}/"]\n'
+        f'{key} = ["{top}/way/down/data/"]\nabsent = ["{top}/no/way"]'
+    )
+    script = f"cd {top}; realpath way/down/data; echo a > way/new; cat way/new; ls . way"
+    outcome = run_image(build_image(BUSYBOX, manifest=text), "sh", "-c", script).succeeded()
+    assert outcome.stdout.decode() == f"{top}/way/down/data\na\n.:\nway\n\nway:\ndown\nnew\n"
+    assert not (top / "way/new").exists()
+
+
+def test_a_thin_image_has_the_way_to_its_program():
+    top, output = scratch_folder(), scratch_folder()
+    program = top / "way/bin/busybox"
+    program.parent.mkdir(parents=True)
+    shutil.copy(BUSYBOX, program)
+    (top / "app.toml").write_text(f'files.temporary = ["{top}/"]')
+    invoke("batch", program, "--manifest", top / "app.toml", "-o", output).succeeded()
+    outcome = run_image(output / "busybox.sgx", "realpath", program).succeeded()
+    assert outcome.stdout.decode() == f"{program}\n"
 
 
 @pytest.mark.parametrize("exitless", ["0", "1"])
