@@ -7,14 +7,15 @@ import os
 import subprocess
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import click
 
 from corpus.benchmark import describe_machine, load_rows, measure_rows
-from corpus.compatibility_page import update_compatibility_page
+from corpus.compatibility_page import update_compatibility_page, update_learned_results
 from corpus.performance_page import TEXT_HEADING, text_line, update_performance_page
 from corpus.runner import Result, run_workload
 from corpus.suites import SuiteResult, load_suites, run_suite
@@ -71,6 +72,9 @@ def packages(tiers: Sequence[str], install: bool) -> None:
 @tier_option
 @backend_option
 @click.option("--sgx1", is_flag=True, help="Use SGX1 images, on the model of an SGX1 processor.")
+@click.option(
+    "--learned", is_flag=True, help="Lock each image with a manifest that `learn` writes."
+)
 @click.option("--jobs", default=1, type=click.IntRange(1), help="Workloads to run at once.")
 @json_option
 def run(
@@ -78,19 +82,22 @@ def run(
     tiers: Sequence[str],
     backends: Sequence[str],
     sgx1: bool,
+    learned: bool,
     jobs: int,
     report: Path | None,
 ) -> None:
     """Run workloads natively and as images; fail on any difference without a known reason."""
-    workloads = select(names, tiers)
+    workloads = [each for each in select(names, tiers) if not (learned and each.manifest)]
     if missing := missing_packages(workloads):
         click.echo(f"Missing packages: apt-get install {' '.join(missing)}", err=True)
     options = ["--sgx1"] if sgx1 else []
     if sgx1:
         os.environ.setdefault("SGXREWRITE_SIM_PROCESSOR", "sgx1")
     results: list[Result] = []
-    with ThreadPoolExecutor(jobs) as pool:
-        for batch in pool.map(lambda each: run_workload(each, backends, options), workloads):
+    run_one = partial(run_workload, backends=backends, build_options=options, learned=learned)
+    # Learning happens in the runner's own process, and depends on its working directory.
+    with (ProcessPoolExecutor if learned else ThreadPoolExecutor)(jobs) as pool:
+        for batch in pool.map(run_one, workloads):
             results += batch
             for result in batch:
                 heading = f"{result.verdict:9} {result.backend:6} {result.workload}"
@@ -98,7 +105,9 @@ def run(
     verdicts = Counter(result.verdict for result in results)
     click.echo(", ".join(f"{count} {verdict}" for verdict, count in verdicts.items()))
     write_report(report, results=[asdict(result) for result in results])
-    known = {workload.name for workload in workloads if workload.known_difference}
+    known = {
+        it.name for it in workloads if it.known_difference or (learned and it.learned_difference)
+    }
     if any(result.verdict != "same" and result.workload not in known for result in results):
         raise SystemExit(1)
 
@@ -172,6 +181,13 @@ def compatibility(workloads_report: Path, suites_report: Path) -> None:
         json.loads(path.read_text())["results"] for path in (workloads_report, suites_report)
     )
     update_compatibility_page(*reports)
+
+
+@document.command("learned")
+@click.argument("report", type=REPORT)
+def learned_results(report: Path) -> None:
+    """Update the results of `run --learned` in docs/reference/compatibility.md."""
+    update_learned_results(json.loads(report.read_text())["results"])
 
 
 if __name__ == "__main__":

@@ -20,6 +20,25 @@ def update_compatibility_page(workloads: Report, suites: Report) -> None:
     replace_generated("compatibility.md", [*_programs(results), *_suites(suites)])
 
 
+def update_learned_results(report: Report) -> None:
+    workloads = {workload.name: workload for workload in load_workloads()}
+    results = [Result(**result) for result in report if result["verdict"] != "invalid"]
+    totals = []
+    for backend in dict.fromkeys(result.backend for result in results):
+        verdicts = [each.verdict for each in results if each.backend == backend]
+        totals.append((f"`{backend}`", _share(verdicts.count("same"), len(verdicts))))
+    reasons: dict[str, set[str]] = {}
+    for workload in (workloads[each.workload] for each in results if each.verdict != "same"):
+        reason = workload.learned_difference or workload.known_difference or UNKNOWN
+        reasons.setdefault(reason, set()).add(f"`{workload.name}`")
+    failures = ((", ".join(sorted(names)), reason) for reason, names in reasons.items())
+    tables = [
+        markdown_table(("Backend", "Workloads that match"), totals),
+        markdown_table(("Workloads that differ", "Reason"), failures),
+    ]
+    replace_generated("compatibility.md", tables, marker="learned")
+
+
 def _share(part: int, whole: int) -> str:
     return f"{part:,} of {whole:,} ({part / whole:.1%})"
 

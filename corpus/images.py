@@ -1,19 +1,28 @@
-"""Build images through the public command, and read their counters."""
+"""Build images through the public interface, and read their counters."""
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import json
 import os
 import subprocess
 import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+import sgxrewrite
 from corpus.workload import FOLDER, locate
 
 SGXREWRITE = (sys.executable, "-m", "sgxrewrite")
+# A script calls its program in many ways, and from many folders. All else is for `learn` to find.
+LEARNING_STARTS_FROM = sgxrewrite.parse_manifest("""
+    profile = "locked"
+    working_directory = "."
+    arguments.allowed = true
+    environment.allowed = true
+""")
 
 
 class BuildError(Exception):
@@ -49,6 +58,21 @@ def build_image(
     if result.returncode != 0:
         raise BuildError(result.stderr.strip())
     return image
+
+
+def learn_manifest(program: Path, output: Path, folder: Path, run: Callable[[Path], int]) -> None:
+    """`run` starts afresh in `folder` each time. This changes the process's working directory."""
+
+    def driver(image: Path) -> int:
+        status = run(image)
+        os.chdir(folder)  # it is a new one
+        return status
+
+    with contextlib.chdir(folder):
+        try:
+            sgxrewrite.learn(program, (), output, manifest=LEARNING_STARTS_FROM, driver=driver)
+        except sgxrewrite.SgxRewriteError as error:
+            raise BuildError(str(error)) from None
 
 
 def read_counters(path: Path) -> Counter[str]:

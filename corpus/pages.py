@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 from corpus.workload import FOLDER
 
 DOCS = FOLDER.parent / "docs" / "reference"
-GENERATED = re.compile(r"(?<=<!-- generated -->\n).*?(?=<!-- end -->)", re.DOTALL)
 
 
 def markdown_table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -16,11 +15,12 @@ def markdown_table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> 
     return "\n".join(f"| {' | '.join(map(str, cells))} |" for cells in lines)
 
 
-def replace_generated(page: str, paragraphs: Iterable[str]) -> None:
+def replace_generated(page: str, paragraphs: Iterable[str], marker: str = "generated") -> None:
     """The text around the markers is not generated, and stays."""
     path = DOCS / page
     body = "\n" + "\n\n".join(paragraphs) + "\n\n"
-    text, count = GENERATED.subn(lambda _: body, path.read_text())
+    part = re.compile(rf"(?<=<!-- {marker} -->\n).*?(?=<!-- end -->)", re.DOTALL)
+    text, count = part.subn(lambda _: body, path.read_text())
     if count != 1:
-        raise SystemExit(f"{path} needs one part between <!-- generated --> and <!-- end -->")
+        raise SystemExit(f"{path} needs one part between <!-- {marker} --> and <!-- end -->")
     path.write_text(text)

@@ -25,7 +25,10 @@ class Result:
 
 
 def run_workload(
-    workload: Workload, backends: Sequence[str], build_options: Sequence[str] = ()
+    workload: Workload,
+    backends: Sequence[str],
+    build_options: Sequence[str] = (),
+    learned: bool = False,
 ) -> list[Result]:
     with tempfile.TemporaryDirectory(prefix="corpus-") as folder:
         try:
@@ -36,7 +39,7 @@ def run_workload(
                 Result(workload.name, workload.program, backend, "invalid", [str(error)])
                 for backend in backends
             ]
-        return [_compare(stage, native, backend, build_options) for backend in backends]
+        return [_compare(stage, native, backend, build_options, learned) for backend in backends]
 
 
 def _observe_native(stage: Stage) -> Observation:
@@ -52,11 +55,14 @@ def _observe_native(stage: Stage) -> Observation:
     return native
 
 
-def _compare(stage: Stage, native: Observation, backend: str, options: Sequence[str]) -> Result:
+def _compare(
+    stage: Stage, native: Observation, backend: str, options: Sequence[str], learned: bool
+) -> Result:
     workload = stage.workload
     program = str(stage.program.resolve()).replace(str(stage.work), ".")
+    build = stage.build_learned if learned else stage.build
     try:
-        executable = stage.program if backend == "native" else stage.build(*options)
+        executable = stage.program if backend == "native" else build(*options)
         other = stage.observe(executable, backend)
     except (BuildError, StalledError) as error:
         return Result(workload.name, program, backend, "different", [str(error)])

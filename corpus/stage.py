@@ -17,7 +17,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from corpus.images import build_image, read_counters, simulator_settings
+from corpus.images import build_image, learn_manifest, read_counters, simulator_settings
 from corpus.processes import (
     Process,
     StalledError,
@@ -129,6 +129,17 @@ class Stage:
                 options += ("--manifest", str(manifest))
             build_image(self.program, image, include, options)
         return image
+
+    def build_learned(self, *options: str) -> Path:
+        """The image under a manifest that `learn` writes from the workload, made on first use."""
+        image, manifest = self.folder / "image.sgx", self.folder / "manifest.toml"
+        if not image.exists():
+            learn_manifest(self.program, manifest, self.work, self._watched_run)
+            build_image(self.program, image, options=[*options, "--manifest", str(manifest)])
+        return image
+
+    def _watched_run(self, image: Path) -> int:
+        return self.observe(image, "sim").status
 
     def counters(self) -> Counter[str]:
         return read_counters(self.folder / "stats")

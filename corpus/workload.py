@@ -40,6 +40,7 @@ class Workload:
     most_traps: int | None = None
     time_limit: int = 120
     known_difference: str = ""  # why the image does not match
+    learned_difference: str = ""  # why it does not under the manifest that `learn` writes
 
     @property
     def command_name(self) -> str:

@@ -164,7 +164,7 @@ static bool refuse_other_call(const struct file *file, enum descriptor_use use, 
         [USE_EXTENDED] = EOPNOTSUPP,
     };
     *result = -(errnos[use] ?: EINVAL);
-    if (use == USE_TRANSFER && file->operations->seals && !policy_allows_shared_memory())
+    if (use == USE_TRANSFER && file->operations->seals && !policy_allows_shared_memory(NULL))
         *result = -EACCES;
     return use != USE_HANDLE && !(use == USE_MODIFY && file_is_stored(file));
 }

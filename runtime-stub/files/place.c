@@ -65,7 +65,7 @@ long note_directory(struct file *directory, int fd) {
 }
 
 static void supply_directory(struct place *place) {
-    if (!place->entry && policy_has_rule_below(place->path))
+    if (!place->entry && (policy_has_rule_below(place->path) || !strcmp(place->path, "/dev")))
         place->entry = &bare_directory;
 }
 

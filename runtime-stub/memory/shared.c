@@ -53,9 +53,9 @@ bool memory_stays_inside(void) {
     return would && !policy()->learning_log;
 }
 
-static long check_request(uint64_t fixed_address, bool is_code, bool has_name) {
-    bool would_be_inside = !has_name && address_space()->stands_in_for_inside;
-    if ((!would_be_inside && !policy_allows_shared_memory()) || (is_code && !refuse_shared_code()))
+static long check_request(uint64_t fixed_address, bool is_code, const char *name) {
+    bool stands_in = !name && address_space()->stands_in_for_inside;
+    if ((!stands_in && !policy_allows_shared_memory(name)) || (is_code && !refuse_shared_code()))
         return -EACCES;
     if (fixed_address && fixed_address < manifest()->enclave_size) {
         report("shared memory cannot lie at 0x%lx, inside the enclave; let the system choose "
@@ -131,7 +131,7 @@ SYSCALL_HANDLER(shmat) {
     uint64_t id = (uint32_t)arguments[0], flags = (uint32_t)arguments[2] & ~SHM_REMAP;
     uint64_t address = flags & SHM_RND ? align_down(arguments[1], PAGE_SIZE) : arguments[1];
     struct shmid64_ds status;
-    long result = address % PAGE_SIZE ? -EINVAL : check_request(address, flags & SHM_EXEC, true);
+    long result = address % PAGE_SIZE ? -EINVAL : check_request(address, flags & SHM_EXEC, "");
     if (!result)
         result = forward_syscall_with(__NR_shmctl, (uint64_t[6]){id, IPC_STAT, (uint64_t)&status},
                                       FORWARD_RUNTIME_POINTERS);

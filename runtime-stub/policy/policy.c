@@ -14,10 +14,11 @@ bool policy_allows_generated_code(void) {
     return policy_has(POLICY_GENERATED_CODE) || refuse(&refusal, NULL);
 }
 
-bool policy_allows_shared_memory(void) {
+bool policy_allows_shared_memory(const char *path) {
     static const struct refusal refusal = {"shared", "shared memory, which the host can read",
                                            "memory", "shared"};
-    return policy_has(POLICY_SHARED_MEMORY) || refuse(&refusal, NULL);
+    return policy_has(POLICY_SHARED_MEMORY) ||
+           refuse(&refusal, policy()->learning_log ? path : NULL);
 }
 
 bool policy_allows_sharing_child(void) {

@@ -17,7 +17,8 @@ static inline bool policy_has(uint32_t flag) {
 }
 
 bool policy_allows_generated_code(void);
-bool policy_allows_shared_memory(void);
+/* `path` is that of the mapped file, or NULL. */
+bool policy_allows_shared_memory(const char *path);
 bool policy_allows_sharing_child(void);
 bool policy_allows_host_signal(int signal);
 

@@ -6,13 +6,14 @@ import glob
 import os
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from sgxrewrite.elf.reader import FileBytes, map_file
 from sgxrewrite.resolve.linker import Loaded
 from sgxrewrite.resolve.system import System
+from sgxrewrite.resolve.view import View
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,36 @@ class Implied:
     indexes: list[str] = field(default_factory=list)
 
 
+def _runtime_parts(
+    view: View, path: str, data: FileBytes
+) -> Iterator[tuple[Runtime, list[str], list[str]]]:
+    """Each runtime that an object is part of, with the paths of its code and of its data."""
+    own_folder, name = posixpath.split(path)
+    for runtime in RUNTIMES:
+        if match := re.fullmatch(runtime.file_name, name):
+            folders = [own_folder]
+            if runtime.named_folders:
+                folders = sorted(map(os.fsdecode, set(re.findall(runtime.named_folders, data))))
+            code = list(_matches(view, folders, runtime.code, match))
+            yield runtime, code, list(_matches(view, folders, runtime.data, match))
+
+
+def _matches(
+    view: View, folders: list[str], patterns: tuple[str, ...], match: re.Match[str]
+) -> Iterator[str]:
+    for folder in folders:
+        for pattern in patterns:
+            yield from view.glob(pattern.format(*map(glob.escape, match.groups())), folder)
+
+
+def runtime_homes(view: View, objects: Iterable[str]) -> Iterator[str]:
+    """The folders and files, without links, that the known runtimes among these objects own."""
+    for path in filter(None, map(view.regular_file, objects)):
+        with map_file(view.host_path(path)) as data:
+            homes = [it for _, _, paths in _runtime_parts(view, path, data) for it in paths]
+        yield from (found.path for found in map(view.resolve, homes) if found)
+
+
 class ImplicitLoads:
     def __init__(self, system: System) -> None:
         self._system = system
@@ -144,23 +175,9 @@ class ImplicitLoads:
             implied.indexes += self._converter_files("gconv-modules.cache")
 
     def _add_runtime_parts(self, loaded: Loaded, data: FileBytes, implied: Implied) -> None:
-        own_folder, name = posixpath.split(loaded.real_path)
-        for runtime in RUNTIMES:
-            if match := re.fullmatch(runtime.file_name, name):
-                folders = [own_folder]
-                if runtime.named_folders:
-                    folders = sorted(map(os.fsdecode, set(re.findall(runtime.named_folders, data))))
-                for patterns, into in ((runtime.code, implied.paths), (runtime.data, implied.data)):
-                    into |= dict.fromkeys(self._matches(folders, patterns, match), runtime.reason)
-
-    def _matches(
-        self, folders: list[str], patterns: tuple[str, ...], match: re.Match[str]
-    ) -> Iterator[str]:
-        for folder in folders:
-            for pattern in patterns:
-                yield from self._view.glob(
-                    pattern.format(*map(glob.escape, match.groups())), folder
-                )
+        for runtime, code, homes in _runtime_parts(self._view, loaded.real_path, data):
+            implied.paths |= dict.fromkeys(code, runtime.reason)
+            implied.data |= dict.fromkeys(homes, runtime.reason)
 
     @cached_property
     def _name_services(self) -> list[str]:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+import sgxrewrite
 from corpus.benchmark import load_rows, measure_rows
 from corpus.performance_page import text_line
 from corpus.runner import differences, run_workload
@@ -24,6 +25,20 @@ def parameter(workload):
 def test_same_as_native(workload):
     results = run_workload(workload, ["sim", "strict"])
     assert {each.backend: each.details for each in results if each.verdict != "same"} == {}
+
+
+@pytest.mark.parametrize("name", ["sed", "mv"])
+def test_same_as_native_under_a_learned_manifest(name):
+    [workload] = (each for each in load_workloads() if each.name == name)
+    [result] = run_workload(workload, ["sim"], learned=True)
+    assert (result.verdict, result.details) == ("same", [])
+
+
+def test_a_learned_image_is_locked(tmp_path):
+    image = Stage(Workload("cat", "quick", "cat", "cat prose.txt"), tmp_path).build_learned()
+    policy = sgxrewrite.inspect(image).policy
+    assert (policy["profile"], policy["files"]["allowed"]) == ("locked", [])
+    assert f"{tmp_path}/work/prose.txt" in policy["files"]["trusted"]
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,11 @@ from sgxrewrite import (
 )
 from sgxrewrite.manifest.manifest import LOCKED, PROFILES
 from sgxrewrite.manifest.writer import manifest_text
-from sgxrewrite.operations.learning.needs import Needs, draft_manifest
+from sgxrewrite.operations.learning.drafting import draft_manifest
+from sgxrewrite.operations.learning.needs import Needs
+from sgxrewrite.operations.learning.scene import Scene
+from sgxrewrite.resolve.root import Root
+from sgxrewrite.resolve.tree import FileSet
 from support import cli, compile_program, compile_text, error_line, invoke, run_image
 from support.small_objects import make_library, make_program
 
@@ -180,9 +184,9 @@ def test_what_cannot_be_trusted_is_left_to_the_host(tmp_path):
         *(f"{tmp_path}/{it}" for it in ("public", "private", "none")),
     ]
     written = [f"{tmp_path}/{it}" for it in ("work/tmp1/a", "work/tmp2", "made.so")]
-    needs = Needs()
+    needs, scene = Needs(), Scene(Root(), "/")
     needs.subjects.update(read=set(read), write=set(written), code={written[-1]})
-    draft = draft_manifest(LOCKED, needs)
+    draft = draft_manifest(LOCKED, needs, scene, lambda _: FileSet("/program", {}))
     assert draft.manifest.trusted_files == (f"{tmp_path}/public",)
     assert draft.manifest.absent_files == (f"{tmp_path}/none",)
     allowed = {"/proc/", *(f"{tmp_path}/{it}" for it in ("made.so", "private", "work/"))}

@@ -66,7 +66,7 @@ def test_no_other_way_leads_to_the_real_files(site):
     (site / "data/elsewhere").mkdir()
     (site / "data/sealed/out").symlink_to("../elsewhere")
     before = state(site / "data")
-    script = f"set -e; /usr/bin/touch here; echo a > {site}/alias/file; echo b > out/file"
+    script = f"set -e; /usr/bin/touch here; echo a > {site}/alias/file || :; echo b > out/file"
     learning = learn_in(site, script, "--once", cwd=site / "data/sealed").succeeded()
     assert state(site / "data") == before and b"status" not in learning.stderr
     assert b"alias/file leads into an encrypted directory" in learning.stderr

@@ -166,7 +166,7 @@ static bool conflicts(const struct content *content, uint64_t offset, bool is_wr
 long content_add_view(struct content *content, uint64_t address, uint64_t size, uint64_t offset,
                       bool is_writable) {
     for (uint64_t at = 0; at < size; at += PAGE_SIZE)
-        if (conflicts(content, offset + at, is_writable) && !policy_allows_shared_memory())
+        if (conflicts(content, offset + at, is_writable) && !policy_allows_shared_memory(NULL))
             return -EACCES;
     size_t page_count = size / PAGE_SIZE;
     struct view *view = arena_allocate(sizeof *view + page_count);

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import os
+import posixpath
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
 from sgxrewrite.manifest import values
 from sgxrewrite.manifest.interpreters import code_variables
-from sgxrewrite.manifest.manifest import Allowed
+from sgxrewrite.manifest.manifest import Allowed, Manifest
 from sgxrewrite.manifest.steering import patterns_overlap
-from sgxrewrite.operations.learning.needs import Draft, literal
+from sgxrewrite.operations.learning.needs import Draft, Needs, literal
+from sgxrewrite.operations.learning.scene import Scene
 from sgxrewrite.support.errors import SgxRewriteError, printable
 
 # Which variables a program reads cannot be seen, so it is given only these and the user's choice.
@@ -58,16 +60,19 @@ def _argument(word: str) -> str:
         raise SgxRewriteError(word[:200], cause, "use UTF-8, and less than 128 KiB") from None
 
 
-def choose_variables(draft: Draft, asked: Iterable[str]) -> None:
+def choose_variables(draft: Draft, asked: Iterable[str], in_container: bool) -> None:
     """Allow the usual variables and those asked for, but fix any that could carry code."""
     known = draft.manifest.allowed_environment
     if known is True:
         return
     usual = [name for name in os.environ if name in USUAL_VARIABLES or name.startswith("LC_")]
+    if in_container:  # this machine's would name languages and folders that it lacks
+        usual = []
     names = [*sorted(usual), *(name for pattern in asked for name in _spelled_out(pattern))]
+    names = [name for name in names if name not in draft.manifest.secret_environment]
     allowed = tuple(dict.fromkeys([*known, *(it for it in names if not _may_carry_code(it))]))
     fixed = dict(draft.manifest.fixed_environment)
-    for name in dict.fromkeys([*PLACE_VARIABLES, *names]):
+    for name in dict.fromkeys([*(() if in_container else PLACE_VARIABLES), *names]):
         if name in fixed or _matches(allowed, name) or name not in os.environ:
             continue
         try:
@@ -78,6 +83,24 @@ def choose_variables(draft: Draft, asked: Iterable[str]) -> None:
         if name not in PLACE_VARIABLES:
             draft.warnings.append(f"{printable(name)} can carry code, so its value is fixed")
     draft.manifest = replace(draft.manifest, allowed_environment=allowed, fixed_environment=fixed)
+
+
+def shorten_search_path(manifest: Manifest, needs: Needs, scene: Scene) -> Manifest:
+    """Takes out of PATH, and out of the needs, the folders in which nothing was found."""
+    folders = manifest.fixed_environment["PATH"].split(":")
+    paths = needs.of("read", "look", "code", "exec") | set(manifest.included_code)
+    used = {posixpath.dirname(path) for path in paths if scene.is_file(path)} | {"/usr/bin"}
+    kept = [it for it in folders if posixpath.normpath(it) in used or not it.startswith("/")]
+    dropped = {posixpath.normpath(it) for it in folders if it not in kept}
+    for kind in ("read", "look"):
+        needs.subjects[kind] -= {
+            path
+            for path in needs.subjects[kind]
+            if (posixpath.dirname(path) in dropped and not scene.exists(path))
+            or (path in dropped and kind == "look")
+        }
+    search_path = ":".join(dict.fromkeys(kept)) or "/usr/bin"
+    return replace(manifest, fixed_environment=manifest.fixed_environment | {"PATH": search_path})
 
 
 def _may_carry_code(pattern: str) -> bool:

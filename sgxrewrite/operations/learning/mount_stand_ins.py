@@ -1,4 +1,4 @@
-"""A script: covers directories with copies in memory, and executes a command among them.
+"""A script: covers directories with copies in memory, enters any container, and executes a command.
 
     python -I -S mount_stand_ins.py PLAN FAILURE COMMAND...
 
@@ -19,7 +19,7 @@ from contextlib import suppress
 from pathlib import Path
 
 CLONE_NEWNS, CLONE_NEWUSER = 0x20000, 0x10000000
-MS_REC, MS_SLAVE = 0x4000, 0x80000
+MS_BIND, MS_REC, MS_SLAVE = 0x1000, 0x4000, 0x80000
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -68,11 +68,15 @@ def cover(directory: str, opens: Mapping[str, bool]) -> None:
 def main(plan_path: str, failure_path: str, *command: str) -> None:
     plan = json.loads(Path(plan_path).read_text())
     try:
-        working_directory = os.getcwd()
         enter_namespace()
         for directory in plan["directories"]:
             cover(directory, plan["opens"])
-        os.chdir(working_directory)  # it may be one that is now covered
+        if plan["root"] != "/":
+            for source, target in plan["mounts"].items():
+                paths = os.fsencode(source), os.fsencode(target)
+                call("mount", *paths, None, ctypes.c_ulong(MS_BIND | MS_REC), None)
+            os.chroot(plan["root"])
+        os.chdir(plan["working_directory"])  # it may be one that is now covered
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
             signal.signal(number, signal.SIG_DFL)
         os.execve(command[0], command, plan["variables"])
