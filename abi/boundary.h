@@ -147,6 +147,17 @@ enum ocall_code {
     /* From now on, in this process and its descendants, a signal that would end it by
      * HOST_ACTION_DEFAULT is queued with its number negated. The enclave answers with OCALL_DIE. */
     OCALL_RELAY_FATAL_SIGNALS,
+
+    /* From now on, the family's new pipes and socket pairs are sealed pipes. */
+    OCALL_PIPES_START,
+    /* (errno): carries out the `pipe_transfer` in the staging area, as OCALL_SYSCALL would. Returns
+     * the size of the next piece, and holds the pipe for it until the OCALL is repeated, with the
+     * new cursor or with an errno to drop the piece. After the last piece, `records` is 0. */
+    OCALL_PIPE_TRANSFER,
+    /* (descriptor): that end, whose `pipe_name` is in the staging area, is to be sent. */
+    OCALL_PIPE_SEND,
+    /* (descriptor): if it is an end that was sent, returns 1, and its name in the staging area. */
+    OCALL_PIPE_RECEIVE,
     OCALL_CODE_COUNT
 };
 
@@ -171,6 +182,41 @@ struct signal_note {
 /* The position of an open file that several processes have, sealed under that open file's key. */
 struct position_record {
     uint64_t nonce[2], tag[2], content[3];
+};
+
+/* A *sealed pipe* is a pipe or socket pair that a locked image has made.
+ * The kernel's pipe carries as many zeros as the program wrote, so flow control and readiness stay
+ * the kernel's. The loader keeps the bytes themselves, as records. */
+#define PIPE_RECORD_SIZE 4096
+
+/* The keys of one end derive from it. The host learns it only if that end is sent over a socket. */
+struct pipe_name {
+    uint64_t random[2];
+    uint64_t type, side; /* both 0 for a pipe; for a pair, its SOCK_ type, and 0 or 1 */
+};
+
+/* How far the readers or the writers of one direction have come. All zeros at the start. */
+struct pipe_cursor {
+    uint64_t
+        position;  /* PIPE_RECORD_SIZE for each finished record, plus what is read of the next */
+    uint64_t link; /* nonce[0] of the latest record that was begun */
+    uint64_t tag[2];
+};
+
+/* Followed by up to PIPE_RECORD_SIZE encrypted bytes, padded to a word. The tag covers all else. */
+struct pipe_record {
+    uint64_t nonce[2];
+    uint64_t position, link; /* the writers' cursor before it */
+    uint64_t left;           /* bytes from its start to the end of its piece or datagram */
+    uint64_t rights;         /* a digest of the descriptors that go with its first byte, or 0 */
+    uint64_t tag[2];
+};
+
+/* A read or a write, which moves in pieces. Its buffer is staged, but the bytes are left out. */
+struct pipe_transfer {
+    uint64_t number, arguments[6];
+    uint64_t records;          /* where the piece's records lie or go; check that it is outside */
+    struct pipe_cursor cursor; /* the shared one; check the tag */
 };
 
 enum host_action { HOST_ACTION_DEFAULT, HOST_ACTION_IGNORE, HOST_ACTION_RELAY };

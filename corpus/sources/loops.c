@@ -125,6 +125,20 @@ static void round_trip(long round) {
     require(write(there[1], "x", 1) == 1 && read(back[0], buffer, 1) == 1);
 }
 
+static void start_drain(void) {
+    require(pipe(there) == 0);
+    if (fork() != 0)
+        return;
+    close(there[1]);
+    while (read(there[0], buffer, size) > 0) {
+    }
+    _exit(0);
+}
+
+static void fill_pipe(long round) {
+    require(write(there[1], buffer, size) == size);
+}
+
 static void take_lock(long round) {
     static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
     static long table[256];
@@ -178,6 +192,7 @@ static const struct loop {
     {"thread", create_and_join, NULL},
     {"fork", fork_and_wait, NULL},
     {"pipe", round_trip, start_echo},
+    {"pipe-stream", fill_pipe, start_drain},
     {"locks", lock_in_two_threads, NULL},
     {"map", map_and_unmap, make_mappings},
 };

@@ -67,6 +67,9 @@ size_t format_list(char *buffer, size_t capacity, const char *text, va_list argu
 [[gnu::format(printf, 1, 2)]] void message(const char *text, ...);
 /* As message, then ends the process with LOADER_FAILURE_STATUS. */
 [[noreturn, gnu::format(printf, 1, 2)]] void fail(const char *text, ...);
+/* If set, it is offered each such line, and returns true to see to the message_write itself. */
+extern bool (*message_diverter)(const char *line, size_t size);
+void message_write(const char *line, size_t size);
 /* "permission denied" for -EACCES, and so on. */
 const char *error_text(long error);
 

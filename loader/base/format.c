@@ -80,13 +80,20 @@ size_t format(char *buffer, size_t capacity, const char *text, ...) {
     return length;
 }
 
+bool (*message_diverter)(const char *line, size_t size);
+
+void message_write(const char *line, size_t size) {
+    while (host_syscall(__NR_write, STANDARD_ERROR, line, size) == -EINTR) {
+    }
+}
+
 static void print_line(const char *text, va_list arguments) {
     char line[MESSAGE_CAPACITY];
     size_t length = format(line, sizeof line, "sgxrewrite: ");
     length += format_list(line + length, sizeof line - length, text, arguments);
     line[length++] = '\n';
-    while (host_syscall(__NR_write, STANDARD_ERROR, line, length) == -EINTR) {
-    }
+    if (!message_diverter || !message_diverter(line, length))
+        message_write(line, length);
 }
 
 void message(const char *text, ...) {

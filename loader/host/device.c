@@ -18,15 +18,7 @@ static struct lock keeper_lock;
 
 /* A message of one byte with one descriptor, laid out as the kernel's msghdr and cmsghdr. */
 struct descriptor_message {
-    struct {
-        void *name;
-        uint64_t name_size;
-        struct iovec *parts;
-        uint64_t part_count;
-        void *control;
-        uint64_t control_size;
-        uint64_t flags;
-    } header;
+    struct socket_message header;
     struct {
         uint64_t size;
         int level, type;
@@ -38,8 +30,8 @@ struct descriptor_message {
 
 static long exchange(long call, int socket, struct descriptor_message *message, int flags) {
     message->part = (struct iovec){&message->byte, 1};
-    message->header.parts = &message->part;
-    message->header.part_count = 1;
+    message->header.pieces = &message->part;
+    message->header.piece_count = 1;
     message->header.control = &message->control;
     message->header.control_size = sizeof message->control;
     long result;

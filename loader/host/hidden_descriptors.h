@@ -13,6 +13,8 @@ enum hidden_handle {
     HIDDEN_KEEPER,
     HIDDEN_FAMILY,
     HIDDEN_POSITIONS,
+    HIDDEN_PIPES,
+    HIDDEN_PIPE_WATCHER,
     HIDDEN_TEMPORARY,
     HIDDEN_DEVICE,
     HIDDEN_FIRST_CHANNEL, /* this and the rest are for the channels of fork and exec */

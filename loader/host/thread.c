@@ -66,6 +66,7 @@ static void reset_thread(struct host_thread *thread, struct host_process *proces
     thread->owes_interrupt = false;
     thread->awaits_resume = false;
     thread->calls_before_exitless = 0;
+    thread->pipe = (struct pipe_progress){};
     thread->counts = (struct exit_counts){};
 }
 

@@ -58,7 +58,12 @@ struct host_thread {
         uint64_t *state; /* of its place in a mailbox; NULL once its signal has been sent */
         uint64_t ticket;
     } posted_note;
-    struct robust_list_head robust_list; /* names the lock of a position, while it has one */
+    struct robust_list_head robust_list; /* names a family lock, while it has one */
+    struct pipe_progress {
+        uint32_t *lock;    /* of the queue, while the enclave moves a piece */
+        size_t size, done; /* of that piece, and of the call's earlier ones */
+        bool sends_pipe;   /* from OCALL_PIPE_SEND to the call that follows */
+    } pipe;
     void *stack_top;
     void *platform_area;
     struct host_process vfork_process; /* used if this thread is a vfork child */

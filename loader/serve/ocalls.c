@@ -15,6 +15,10 @@
 #include "host/signals.h"
 #include "host/store.h"
 #include "serve/page_changes.h"
+#include "serve/pipes/guards.h"
+#include "serve/pipes/relay.h"
+#include "serve/pipes/table.h"
+#include "serve/pipes/transfer.h"
 #include "serve/process/mailboxes.h"
 #include "serve/process/positions.h"
 #include "serve/process/process.h"
@@ -50,7 +54,8 @@ static long run_syscall(struct host_thread *thread, long (*run)(struct host_thre
 }
 
 OCALL(syscall) {
-    return run_syscall(thread, run_program_syscall);
+    long refusal = pipes_before_call(thread);
+    return refusal ?: pipes_after_call(thread, run_syscall(thread, run_program_syscall));
 }
 
 OCALL(internal_syscall) {
@@ -110,6 +115,7 @@ OCALL(thread_start) {
 
 /* thread_exit returns only in a leader that now finishes another thread's exec. */
 OCALL(thread_exit) {
+    pipe_drop_piece(thread);
     return exec_finish_in_leader(thread_exit(thread, (int)arguments[0]));
 }
 
@@ -269,6 +275,24 @@ OCALL(relay_fatal_signals) {
     return 0;
 }
 
+OCALL(pipes_start) {
+    pipes_create();
+    return 0;
+}
+
+OCALL(pipe_transfer) {
+    return pipe_transfer(thread, (long)arguments[0]);
+}
+
+OCALL(pipe_send) {
+    pipe_send(thread, (int)arguments[0]);
+    return 0;
+}
+
+OCALL(pipe_receive) {
+    return pipe_receive(thread, (int)arguments[0]);
+}
+
 static long (*const servers[OCALL_CODE_COUNT])(struct host_thread *, const uint64_t *) = {
     [OCALL_SYSCALL] = serve_syscall,
     [OCALL_INTERNAL_SYSCALL] = serve_internal_syscall,
@@ -312,6 +336,10 @@ static long (*const servers[OCALL_CODE_COUNT])(struct host_thread *, const uint6
     [OCALL_POSITION_UNLOCK] = serve_position_unlock,
     [OCALL_POSITION_FORGET] = serve_position_forget,
     [OCALL_RELAY_FATAL_SIGNALS] = serve_relay_fatal_signals,
+    [OCALL_PIPES_START] = serve_pipes_start,
+    [OCALL_PIPE_TRANSFER] = serve_pipe_transfer,
+    [OCALL_PIPE_SEND] = serve_pipe_send,
+    [OCALL_PIPE_RECEIVE] = serve_pipe_receive,
 };
 
 /* Frees the staging pages of a large call. The enclave reads its answer after the OCALL has
@@ -336,4 +364,5 @@ void serve_ocall(struct host_thread *thread) {
     long result = is_known ? servers[code](thread, thread->shared->arguments) : -ENOSYS;
     thread->shared->result = result;
     trace(thread);
+    relay_print();
 }

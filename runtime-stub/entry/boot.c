@@ -83,6 +83,8 @@ static void create_first_process(const struct untrusted_boot *boot) {
     files_note_standard_streams(boot->open_streams);
     if (process->files->has_stored_files) /* which must be written back before the process ends */
         ocall(OCALL_RELAY_FATAL_SIGNALS, 0, 0, 0);
+    if (policy_seals_pipes())
+        ocall(OCALL_PIPES_START, 0, 0, 0);
 }
 
 static void boot_program(const struct untrusted_boot *boot) {

@@ -110,7 +110,8 @@ SYSCALL_HANDLER(close_range) {
 
 void files_drop_close_on_exec(void) {
     for (int fd = 0; fd < (int)current_files()->descriptor_end; fd++) {
-        if (descriptor_bits(fd) & CELL_CLOSE_ON_EXEC && descriptor_is_served_inside(fd))
+        SCOPED_FILE(pipe) = descriptor_pipe(fd);
+        if (descriptor_bits(fd) & CELL_CLOSE_ON_EXEC && (pipe || descriptor_is_served_inside(fd)))
             forget(fd);
         else if (descriptor_bits(fd) & CELL_CLOSE_ON_EXEC)
             descriptor_doubt(fd);
@@ -121,9 +122,10 @@ void files_drop_close_on_exec(void) {
 /* Few programs look at dup2's result. They would go on to write the file's content to what the
  * number meant before, so the host must not be able to make it fail. */
 static void judge_failed_redirection(const struct file *file, int target) {
-    if (file->operations &&
+    if ((file->operations || file->pipe) &&
         ((unsigned)target < USUAL_DESCRIPTOR_LIMIT || descriptor_bits(target) & CELL_KNOWN_OPEN))
-        abort_enclave("the host did not copy the descriptor of %s; raise `ulimit -n`", file->path);
+        abort_enclave("the host did not copy the descriptor of %s; raise `ulimit -n`",
+                      file->pipe ? "a pipe" : file->path);
 }
 
 static long copy_descriptor(uint64_t number, const uint64_t arguments[6], int target,

@@ -233,6 +233,11 @@ static bool writes_to_host(uint64_t number, const uint64_t arguments[6], int fd,
 
 bool files_intercept_descriptor(uint64_t number, const uint64_t arguments[6], int fd,
                                 enum descriptor_use use, long *result) {
+    SCOPED_FILE(pipe) = use == USE_TRANSFER ? descriptor_pipe(fd) : NULL;
+    if (pipe) { /* the kernel would move its zeros, and not its bytes */
+        *result = number == __NR_sendfile ? file_copy_call(number, arguments) : -EINVAL;
+        return true;
+    }
     if (descriptor_is_the_hosts(fd)) {
         if (!current_files()->has_stored_files || !writes_to_host(number, arguments, fd, use))
             return false;

@@ -34,6 +34,7 @@ void file_release(struct file *file) {
         ocall(OCALL_POSITION_FORGET, file->position_slot, 0, 0);
     if (file->operations && file->operations->release)
         file->operations->release(file);
+    arena_free(file->pipe);
     arena_free(file);
 }
 
@@ -122,6 +123,15 @@ struct file *descriptor_identity(int fd) {
     if (cell && !(*cell & CELL_CLOSED) && !file_in(*cell))
         __atomic_or_fetch(cell, (uintptr_t)file_create("", NULL), __ATOMIC_RELEASE);
     return cell ? file_retain(file_in(*cell)) : NULL;
+}
+
+struct file *descriptor_pipe(int fd) {
+    struct files *files = current_files();
+    if (!policy_seals_pipes() || !file_in(read_cell(files, fd)))
+        return NULL;
+    SCOPED_LOCK(&files->lock);
+    struct file *file = file_in(read_cell(files, fd));
+    return file && file->pipe ? file_retain(file) : NULL;
 }
 
 struct file *descriptor_file_inside(int fd) {

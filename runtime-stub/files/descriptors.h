@@ -57,6 +57,8 @@ struct file *descriptor_file_inside(int fd);
 /* A new reference to what a descriptor shares with its copies. For a socket or its like, that is
  * made here: a file with no path, which descriptor_file does not show. NULL if `fd` is closed. */
 struct file *descriptor_identity(int fd);
+/* A new reference, or NULL unless it is a sealed pipe. */
+struct file *descriptor_pipe(int fd);
 
 /* Takes over the reference. Returns `fd`, which may be the errno of the call that was to make it.
  * Without room, it closes `fd` and returns an errno. */

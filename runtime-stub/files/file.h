@@ -32,6 +32,7 @@ struct file {
     void *state;                        /* the type's own */
     struct registration *registrations; /* with any epoll */
     struct epoll *epoll;                /* if it is one */
+    struct pipe_end *pipe;              /* if it is a sealed one; it is the host's otherwise */
     char path[];                        /* absolute and normal; a chroot does not change it */
 };
 

@@ -26,8 +26,10 @@ static long open_inside(const struct place *place, const struct open_call *call)
 
 static long open_on_host(struct place *place, struct path_subject *subject,
                          const struct open_call *call) {
-    /* The path is kept in case the descriptor is used as a directory, or mapped. */
-    struct file *file = place->is_unknown ? NULL : place_file(place, call->flags);
+    /* The path is kept in case the descriptor is used as a directory, or mapped. One in /dev/fd
+     * may lead to a sealed pipe, which stays one. */
+    int named = descriptor_named(place->path + place->root_length);
+    struct file *file = place->is_unknown ? descriptor_pipe(named) : place_file(place, call->flags);
     if (!file && !place->is_unknown)
         return -ENOMEM;
     long fd = place_forward(place, subject, call->number, call->arguments, call->path_index);

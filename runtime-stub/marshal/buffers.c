@@ -108,7 +108,7 @@ long stage_buffer(struct call *call, unsigned index) {
         return -ENOMEM;
     call->sent[index] = staged->untrusted_address;
     if (argument->sends)
-        return send_elements(call, index, size);
+        return call->pipe ? 0 : send_elements(call, index, size);
     if (argument->filled == FILLED_ALL)
         clear_untrusted(staged->untrusted_address, size);
     return 0;

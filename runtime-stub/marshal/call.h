@@ -51,7 +51,9 @@ struct call {
     uint64_t sent[6];
     struct staged staged[6];
     long result;
-    size_t large_send; /* its size, if the call sends more than CONGESTED_SEND_SIZE */
+    size_t large_send;             /* its size, if the call sends more than CONGESTED_SEND_SIZE */
+    struct pipe_end *pipe;         /* if the call reads or writes a sealed pipe */
+    uint64_t rights, rights_count; /* of the descriptors that go with its bytes; see pipe_record */
 
     /* No call has more than one record, vector, or list of messages. */
     uint64_t record_elements, untrusted_record_elements;
@@ -105,6 +107,11 @@ long gather_vector(struct call *call, unsigned index, struct vector *vector, str
                    uint64_t *untrusted_iovec);
 long scatter_vector(const struct vector *vector, size_t size);
 void release_vectors(struct call *call);
+/* Between the runtime's `bytes` and the buffer or vector of argument 1, as far as that goes. */
+long copy_payload(const struct call *call, size_t offset, uint8_t *bytes, size_t size);
+
+/* pipes.c. It takes the place of the OCALL. */
+long transfer_through_pipe(struct call *call);
 
 /* congestion.c */
 size_t large_send_allowance(struct call *call, size_t size);
@@ -115,7 +122,7 @@ long send_socket_address(const struct call *call, unsigned use, const void *addr
                          uint64_t *untrusted_address);
 
 /* control_messages.c */
-long send_control(const struct call *call, struct message *message);
+long send_control(struct call *call, struct message *message);
 long receive_control(const struct call *call, const struct message *message, size_t total);
 
 /* checks.c */

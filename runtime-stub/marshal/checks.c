@@ -5,6 +5,7 @@
 #include "marshal/call.h"
 #include "marshal/hooks.h"
 
+#define CLOSE_ON_EXEC_FLAG 0x40000000 /* MSG_CMSG_CLOEXEC */
 #define UTS_NAME_SIZE 65
 #define DIRENT_LENGTH_OFFSET 16
 #define DIRENT_NAME_OFFSET 18
@@ -19,6 +20,8 @@ static bool may_close_on_exec(const struct call *call) {
     uint64_t number = call->number;
     if (number == __NR_pipe2 || number == __NR_socket || number == __NR_socketpair)
         return call->sent[1] & O_CLOEXEC;
+    if (number == __NR_recvmsg || number == __NR_recvmmsg)
+        return call->sent[call->signature->truncation_flags] & CLOSE_ON_EXEC_FLAG;
     if (number == __NR_accept4)
         return call->sent[3] & O_CLOEXEC;
     return number != __NR_pipe && number != __NR_accept;

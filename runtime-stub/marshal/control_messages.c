@@ -15,8 +15,12 @@ static bool is_socket_record(struct control_header header, int type) {
     return header.level == LEVEL_SOCKET && header.type == type;
 }
 
-static long send_rights(const struct call *call, uint64_t untrusted_data, uint64_t data,
-                        size_t size) {
+/* Never 0. Fingerprints are secret, so the host cannot find another list with the same digest. */
+static uint64_t add_to_digest(uint64_t digest, uint64_t index, uint64_t fingerprint) {
+    return (digest + (2 * index + 1) * fingerprint) | 1;
+}
+
+static long send_rights(struct call *call, uint64_t untrusted_data, uint64_t data, size_t size) {
     int32_t rights[MOST_RIGHTS + 1];
     size_t count = size / sizeof *rights;
     if (count > MOST_RIGHTS)
@@ -24,15 +28,18 @@ static long send_rights(const struct call *call, uint64_t untrusted_data, uint64
     if (copy_from_program(rights, data, size))
         return -EFAULT;
     long result;
-    for (size_t i = 0; i < count && is_hooked(call); i++)
-        if (files_intercept_descriptor(call->number, call->arguments, rights[i], USE_TRANSFER,
-                                       &result))
+    for (size_t i = 0; i < count && is_hooked(call); i++) {
+        uint64_t fingerprint = files_pass_pipe(rights[i], false);
+        if (!fingerprint && files_intercept_descriptor(call->number, call->arguments, rights[i],
+                                                       USE_TRANSFER, &result))
             return is_error(result) ? result : -EBADF;
+        call->rights = add_to_digest(call->rights, call->rights_count++, fingerprint);
+    }
     copy_to_untrusted(untrusted_data, rights, size);
     return 0;
 }
 
-long send_control(const struct call *call, struct message *message) {
+long send_control(struct call *call, struct message *message) {
     struct control_header header;
     size_t capacity = message->control_capacity;
     for (size_t at = 0; at + sizeof header <= capacity; at += align_up(header.size, 8)) {
@@ -62,6 +69,11 @@ static long receive_descriptors(const struct call *call, bool may_fail, uint64_t
     for (size_t i = 0; i < size / sizeof *descriptors; i++)
         if (!may_fail || !is_error(descriptors[i]))
             accept_descriptor(call, descriptors[i]);
+    uint64_t digest = 0;
+    for (size_t i = 0; i < size / sizeof *descriptors && !may_fail; i++)
+        digest = add_to_digest(digest, i, files_pass_pipe(descriptors[i], true));
+    if (call->pipe && digest && digest != call->rights)
+        abort_enclave("the descriptors that came over a socket pair are not those that were sent");
     return copy_to_program(data, descriptors, size);
 }
 

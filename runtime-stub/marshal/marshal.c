@@ -36,6 +36,13 @@ static uint64_t value_to_send(const struct call *call, unsigned index) {
     return (uint64_t)(int64_t)(int32_t)value;
 }
 
+/* Whether a descriptor comes first, and then a vector, a message or a buffer with a size. */
+static bool moves_bytes(const struct signature *signature) {
+    const struct argument *data = signature->arguments[1];
+    return signature->count > 2 && signature->arguments[0]->kind == ARGUMENT_DESCRIPTOR &&
+           (data->kind >= ARGUMENT_VECTOR || data->extent == EXTENT_ARGUMENT);
+}
+
 /* True if the call is answered already, with `call->result`. */
 static bool stage(struct call *call) {
     bool has_path = false;
@@ -91,12 +98,14 @@ long marshal(uint64_t number, const struct signature *signature, const uint64_t 
     call.signature = signature;
     call.options = options;
     call.messages = NULL;
-    call.large_send = 0;
+    call.large_send = call.rights = call.rights_count = 0;
+    call.pipe = moves_bytes(signature) ? files_hold_pipe((int)arguments[0]) : NULL;
     memset(call.sent, 0, sizeof call.sent);
 
     size_t mark = staging_mark();
     if (!stage(&call)) {
-        call.result = ocall_syscall(number, call.sent, rule_for_result(&call));
+        call.result = call.pipe ? transfer_through_pipe(&call)
+                                : ocall_syscall(number, call.sent, rule_for_result(&call));
         if (signature->result == RESULT_DESCRIPTOR && call.result >= 0)
             accept_descriptor(&call, call.result);
         if (!(options & FORWARD_STAGED_BUFFERS))
@@ -106,6 +115,8 @@ long marshal(uint64_t number, const struct signature *signature, const uint64_t 
     }
     if (call.messages)
         release_vectors(&call);
+    if (call.pipe)
+        file_release(call.pipe->file);
     staging_release(mark);
     return call.result;
 }

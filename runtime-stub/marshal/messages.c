@@ -31,7 +31,7 @@ static long stage_name(const struct call *call, bool sends, struct message *mess
                                &message->untrusted_name);
 }
 
-static long stage_control(const struct call *call, bool sends, struct message *message) {
+static long stage_control(struct call *call, bool sends, struct message *message) {
     if (sends && message->control_capacity > CONTROL_CAPACITY)
         return -ENOBUFS;
     if (!sends)
@@ -80,6 +80,8 @@ static long stage_message(struct call *call, unsigned index, size_t position) {
 long stage_messages(struct call *call, unsigned index) {
     const struct argument *argument = described(call, index);
     bool is_list = argument->kind == ARGUMENT_MESSAGES;
+    if (is_list && call->pipe)
+        return refuse_syscall(call->number, ENOSYS);
     size_t count = is_list ? smaller((uint32_t)call->sent[argument->related], MOST_PIECES) : 1;
     call->message_count = 0;
     call->messages = count > 1 ? arena_allocate(count * sizeof(struct message)) : &call->message;

@@ -65,7 +65,7 @@ long gather_vector(struct call *call, unsigned index, struct vector *vector, str
         vector->untrusted_data = allocate_like(list.size ? vector->pieces[0].address : 0, usable);
         if (!vector->untrusted_data)
             return -ENOMEM;
-        if (argument->sends && copy_pieces(vector, usable, true))
+        if (argument->sends && !call->pipe && copy_pieces(vector, usable, true))
             return -EFAULT;
     }
     struct piece whole = {vector->untrusted_data ?: UNMAPPED_ADDRESS, vector->size};
@@ -76,6 +76,24 @@ long gather_vector(struct call *call, unsigned index, struct vector *vector, str
 long scatter_vector(const struct vector *vector, size_t size) {
     size = smaller(size, vector->size);
     return size && !vector->untrusted_data ? -EFAULT : copy_pieces(vector, size, false);
+}
+
+long copy_payload(const struct call *call, size_t offset, uint8_t *bytes, size_t size) {
+    bool sends = described(call, 1)->sends;
+    size = smaller(size, call->staged[1].capacity - smaller(offset, call->staged[1].capacity));
+    if (!call->messages && size)
+        return sends ? read_argument(call, 1, offset, bytes, size)
+                     : write_argument(call, 1, offset, bytes, size);
+    for (const struct piece *piece = call->message.vector.pieces; size; piece++) {
+        size_t skipped = smaller(offset, piece->size), part = smaller(size, piece->size - skipped);
+        if (part && (sends ? copy_from_program(bytes, piece->address + skipped, part)
+                           : copy_to_program(piece->address + skipped, bytes, part)))
+            return -EFAULT;
+        offset -= skipped;
+        bytes += part;
+        size -= part;
+    }
+    return 0;
 }
 
 long stage_vector(struct call *call, unsigned index) {

@@ -16,6 +16,11 @@ static inline bool policy_has(uint32_t flag) {
     return policy()->flags & flag;
 }
 
+/* A program that runs outside could not use a sealed pipe. */
+static inline bool policy_seals_pipes(void) {
+    return policy_has(POLICY_LOCKED) && !policy_has(POLICY_EXEC_OUTSIDE);
+}
+
 bool policy_allows_generated_code(void);
 /* `path` is that of the mapped file, or NULL. */
 bool policy_allows_shared_memory(const char *path);

@@ -2,7 +2,8 @@
  *
  * A thread that holds a lock may take only one that stands further down:
  *
- *   1. an open file's position, here and then in the family     files/calls.h
+ *   1. an open file's position, here and then in the family,    files/calls.h
+ *      or the end of a sealed pipe                              marshal/hooks.h
  *   2. an open file's `lock`                                     files/file.h
  *   3. the list of shared copies                                 memory/shared_copies.h
  *   4. the pin on descriptors, and under it the host's lock on   files/replacing.h

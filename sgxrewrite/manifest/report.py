@@ -38,7 +38,11 @@ def _unprotected(manifest: Manifest) -> Iterator[str]:
     files: Allowed = True if manifest.profile == "open" else manifest.allowed_files
     yield from _passed("files", files, "all that are not measured or encrypted")
     yield "standard streams and other inherited descriptors"
-    yield "pipes, socket pairs and event counters: their bytes, even between two enclaves"
+    if manifest.profile == "locked" and not manifest.insecure_exec_outside:
+        yield "pipes and socket pairs: sizes, timing, end of file, and which process reads what"
+        yield "event counters: their values"
+    else:
+        yield "pipes, socket pairs and event counters: their bytes, even between two enclaves"
     if manifest.working_directory is None:
         yield "working directory: the host chooses it"
     yield from _passed("arguments", manifest.allowed_arguments, "any")

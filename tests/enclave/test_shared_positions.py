@@ -87,9 +87,8 @@ def test_a_file_that_no_other_process_has_had_costs_no_exit(trusted):
 
 def test_slots_are_used_again(trusted):
     image, path = trusted
-    script = (
-        f"for i in $(seq 30); do ({{ (read a); read b; }} <{path}); {{ (read a); }} <{path}; done"
-    )
+    body = f"({{ (read a); read b; }} <{path}); {{ (read a); }} <{path}"
+    script = f"for i in {'round ' * 30}; do {body}; done"
     outcome = run(image, "sh", "-c", script, preexec_fn=limit_file_size(300), env=SIMULATED)
     assert (outcome.status, outcome.stderr) == (0, b"")
 

@@ -137,6 +137,28 @@ bool files_intercept_paths(uint64_t, const uint64_t[6], struct path_subject *, s
     return false;
 }
 
+/* No descriptor here is a sealed pipe; test_false_pipes.py attacks those. */
+struct pipe_end *files_hold_pipe(int) {
+    return NULL;
+}
+
+uint64_t files_pass_pipe(int, bool) {
+    return 0;
+}
+
+void file_release(struct file *) {
+    require(false, "a pipe was released");
+}
+
+long transfer_through_pipe(struct call *) {
+    require(false, "a call went through a pipe");
+    return 0;
+}
+
+long refuse_syscall(uint64_t, int error) {
+    return -error;
+}
+
 long policy_check_address(enum address_use, const void *, size_t) {
     return 0;
 }

@@ -198,7 +198,7 @@ def test_a_file_that_sets_nothing_is_not_taken_for_open(content, tmp_path):
 def test_what_is_left_unprotected_is_listed():
     least = unprotected(dataclasses.replace(LOCKED, working_directory="/"))
     assert [line.split()[0].strip(":,") for line in least] == [
-        *("standard", "pipes", "signals", "processes", "time", "the")
+        *("standard", "pipes", "event", "signals", "processes", "time", "the")
     ]
     lines = unprotected(parse_manifest(SAMPLE))
     assert "files: /var/log/app/, /etc/resolv.conf" in lines

@@ -12,6 +12,7 @@
 #include "host/syscall_window.h"
 #include "host/temporary_folder.h"
 #include "serve/descriptor_guards.h"
+#include "serve/pipes/table.h"
 #include "serve/process/mailboxes.h"
 #include "serve/process/positions.h"
 #include "serve/process/process.h"
@@ -25,6 +26,7 @@ struct handover {
     uint64_t ignored_relayed_signals, relays_fatal_signals;
     uint64_t has_changed_root;
     struct temporary_names temporary_names;
+    uint64_t pipes_are_sealed;
     struct exit_counts counts;
     uint64_t position_slots[COUNT_OF(used_position_slots)];
 };
@@ -86,6 +88,9 @@ bool handover_accept(struct host_thread *thread) {
     temporary_names = handover.temporary_names;
     thread->process->mailbox = mailboxes_map() ? (uint32_t)handover.mailbox : 0;
     positions_map();
+    if (handover.pipes_are_sealed) {
+        pipes_map();
+    }
     memcpy(used_position_slots, handover.position_slots, sizeof used_position_slots);
     return true;
 }
@@ -113,6 +118,7 @@ long exec_new_enclave(struct host_thread *thread) {
         .relays_fatal_signals = thread->process->relays_fatal_signals,
         .has_changed_root = has_changed_root,
         .temporary_names = temporary_names,
+        .pipes_are_sealed = pipes_are_sealed,
         .counts = thread->counts,
     };
     for (enum hidden_handle handle = HIDDEN_LOADER; handle < COUNT_OF(handover.kept); handle++) {

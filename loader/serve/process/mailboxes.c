@@ -101,6 +101,15 @@ static int owner_of(uint32_t index) {
     return lock_mailbox(F_GETLK, index, &lock) == 0 && lock.l_type != F_UNLCK ? lock.l_pid : 0;
 }
 
+bool family_has_process(int pid) {
+    for (uint32_t index = 0; family && index < family->mailbox_end; index++) {
+        if (owner_of(index) == pid) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /* A sender can be held up for any time between its ticket and its post, so nobody else gets its
  * lane meanwhile. One that is killed there leaves the lane closed, until all are. */
 long note_ticket(void) {

@@ -12,6 +12,9 @@ void mailbox_claim(struct host_process *process);
 /* After the family's descriptor has moved, since closing the old one gives up the claim. */
 void mailbox_keep(const struct host_process *process);
 
+/* Whether that process has a mailbox. */
+bool family_has_process(int pid);
+
 long note_ticket(void);
 long note_post(const struct signal_note *note);
 /* With the result of the call that follows a post. A signal that was refused leaves no note. */

@@ -5,6 +5,7 @@
 
 #include <linux/fcntl.h>
 
+#include "serve/process/family_lock.h"
 #include "serve/process/family_memory.h"
 
 struct slot {
@@ -91,32 +92,6 @@ static long take_slot(void) {
     return -ENOMEM;
 }
 
-/* A thread holds one lock at most, so its list needs only the entry for a lock in change. */
-static void note_lock_for_kernel(struct host_thread *thread, uint32_t *lock) {
-    struct robust_list_head *head = &thread->robust_list;
-    *head = (struct robust_list_head){.list.next = &head->list, .list_op_pending = (void *)lock};
-    host_syscall(__NR_set_robust_list, head, sizeof *head);
-}
-
-static void acquire(struct host_thread *thread, uint32_t *lock) {
-    note_lock_for_kernel(thread, lock);
-    for (uint32_t others_may_wait = 0;;) {
-        uint32_t seen = __atomic_load_n(lock, __ATOMIC_RELAXED);
-        bool is_free = !(seen & FUTEX_TID_MASK);
-        uint32_t wanted =
-            is_free ? thread->tid | others_may_wait | (seen & FUTEX_WAITERS) : seen | FUTEX_WAITERS;
-        if (!__atomic_compare_exchange_n(lock, &seen, wanted, false, __ATOMIC_ACQUIRE,
-                                         __ATOMIC_RELAXED)) {
-            continue;
-        }
-        if (is_free) {
-            return;
-        }
-        host_syscall(__NR_futex, lock, FUTEX_WAIT, wanted);
-        others_may_wait = FUTEX_WAITERS;
-    }
-}
-
 long position_create(struct host_thread *thread) {
     long index = take_slot();
     if (index < 0) {
@@ -126,13 +101,13 @@ long position_create(struct host_thread *thread) {
                 count, count < POSITION_SLOT_COUNT ? "raise `ulimit -H -f`" : "close some");
         return index;
     }
-    acquire(thread, &family->slots[index].lock);
+    family_lock_acquire(thread, &family->slots[index].lock, false);
     return index + 1;
 }
 
 void position_lock(struct host_thread *thread, uint64_t slot) {
     struct slot *shared = &family->slots[slot - 1];
-    acquire(thread, &shared->lock);
+    family_lock_acquire(thread, &shared->lock, false);
     memcpy(staging_of(thread), &shared->records[shared->current], sizeof *shared->records);
 }
 
@@ -140,11 +115,7 @@ void position_unlock(struct host_thread *thread, uint64_t slot) {
     struct slot *shared = &family->slots[slot - 1];
     memcpy(&shared->records[!shared->current], staging_of(thread), sizeof *shared->records);
     __atomic_store_n(&shared->current, !shared->current, __ATOMIC_RELEASE);
-    /* All are woken, since one alone might be killed before it has passed the turn on. */
-    if (__atomic_exchange_n(&shared->lock, 0, __ATOMIC_RELEASE) & FUTEX_WAITERS) {
-        host_syscall(__NR_futex, &shared->lock, FUTEX_WAKE, INT32_MAX);
-    }
-    thread->robust_list.list_op_pending = NULL;
+    family_lock_release(thread, &shared->lock);
 }
 
 void position_forget(uint64_t slot) {

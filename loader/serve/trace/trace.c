@@ -152,11 +152,20 @@ static void append_syscall(struct line *line, const struct untrusted_thread *thr
     append_result(line, thread->result, call->letters[index + 1]);
 }
 
+static void append_transfer(struct line *line, const struct pipe_transfer *transfer, long result) {
+    append(line, "%s(%d, <encrypted>", syscall_names[transfer->number],
+           (int)transfer->arguments[0]);
+    append_result(line, result, 'd');
+}
+
 void trace_ocall(const struct untrusted_thread *thread) {
+    const struct pipe_transfer *transfer = (const void *)thread->staging;
     struct line line;
     line.length = 0;
     if (thread->code == OCALL_SYSCALL || thread->code == OCALL_INTERNAL_SYSCALL)
         append_syscall(&line, thread);
+    else if (thread->code == OCALL_PIPE_TRANSFER && !transfer->records)
+        append_transfer(&line, transfer, thread->result);
     else if (thread->code == OCALL_EXIT)
         append(&line, "exit_group(%d)", (int)thread->arguments[0]);
     else if (thread->code == OCALL_DIE)

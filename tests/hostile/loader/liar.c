@@ -5,9 +5,9 @@
 static const struct behaviour *chosen_behaviour(void) {
     static const struct behaviour *chosen;
     const struct behaviour *lists[] = {
-        lying_behaviours,        forging_behaviours,       spying_behaviours,
-        false_result_behaviours, eavesdropping_behaviours, family_behaviours,
-        scheming_behaviours,     stale_event_behaviours,   position_behaviours};
+        lying_behaviours,         forging_behaviours, spying_behaviours,   false_result_behaviours,
+        eavesdropping_behaviours, family_behaviours,  scheming_behaviours, stale_event_behaviours,
+        position_behaviours,      pipe_behaviours};
     for (size_t i = 0; !chosen && i < COUNT_OF(lists); i++)
         for (const struct behaviour *each = lists[i]; each->name; each++)
             if (!strcmp(each->name, environment_value("LIAR") ?: ""))

@@ -24,7 +24,7 @@ struct behaviour {
 /* Each list ends with an empty behaviour. */
 extern const struct behaviour lying_behaviours[], forging_behaviours[], spying_behaviours[],
     false_result_behaviours[], eavesdropping_behaviours[], family_behaviours[],
-    scheming_behaviours[], stale_event_behaviours[], position_behaviours[];
+    scheming_behaviours[], stale_event_behaviours[], position_behaviours[], pipe_behaviours[];
 
 long enter_honestly(struct entry entry);
 
