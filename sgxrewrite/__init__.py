@@ -30,6 +30,7 @@ _API = {
     "operations.exporting": ("export",),
     "operations.inspection": ("FileInfo", "ImageInfo", "Site", "SiteCounts", "inspect"),
     "operations.learning.watch": ("Learned", "learn"),
+    "operations.quotes.tls": ("TlsInfo", "connect_tls", "verify_tls"),
     "operations.quotes.verification": ("QuoteInfo", "verify_quote"),
     "operations.running": ("run",),
     "operations.signing": ("attach_signature", "sign", "signing_material"),
@@ -68,6 +69,9 @@ if TYPE_CHECKING:
     from sgxrewrite.operations.inspection import inspect as inspect
     from sgxrewrite.operations.learning.watch import Learned as Learned
     from sgxrewrite.operations.learning.watch import learn as learn
+    from sgxrewrite.operations.quotes.tls import TlsInfo as TlsInfo
+    from sgxrewrite.operations.quotes.tls import connect_tls as connect_tls
+    from sgxrewrite.operations.quotes.tls import verify_tls as verify_tls
     from sgxrewrite.operations.quotes.verification import QuoteInfo as QuoteInfo
     from sgxrewrite.operations.quotes.verification import verify_quote as verify_quote
     from sgxrewrite.operations.running import run as run

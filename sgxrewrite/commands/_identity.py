@@ -65,6 +65,12 @@ def platform_options(command: Command) -> Command:
             multiple=True,
             help="Accept a platform with this status, beside UpToDate.",
         ),
+        click.option(
+            "--allow-advisory",
+            metavar="ID",
+            multiple=True,
+            help="Accept such a status only for these advisories.",
+        ),
         click.option("--allow-simulated", is_flag=True, help="Accept a quote that proves nothing."),
     )
     return _with_options(command, options)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -67,11 +66,7 @@ def print_summary(info: ImageInfo) -> None:
     print_rows("unprotected", info.unprotected)
 
 
-def print_quote(subject: object, info: QuoteInfo, as_json: bool) -> None:
-    print_warnings(info)
-    if as_json:
-        print_json(dataclasses.asdict(info))
-        return
+def print_quote(subject: object, info: QuoteInfo) -> None:
     verdict = "matches, but is simulated and proves nothing" if info.simulated else "verified"
     click.echo(printable(f"{subject}: {verdict}"))
     print_rows("MRENCLAVE", [info.mrenclave])

@@ -1,13 +1,14 @@
 from __future__ import annotations
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
 import click
 
-from sgxrewrite.commands import PATH, json_option
+from sgxrewrite.commands import PATH, json_option, print_json
 from sgxrewrite.commands._identity import identity_options, platform_options
-from sgxrewrite.commands._summary import print_quote
+from sgxrewrite.commands._summary import print_quote, print_warnings
 
 
 def hex_bytes(text: str) -> bytes:
@@ -30,4 +31,9 @@ def command(quote: Path, as_json: bool, **options: Any) -> None:
     """Check that a quote is genuine, and of the enclave that you expect."""
     from sgxrewrite.operations.quotes.verification import verify_quote
 
-    print_quote(quote, verify_quote(quote, **options), as_json)
+    info = verify_quote(quote, **options)
+    print_warnings(info)
+    if as_json:
+        print_json(dataclasses.asdict(info))
+    else:
+        print_quote(quote, info)

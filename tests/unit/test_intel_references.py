@@ -106,6 +106,9 @@ def test_a_real_quote_verifies_and_no_changed_one_does():
 
     with pytest.raises(SgxRewriteError, match=f"--allow-status {status}"):
         verify_quote(quote, **{**options, "allow_status": []})
+    verify_quote(quote, **options, allow_advisory=["INTEL-SA-00615", "intel-sa-00289"])
+    with pytest.raises(SgxRewriteError, match="open to INTEL-SA-00289;"):
+        verify_quote(quote, **options, allow_advisory=["INTEL-SA-00615"])
     with pytest.raises(SgxRewriteError, match="expired"):
         verify_quote(quote, **{**options, "at": datetime(2026, 1, 1, tzinfo=UTC)})
     # MRENCLAVE, the report data, the signature, the attestation key, the quoting enclave's report

@@ -12,7 +12,7 @@ from typing import Annotated
 
 import msgspec
 
-from sgxrewrite.image.keys import read_small_file
+from sgxrewrite.image.keys import SMALL_FILE_LIMIT, read_small_file
 from sgxrewrite.manifest.manifest import Profile
 from sgxrewrite.manifest.parser import parse_document
 from sgxrewrite.operations.identity import LARGEST_NUMBER, ExpectedIdentity
@@ -68,7 +68,11 @@ def grants_for(resource: str, grants: list[Grant]) -> list[Grant]:
 
 
 def read_grants(path: Path) -> list[Grant]:
-    return list(parse_grants(read_small_file(path, "give --identities a TOML file"), path))
+    content = read_small_file(path, "give --identities a TOML file")
+    if len(content) >= SMALL_FILE_LIMIT:
+        cause = f"it has {SMALL_FILE_LIMIT >> 20} MiB or more"
+        raise SgxRewriteError(path, cause, "name folders, and not each resource in them")
+    return list(parse_grants(content, path))
 
 
 def parse_grants(content: bytes, path: Path) -> Iterator[Grant]:

@@ -50,7 +50,6 @@ class KeyServer:
         self.notes = [f"warning: {it}" for it in _warnings(resources, grants, trust)]
         if trust.collateral is not None:
             read_collateral(trust.collateral)
-        self._listener = _listen(endpoint)
         if not os.path.lexists(tls_cert) and not os.path.lexists(tls_key):
             names = names or [endpoint.host]
             create_certificate(tls_cert, tls_key, names)
@@ -58,6 +57,7 @@ class KeyServer:
             self.notes.append(f"{tls_cert}: {made}; give it to the manifest as secrets.ca")
         self._context = server_context(tls_cert, tls_key)
         self._service = Service(Broker(resources, grants, trust, allow_debug), rate, _open_log(log))
+        self._listener = _listen(endpoint)  # last: whoever finds the port open finds the files too
         bound = Endpoint(endpoint.host, self._listener.getsockname()[1])
         self.notes.append(f"listening on https://{bound}")
 

@@ -1,1 +1,1 @@
-"""`verify-quote`: checks the quotes by which an enclave proves its identity to others."""
+"""`verify-quote` and `verify-tls`: check the quotes by which an enclave proves its identity."""

@@ -59,6 +59,7 @@ def verify_quote(
     at: datetime | None = None,
     allow_status: Iterable[str] = (),
     allow_simulated: bool = False,
+    allow_advisory: Iterable[str] = (),
 ) -> QuoteInfo:
     """Check a DCAP quote, given as a file or as bytes. Raises SgxRewriteError unless all holds.
 
@@ -68,8 +69,21 @@ def verify_quote(
     name = "the quote" if isinstance(quote, bytes) else quote
     identity = ExpectedIdentity(mrenclave, mrsigner, product_id, min_version, profile)
     expected = ExpectedEnclave.of(name, identity, image)
-    trust = PlatformTrust(collateral, pccs, at, tuple(allow_status), allow_simulated)
-    info, data = parse_quote(name, quote if isinstance(quote, bytes) else _read(quote))
+    trust = PlatformTrust(
+        collateral, pccs, at, tuple(allow_status), allow_simulated, tuple(allow_advisory)
+    )
+    data = quote if isinstance(quote, bytes) else _read(quote)
+    return check_quote(name, data, expected, trust, report_data)
+
+
+def check_quote(
+    name: StrPath,
+    untrusted_quote: bytes,
+    expected: ExpectedEnclave,
+    trust: PlatformTrust,
+    report_data: bytes | None,
+) -> QuoteInfo:
+    info, data = parse_quote(name, untrusted_quote)
     trust.check_simulated(name, info)
     info = expected.check(name, info)
     if report_data is not None:
@@ -91,6 +105,7 @@ class PlatformTrust:
     at: datetime | None = None
     allow_status: tuple[str, ...] = ()
     allow_simulated: bool = False
+    allow_advisory: tuple[str, ...] = ()  # none: any that come with an allowed status
 
     def check_simulated(self, name: StrPath, info: QuoteInfo) -> None:
         if info.simulated and not self.allow_simulated:
@@ -109,6 +124,10 @@ class PlatformTrust:
             cause = f"its platform's status is {' '.join((status, *advisories))}"
             remedy = f"update the platform, or accept that with --allow-status {status}"
             raise SgxRewriteError(name, cause, remedy)
+        allowed = {each.upper() for each in self.allow_advisory}
+        if allowed and (others := [each for each in advisories if each not in allowed]):
+            remedy = "use another platform, or read Intel's advisory and add --allow-advisory"
+            raise SgxRewriteError(name, f"its platform is open to {' '.join(others)}", remedy)
         return replace(info, platform_status=status, advisories=advisories)
 
 
