@@ -1,0 +1,1 @@
+"""Outside software reads what a confidential service sends. Each module is a command."""
