@@ -21,6 +21,11 @@ void image_policy_find(void) {
     }
 }
 
+const char *fixed_working_directory(void) {
+    uint32_t offset = ((const struct policy *)policy)->working_directory;
+    return offset ? policy + offset : "";
+}
+
 const char *rule_path(const struct path_rule *rule) {
     return policy + rule->path;
 }

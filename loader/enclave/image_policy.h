@@ -14,6 +14,9 @@ extern const struct path_rule *path_rules, *path_rules_end;
 /* The text of a path then names another place than the rules do. */
 extern bool has_changed_root;
 
+/* Empty if the host chooses it. */
+const char *fixed_working_directory(void);
+
 const char *rule_path(const struct path_rule *rule);
 /* The most specific rule that covers an absolute path, or NULL. */
 const struct path_rule *rule_for(const char *path);

@@ -24,11 +24,11 @@ static bool make_way(const char *path) {
     return result == -EEXIST || (result ?: host_syscall(__NR_chmod, host_path, 0755)) == 0;
 }
 
-static void make_way_to_rule(const struct path_rule *rule) {
-    for (size_t length = 1; length < rule->length; length++) {
-        if (rule_path(rule)[length] == '/') {
+static void make_parents(const char *path) {
+    for (const char *end = path; *end; end++) {
+        if (*end == '/') {
             char parent[PATH_MAX];
-            format(parent, sizeof parent, "%.*s", (int)length, rule_path(rule));
+            format(parent, sizeof parent, "%.*s", (int)(end - path), path);
             make_way(parent);
         }
     }
@@ -79,9 +79,11 @@ void temporary_ways_create(void) {
     }
     for (const struct path_rule *rule = path_rules; rule < path_rules_end; rule++) {
         if (rule->protection != PATH_ABSENT) {
-            make_way_to_rule(rule);
+            make_parents(rule_path(rule));
         }
     }
+    make_parents(fixed_working_directory());
+    make_way(fixed_working_directory());
     struct catalog catalog = {find_catalog(&image_manifest->catalog), image_manifest->catalog.size};
     if (catalog.bytes) {
         make_ways_below(catalog, 0, (char[PATH_MAX]){}, 0);

@@ -2,5 +2,5 @@
  * resolve it name by name, as `realpath` does, need the directories in between. */
 #pragma once
 
-/* Makes those directories. Call temporary_folder_create first. */
+/* Makes those, and the working directory. Call temporary_folder_create first. */
 void temporary_ways_create(void);

@@ -202,6 +202,13 @@ def test_the_way_to_a_path_deep_inside_one_exists(key, profile):
     assert not (top / "way/new").exists()
 
 
+def test_a_working_directory_inside_one_exists():
+    text = f'working_directory = "{TOP}/way/down"\nfiles.temporary = ["{TOP}/"]'
+    script = "pwd -P; echo a > new; cat ../down/new"
+    outcome = run_image(build_image(BUSYBOX, manifest=text), "sh", "-c", script).succeeded()
+    assert outcome.stdout.decode() == f"{TOP}/way/down\na\n"
+
+
 def test_a_thin_image_has_the_way_to_its_program():
     top, output = scratch_folder(), scratch_folder()
     program = top / "way/bin/busybox"

@@ -46,8 +46,6 @@ def draft_manifest(
     if any(path.endswith("/libjvm.so") for path in image.entries):
         rules.absent.add(java_counters())
     rules.shorten(image.entries.keys())
-    start = f"{base.working_directory}/name" if base.working_directory else "/"
-    rules.keep_ways_open([start, *draft.manifest.trusted_files, *draft.manifest.included_code])
     _apply(draft, rules, image, scene)
     _add_permissions(draft, rules, image, needs)
     return draft

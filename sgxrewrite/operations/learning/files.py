@@ -176,15 +176,6 @@ class FileRules:
         }
         return outermost(tops)
 
-    def keep_ways_open(self, named: Iterable[str]) -> None:
-        """A temporary directory hides the host's folders in it, even on the way to a named path."""
-        trees = {it[:-1] for it in self.allowed if it.endswith("/")}
-        for path in (*named, *self.trusted, *self.allowed):
-            for folder in parents(path):
-                is_hidden = any(f"{it}/" in self.temporary for it in parents(folder))
-                if is_hidden and trees.isdisjoint([folder, *parents(folder)]):
-                    self.allowed.setdefault(folder, "the folder's listing, not its files")
-
 
 def outermost(paths: Set[str]) -> set[str]:
     return {path for path in paths if paths.isdisjoint(parents(path))}
