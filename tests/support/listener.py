@@ -12,6 +12,7 @@ Only the literal bytes are found, whole within one request: give an encoded form
 """
 
 import contextlib
+import errno
 import functools
 import os
 import struct
@@ -50,17 +51,35 @@ def contents_of_folder(folder):
                 yield f"the file {path}", path.read_bytes()
 
 
+def without_holes(path):
+    """The loader keeps some files that are far larger than memory, and almost empty."""
+    parts, end = [], 0
+    with path.open("rb", buffering=0) as file:
+        while True:
+            try:
+                start = file.seek(end, os.SEEK_DATA)
+            except OSError as error:
+                assert error.errno == errno.ENXIO, error
+                return b"\0".join(parts)
+            end = file.seek(start, os.SEEK_HOLE)
+            parts.append(os.pread(file.fileno(), end - start, start))
+
+
 def contents_of_process(process):
     """The files that it has open for writing, and the memory that it shares and may write."""
+    searched = set()
     for descriptor in (process / "fd").iterdir():
         with contextlib.suppress(FileNotFoundError):
             if descriptor.is_file() and descriptor.lstat().st_mode & 0o200:
-                yield f"the open file {descriptor.readlink()}", descriptor.read_bytes()
+                yield f"the open file {descriptor.readlink()}", without_holes(descriptor)
+                status = descriptor.stat()
+                device = f"{os.major(status.st_dev):02x}:{os.minor(status.st_dev):02x}"
+                searched.add((device, str(status.st_ino)))
     with (process / "mem").open("rb", buffering=0) as memory:
         for line in (process / "maps").read_text().splitlines():
-            addresses, rights, *_ = line.split()
+            addresses, rights, _, device, inode, *_ = line.split()
             start, end = (int(address, 16) for address in addresses.split("-"))
-            if rights[1] == "w" and rights[3] == "s":
+            if rights[1] == "w" and rights[3] == "s" and (device, inode) not in searched:
                 with contextlib.suppress(OSError):  # unmapped since, or past the end of its file
                     yield "shared memory", os.pread(memory.fileno(), end - start, start)
 
