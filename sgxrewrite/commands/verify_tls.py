@@ -23,6 +23,11 @@ from sgxrewrite.commands._summary import print_quote, print_rows, print_warnings
     show_default=True,
     help="Seconds to wait for the server.",
 )
+@click.option(
+    "--starttls",
+    type=click.Choice(["mysql", "postgres"]),
+    help="Ask for TLS in this protocol first.",
+)
 @json_option
 def command(server: str, as_json: bool, **options: Any) -> None:
     """Check that a TLS server is the enclave that you expect."""

@@ -40,8 +40,8 @@ def evidence(claims=None, quoted=None, maker=None, tag=60000):
 
 
 @contextlib.contextmanager
-def serving(evidence, sigstruct=None, key=KEY):
-    """Yields its address and a list of what it received. It echoes."""
+def serving(evidence, sigstruct=None, key=KEY, opening=lambda plain: None):
+    """Yields its address and a list of what it received. It echoes, after any plain `opening`."""
     values = {"2.23.133.5.4.9": evidence, SIGSTRUCT_OID: sigstruct}
     extensions = (
         x509.UnrecognizedExtension(x509.ObjectIdentifier(oid), value)
@@ -58,6 +58,7 @@ def serving(evidence, sigstruct=None, key=KEY):
         with contextlib.suppress(OSError):
             while True:
                 plain = listener.accept()[0]
+                opening(plain)
                 with contextlib.suppress(OSError), context.wrap_socket(plain, True) as connection:
                     while data := connection.recv(100):
                         received.append(data)
@@ -92,6 +93,56 @@ def test_the_certificate_is_saved_only_if_it_passes(tmp_path):
         assert "also an input" in error_line(invoke(*command, "--save", image()))
     assert printed["certificate"] == saved.read_text()
     assert x509.load_pem_x509_certificate(saved.read_bytes()).public_key() == KEY.public_key()
+
+
+def mysql_opening(capabilities):
+    greeting = b"\x0a11.4.2\0" + b"\1\0\0\0scramble\0" + capabilities + bytes(30)
+
+    def opening(plain):
+        for piece in (bytes([len(greeting), 0]), b"\0\0", greeting[:5], greeting[5:]):
+            plain.sendall(piece)
+        plain.recv(36, socket.MSG_WAITALL)
+
+    return opening
+
+
+def postgres_opening(answer):
+    def opening(plain):
+        is_the_request = plain.recv(8, socket.MSG_WAITALL) == bytes.fromhex("0000000804d2162f")
+        plain.sendall(answer if is_the_request else b"E")
+
+    return opening
+
+
+@pytest.mark.parametrize(
+    ("protocol", "opening"),
+    [("mysql", mysql_opening(b"\xff\xff")), ("postgres", postgres_opening(b"S"))],
+)
+def test_a_database_is_asked_for_tls_first(protocol, opening):
+    with serving(evidence(), opening=opening) as (server, _):
+        command = ("verify-tls", server, "--allow-simulated", "--starttls", protocol)
+        invoke(*command, "--image", image()).succeeded()
+        assert "its mrenclave is" in error_line(invoke(*command, "--mrenclave", "00" * 32))
+
+
+@pytest.mark.parametrize(
+    ("options", "opening", "cause"),
+    [
+        (["--starttls", "mysql"], mysql_opening(b"\xff\xf7"), "offers no TLS in the mysql"),
+        (["--starttls", "mysql"], lambda plain: plain.send(b"SSH-2.0\r\n"), "offers no TLS"),
+        (["--starttls", "mysql"], lambda plain: plain.shutdown(socket.SHUT_WR), "offers no TLS"),
+        (["--starttls", "postgres"], postgres_opening(b"N"), "offers no TLS in the postgres"),
+        ([], mysql_opening(b"\xff\xff"), "may need --starttls"),
+    ],
+)
+def test_a_database_without_tls_is_explained(options, opening, cause):
+    with serving(evidence(), opening=opening) as (server, _):
+        assert cause in error_line(invoke("verify-tls", server, "--image", image(), *options))
+
+
+def test_an_unknown_protocol_is_refused():
+    with pytest.raises(sgxrewrite.SgxRewriteError, match="use mysql or postgres"):
+        sgxrewrite.verify_tls("127.0.0.1:0", image=image(), starttls="smtp")
 
 
 def test_the_context_trusts_only_the_checked_key():

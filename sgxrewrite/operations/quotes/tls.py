@@ -15,13 +15,14 @@ from sgxrewrite.manifest.manifest import Profile
 from sgxrewrite.operations.endpoints import Endpoint
 from sgxrewrite.operations.identity import ExpectedIdentity
 from sgxrewrite.operations.quotes.certificate import read_evidence
+from sgxrewrite.operations.quotes.starttls import TLS_REQUESTS
 from sgxrewrite.operations.quotes.verification import (
     ExpectedEnclave,
     PlatformTrust,
     QuoteInfo,
     check_quote,
 )
-from sgxrewrite.support.errors import explain_os_errors
+from sgxrewrite.support.errors import SgxRewriteError, explain_os_errors
 from sgxrewrite.support.output import StrPath, refuse_to_overwrite, write_output
 
 
@@ -57,21 +58,29 @@ def connect_tls(
     allow_simulated: bool = False,
     allow_advisory: Iterable[str] = (),
     timeout: float | None = 30,
+    starttls: str | None = None,
 ) -> tuple[ssl.SSLSocket, TlsInfo]:
     """Connect to HOST:PORT, and check its certificate's quote as `verify_quote` would.
 
-    Raises SgxRewriteError unless all holds. Nothing but the handshake has been sent by then.
+    Raises SgxRewriteError unless all holds. Nothing but the handshake has been sent by then,
+    after the request for TLS of the protocol that `starttls` names.
     """
+    if starttls is not None and starttls not in TLS_REQUESTS:
+        raise SgxRewriteError(starttls, "no such starttls", f"use {' or '.join(TLS_REQUESTS)}")
     endpoint = Endpoint.parse(server)
     identity = ExpectedIdentity(mrenclave, mrsigner, product_id, min_version, profile)
     expected = ExpectedEnclave.of(server, identity, image)
     trust = PlatformTrust(
         collateral, pccs, at, tuple(allow_status), allow_simulated, tuple(allow_advisory)
     )
+    remedy = "check the address, and that it serves TLS"
+    remedy += "" if starttls else "; a database may need --starttls"
     with (
-        explain_os_errors(server, "connect with TLS", "check the address, and that it serves TLS"),
+        explain_os_errors(server, "connect with TLS", remedy),
         socket.create_connection(endpoint, timeout) as plain,
     ):
+        if starttls and not TLS_REQUESTS[starttls](plain):
+            raise SgxRewriteError(server, f"it offers no TLS in the {starttls} protocol", remedy)
         # The handshake proves that the server has the certificate's key; the quote, whose it is.
         connection = _client_context().wrap_socket(plain, server_hostname=endpoint.host)
     try:
