@@ -71,8 +71,11 @@ static void map(void) {
 
 static struct mapping *random_mapping(void) {
     struct mapping *mapping = &mappings[below(MAPPINGS)];
-    while (!mapping->size)
+    for (int tries = 1; !mapping->size; tries++) {
+        if (tries % 50 == 0) /* every file may be open only to write */
+            close_both(random_file());
         map_anew(mapping);
+    }
     return mapping;
 }
 
