@@ -318,6 +318,17 @@ static long change_name(const struct path_call *call, const struct place places[
     return result;
 }
 
+/* Linux finds the new name's directory before it compares mounts, and servers make that directory
+ * on ENOENT. The host can only turn one error into another. This cuts the subject's text. */
+static long refuse_crossing(struct path_subject *subject, const struct place *place) {
+    size_t length = last_component(subject->text) - subject->text;
+    if (!length || !subject->text[length] || (place->operations && !place->operations->is_stored))
+        return -EXDEV;
+    subject->text[length] = '\0';
+    long result = host_call(__NR_faccessat, subject->directory, (uint64_t)subject->text, 0);
+    return result == -ENOENT || result == -ENOTDIR ? result : -EXDEV;
+}
+
 static bool serve_two(struct path_call *call, struct file *open, int fd) {
     struct path_subject *subjects = call->subject;
     struct place places[2];
@@ -342,7 +353,8 @@ static bool serve_two(struct path_call *call, struct file *open, int fd) {
         return false;
     if (!subjects[1].text[0] || (!subjects[0].text[0] && !subjects[0].may_be_empty))
         return answer(call, -ENOENT);
-    return answer(call, change_name(call, places, open, fd));
+    long result = change_name(call, places, open, fd);
+    return answer(call, result == -EXDEV ? refuse_crossing(&subjects[1], &places[1]) : result);
 }
 
 /* An open file may have no name, as with O_TMPFILE, so a link to one goes by its descriptor. */

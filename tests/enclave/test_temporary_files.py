@@ -10,6 +10,7 @@ import pytest
 from sgxrewrite import SgxRewriteError
 from sgxrewrite.manifest.parser import parse_manifest
 from support import TIME_LIMIT, build_image, compile_text, invoke, run, run_image, scratch_folder
+from support.steps import LOCKED, check_steps, files, steps_image
 from support.vault import BUSYBOX
 
 # Neither is on the host.
@@ -255,3 +256,25 @@ def test_inspect_shows_them():
 def test_a_bad_entry_is_refused(text, cause):
     with pytest.raises(SgxRewriteError, match=cause):
         parse_manifest(text)
+
+
+@pytest.mark.parametrize("kind", ["temporary", "encrypted", "allowed"])
+def test_a_rename_across_the_boundary_first_misses_its_directory(kind, tmp_path):
+    """As between two mounts. nginx makes the directory of an upload only on ENOENT."""
+    lists = {"temporary": [f"{TOP}/"]}
+    lists.setdefault(kind, []).append(f"{tmp_path}/")
+    upload = f"{TOP}/upload"
+    expected = [
+        (("write", upload), "ok"),
+        (("rename", upload, tmp_path / "inbox/new"), "ENOENT"),
+        (("write", tmp_path / "file"), "ok"),
+        (("rename", upload, tmp_path / "file/new"), "ENOTDIR"),
+        (("mkdir", tmp_path / "inbox"), "ok"),
+        (("rename", upload, tmp_path / "inbox/new"), "EXDEV"),
+        (("rename", upload, f"{tmp_path}/inbox/new/"), "EXDEV"),
+        (("cd", tmp_path), str(tmp_path)),
+        (("rename", upload, "new"), "EXDEV"),
+        (("rename", upload, "inbox/new"), "EXDEV"),
+        (("rename", upload, "outbox/new"), "ENOENT"),
+    ]
+    assert check_steps(steps_image(LOCKED + files(**lists)), expected) == []
