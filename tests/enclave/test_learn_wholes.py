@@ -63,6 +63,13 @@ def test_python_gets_its_home_its_packages_and_its_own_modules(tmp_path):
     assert len((tmp_path / "learned.toml").read_text().splitlines()) < 45
 
 
+def test_a_command_that_has_the_name_of_a_module_is_not_also_absent(tmp_path):
+    """As in a bin folder that pip has filled: Python tries `csv/__init__.py` there."""
+    write(tmp_path, {"bin/serve": "import csv; print(csv.__name__)", "bin/csv": "#!/bin/sh\n"})
+    _, image = learn_image(tmp_path, "/usr/bin/python3", tmp_path / "bin/serve")
+    assert quiet_output(image) == b"csv\n"
+
+
 JAVA = """
 public class Main {
     public static void main(String[] arguments) throws Exception {

@@ -143,7 +143,8 @@ class FileRules:
             for rule, note in self.allowed.items()
             if trees.isdisjoint(parents(rule)) and rule not in trees
         }
-        trees |= {it[:-1] for it in self.temporary}
+        # Nothing lies below a trusted file, though Python tries one as a package's folder.
+        trees |= {it[:-1] for it in self.temporary} | self.trusted
         needed = measured | {it for path in self.allowed for it in (path, *parents(path))}
         self.absent = self._fewer_absent(
             [path for path in self.absent if trees.isdisjoint(parents(path))], needed
