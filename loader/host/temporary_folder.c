@@ -12,6 +12,8 @@
 #define FOLDER_PREFIX "sgxrewrite-run-"
 #define OPEN_FOLDER (O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
 #define CREATION_TRIES 16
+#define FOLDER_MODE 0711
+#define NAME_DIGITS 8
 
 /* The operations of flock(2). */
 enum { SHARED = 1, EXCLUSIVE_AT_ONCE = 2 | 4 };
@@ -42,10 +44,12 @@ static size_t top_of(char *path, size_t capacity, const struct path_rule *rule) 
     return format(path, capacity, "%s/%012lx%ld", folder, temporary_names.inner, rule - path_rules);
 }
 
+/* The mode tells it from a folder that a user happened to name so. */
 static bool remove_if_unused(int base, const char *name) {
     long fd = host_syscall(__NR_openat, base, name, OPEN_FOLDER);
     struct stat status = {};
     bool is_unused = fd >= 0 && host_syscall(__NR_fstat, fd, &status) == 0 &&
+                     (status.st_mode & 0777) == FOLDER_MODE &&
                      status.st_uid == host_syscall(__NR_geteuid) &&
                      host_syscall(__NR_flock, fd, EXCLUSIVE_AT_ONCE) == 0;
     if (is_unused) {
@@ -56,9 +60,19 @@ static bool remove_if_unused(int base, const char *name) {
     return is_unused;
 }
 
+static bool is_folder_name(const char *name) {
+    if (!starts_with(name, FOLDER_PREFIX)) {
+        return false;
+    }
+    const char *digits = name + strlen(FOLDER_PREFIX), *end = digits;
+    while ((*end >= '0' && *end <= '9') || (*end >= 'a' && *end <= 'f')) {
+        end++;
+    }
+    return !*end && end - digits == NAME_DIGITS;
+}
+
 static bool sweep_entry(int base, const char *name, [[maybe_unused]] void *context) {
-    return starts_with(name, FOLDER_PREFIX) && strlen(name) == strlen(FOLDER_PREFIX) + 8 &&
-           remove_if_unused(base, name);
+    return is_folder_name(name) && remove_if_unused(base, name);
 }
 
 static long make_directory(const char *path, unsigned mode) {
@@ -73,7 +87,7 @@ static long try_to_create(void) {
     temporary_names.outer = (uint32_t)temporary_names.outer | 1;
     temporary_names.inner >>= 16;
     name_folder();
-    long result = make_directory(folder, 0711);
+    long result = make_directory(folder, FOLDER_MODE);
     long fd = result ?: host_syscall(__NR_open, folder, OPEN_FOLDER);
     if (fd < 0) {
         return fd;

@@ -6,6 +6,7 @@
 #include "enclave/image_policy.h"
 
 #define NONE 0xff
+#define LINK_LIMIT 40
 
 /* Which arguments name the file that gets content. A row of zeros is no such call. */
 static const struct writing_call {
@@ -36,22 +37,45 @@ static bool real_path(int directory, const char *path, int flags, char real[PATH
     return length > 0;
 }
 
-/* As real_path, for a file that need not exist yet. */
-static bool real_destination(int directory, const char *path, int flags, char real[PATH_MAX]) {
-    if (real_path(directory, path, flags, real)) {
-        return true;
-    }
+static const char *last_name(const char *path) {
     const char *name = path + strlen(path);
     while (name > path && name[-1] != '/') {
         name--;
     }
+    return name;
+}
+
+/* Resolves all but the last name. `path` may be `real`. */
+static bool real_place(int directory, const char *path, char real[PATH_MAX]) {
+    char name[NAME_MAX + 1];
+    format(name, sizeof name, "%s", last_name(path));
     char parent[PATH_MAX];
-    format(parent, sizeof parent, "%.*s.", (int)(name - path), path);
+    format(parent, sizeof parent, "%.*s.", (int)(last_name(path) - path), path);
     if (!real_path(directory, parent, 0, real)) {
         return false;
     }
     format(real + strlen(real), PATH_MAX - strlen(real), "/%s", name);
     return true;
+}
+
+/* As real_path, for a file that need not exist yet. The kernel makes it at the end of any links. */
+static bool real_destination(int directory, const char *path, int flags, char real[PATH_MAX]) {
+    if (real_path(directory, path, flags, real)) {
+        return true;
+    }
+    bool is_found = real_place(directory, path, real);
+    for (int links = 0; is_found && !(flags & O_NOFOLLOW) && links < LINK_LIMIT; links++) {
+        char target[PATH_MAX];
+        long length = host_syscall(__NR_readlink, real, target, sizeof target - 1);
+        if (length <= 0) {
+            break;
+        }
+        target[length] = '\0';
+        size_t kept = target[0] == '/' ? 0 : last_name(real) - real;
+        format(real + kept, PATH_MAX - kept, "%s", target);
+        is_found = real_place(AT_FDCWD, real, real);
+    }
+    return is_found;
 }
 
 /* The path by which the enclave would have encrypted the file at `real`, if there is one. */

@@ -9,16 +9,18 @@
 
 #define CALL_LIMIT 512
 #define MOST_PATHS 2
+#define MOST_ADDRESSES 32
 
-/* The start of a struct msghdr. */
-struct message_start {
+/* A struct mmsghdr, which starts as a struct msghdr does. */
+struct listed_message {
     uint64_t address;
     uint32_t address_size;
+    uint64_t rest[6];
 };
 
 struct replacements {
     char paths[MOST_PATHS][PATH_MAX];
-    struct sockaddr_un address;
+    struct sockaddr_un addresses[MOST_ADDRESSES];
 };
 
 /* The letters of trace_formats.h, or NULL for a call that has no format. */
@@ -52,11 +54,46 @@ static const char *socket_path(char path[UNIX_PATH_MAX + 1], uint64_t address, u
     return path;
 }
 
+/* Adds the names of `path` to the absolute path in `whole`, where the root is empty. */
+static void append_names(char whole[PATH_MAX], const char *path) {
+    size_t length = strlen(whole);
+    for (size_t size = 0; *path; path += size + (path[size] == '/')) {
+        for (size = 0; path[size] && path[size] != '/';) {
+            size++;
+        }
+        if (size > 2 || memcmp(path, "..", size) != 0) {
+            length += format(whole + length, PATH_MAX - length, "/%.*s", (int)size, path);
+        } else if (size == 2 && length) {
+            do {
+                length--;
+            } while (whole[length] != '/');
+        }
+        whole[length] = '\0';
+    }
+}
+
+/* The enclave makes the path of a file absolute and normal, but not that of a socket. One that
+ * starts in a temporary directory stays as it is, since the host is already there. */
+static const char *normal_socket_path(char whole[PATH_MAX], const char *path) {
+    if (!path[0]) {
+        return path;
+    }
+    char start[PATH_MAX] = "/";
+    if (path[0] != '/' && (host_syscall(__NR_getcwd, start, sizeof start) < 0 ||
+                           temporary_path_inside(whole, PATH_MAX, start))) {
+        return path;
+    }
+    whole[0] = '\0';
+    append_names(whole, start);
+    append_names(whole, path);
+    return whole;
+}
+
 static long replace_address(uint64_t *address, uint32_t *size, struct sockaddr_un *replacement) {
-    char path[UNIX_PATH_MAX + 1];
+    char given[UNIX_PATH_MAX + 1], whole[PATH_MAX];
+    const char *path = normal_socket_path(whole, socket_path(given, *address, *size));
     replacement->sun_family = AF_UNIX;
-    size_t length = temporary_path_on_host(replacement->sun_path, UNIX_PATH_MAX,
-                                           socket_path(path, *address, *size));
+    size_t length = temporary_path_on_host(replacement->sun_path, UNIX_PATH_MAX, path);
     if (length) {
         *address = (uint64_t)replacement;
         *size = sizeof *replacement;
@@ -90,10 +127,29 @@ static bool ask_socket_name(long number, const uint64_t *arguments) {
     return true;
 }
 
+/* It may shorten the list, as the kernel may. A bad message is an error only if it comes first. */
+static long replace_in_messages(struct listed_message *messages, uint64_t *count,
+                                struct replacements *kept) {
+    for (size_t i = 0, used = 0; i < *count; i++) {
+        struct listed_message *message = &messages[i];
+        uint64_t asked = message->address;
+        long error =
+            replace_address(&message->address, &message->address_size, &kept->addresses[used]);
+        if (error) {
+            *count = i;
+            return i ? 0 : error;
+        }
+        used += message->address != asked;
+        *count = used == MOST_ADDRESSES ? i + 1 : *count;
+    }
+    return 0;
+}
+
 static long replace_arguments(uint64_t number, uint64_t *arguments, struct replacements *kept) {
-    if (number == __NR_sendmsg && arguments[1]) {
-        struct message_start *message = (void *)arguments[1];
-        return replace_address(&message->address, &message->address_size, &kept->address);
+    if ((number == __NR_sendmsg || number == __NR_sendmmsg) && arguments[1] >= LOWEST_PAGE) {
+        uint64_t one = 1;
+        return replace_in_messages((void *)arguments[1],
+                                   number == __NR_sendmsg ? &one : &arguments[2], kept);
     }
     const char *letters = letters_of(number);
     long result = 0;
@@ -101,7 +157,7 @@ static long replace_arguments(uint64_t number, uint64_t *arguments, struct repla
         if (letters[i] == 'f' && count < MOST_PATHS) {
             result = replace_path(&arguments[i], kept->paths[count++]);
         } else if (letters[i] == 'a') {
-            result = replace_address(&arguments[i], (uint32_t *)&arguments[i + 1], &kept->address);
+            result = replace_address(&arguments[i], (uint32_t *)&arguments[i + 1], kept->addresses);
         }
     }
     return result;

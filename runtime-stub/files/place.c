@@ -134,7 +134,8 @@ bool place_fall_back(struct place *place, long host_result) {
 }
 
 void place_prepare_for_host(const struct place *place, struct path_subject *subject) {
-    if (!place->is_redirected || place->is_unknown)
+    /* The host cannot follow our links, not even one that leads to /dev/stdout. */
+    if (!place->is_redirected || (place->is_unknown && !place->is_descriptor))
         return;
     format(subject->text, PATH_CAPACITY, "%s%s", place->path + place->root_length,
            place->wants_directory ? "/" : "");

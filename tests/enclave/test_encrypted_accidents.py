@@ -37,6 +37,15 @@ def test_a_link_of_the_hosts_lets_no_plain_text_in(vault, folder, step):
     assert not holds_plain_text(folder)
 
 
+def test_nor_do_links_to_a_file_that_is_not_there_yet(vault, folder):
+    outside = scratch_folder()
+    (outside / "last").symlink_to(folder / "a")
+    (outside / "first").symlink_to("last")
+    outcome = run_image(vault.image(), "sh", "-c", "echo SECRET > first", cwd=outside)
+    assert f"name it as {folder}/a".encode() in outcome.stderr
+    assert not holds_plain_text(folder)
+
+
 def test_nor_does_the_real_path_of_a_directory_that_the_manifest_names_through_a_link():
     top = scratch_folder()
     (top / "real/vault/out").mkdir(parents=True)

@@ -17,6 +17,7 @@ from support.vault import BUSYBOX
 TOP, OTHER = "/run/temporary-of-a-test", "/scratch-of-a-test/deep"
 MARKER = "lighthouse-owes-340"
 SOCKETS = r"""
+#define _GNU_SOURCE
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -52,6 +53,17 @@ int main(int count, char **arguments) {
     struct msghdr message = {&datagrams, sizeof datagrams, &(struct iovec){"ab", 2}, 1};
     printf("sendto %zd\n", sendto(sender, "a", 1, 0, (void *)&datagrams, sizeof datagrams));
     printf("sendmsg %zd\n", sendmsg(sender, &message, 0));
+    printf("sendmmsg %d\n", sendmmsg(sender, (struct mmsghdr[]){{message}, {message}}, 2, 0));
+
+    chdir("/");
+    const char *starts[] = {".", "", "/", "../."};
+    for (int i = 0; i < 4; i++) {
+        char folder[100], path[110];
+        sprintf(folder, "%s%s/../%s", starts[i], arguments[1], strrchr(arguments[1], '/') + 1);
+        named(SOCK_STREAM, &name, folder, "spelled");
+        sprintf(path, "%s/spelled", arguments[1]);
+        printf("unlink %d\n", unlink(path));
+    }
 }
 """
 
@@ -175,6 +187,21 @@ def test_the_next_run_sweeps_up_after_a_kill_and_follows_no_link(base, start):
     assert (precious / "file").exists()
 
 
+def test_the_sweep_leaves_a_users_folders_of_like_names(base):
+    for name, mode in (("examples", 0o711), ("20260101", 0o700), ("20260103", 0o755)):
+        (base / f"sgxrewrite-run-{name}").mkdir(mode)
+    shell(":", base).succeeded()
+    assert len(list(base.iterdir())) == 3
+
+
+@pytest.mark.parametrize("profile", ["open", "locked"])
+def test_a_link_there_may_lead_to_a_standard_stream(base, profile):
+    script = f"""ln -s /dev/stdout log; echo {MARKER} > log; echo piped >> log | tr a-z A-Z
+        ln -s /dev/stdin in; echo back | cat in; readlink log"""
+    native = run(BUSYBOX, "sh", "-c", script, cwd=scratch_folder()).succeeded()
+    assert shell(script, base, profile).succeeded().stdout == native.stdout
+
+
 def test_a_path_that_the_manifest_gives_to_the_host_stays_there(base):
     top = scratch_folder()
     (top / "out").mkdir()
@@ -224,7 +251,7 @@ def test_a_thin_image_has_the_way_to_its_program():
 @pytest.mark.parametrize("exitless", ["0", "1"])
 def test_a_socket_may_be_named_there(base, exitless):
     program = compile_text(SOCKETS)
-    network = f'network = {{ listen = ["unix:{TOP}/*"], connect = ["unix:{TOP}/*"] }}'
+    network = f'network = {{ listen = ["unix:*"], connect = ["unix:{TOP}/*"] }}'
     environment = {"SGXREWRITE_TMPDIR": str(base), "SGXREWRITE_EXITLESS": exitless}
     image = build_image(program, manifest=manifest(more=network))
     inside = run_image(image, TOP, env=environment).succeeded()
