@@ -62,7 +62,12 @@ struct host_thread {
     struct pipe_progress {
         uint32_t *lock;    /* of the queue, while the enclave moves a piece */
         size_t size, done; /* of that piece, and of the call's earlier ones */
-        bool sends_pipe;   /* from OCALL_PIPE_SEND to the call that follows */
+        struct {           /* what it is a piece of, since its descriptor may be closed meanwhile */
+            struct sealed_pipe *pipe;
+            unsigned side;
+            bool writes, peeks;
+        } of;
+        bool sends_pipe; /* from OCALL_PIPE_SEND to the call that follows */
     } pipe;
     void *stack_top;
     void *platform_area;

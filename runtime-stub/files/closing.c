@@ -110,8 +110,8 @@ SYSCALL_HANDLER(close_range) {
 
 void files_drop_close_on_exec(void) {
     for (int fd = 0; fd < (int)current_files()->descriptor_end; fd++) {
-        SCOPED_FILE(pipe) = descriptor_pipe(fd);
-        if (descriptor_bits(fd) & CELL_CLOSE_ON_EXEC && (pipe || descriptor_is_served_inside(fd)))
+        bool is_protected = descriptor_is_pipe(fd) || descriptor_is_served_inside(fd);
+        if (descriptor_bits(fd) & CELL_CLOSE_ON_EXEC && is_protected)
             forget(fd);
         else if (descriptor_bits(fd) & CELL_CLOSE_ON_EXEC)
             descriptor_doubt(fd);
@@ -149,13 +149,16 @@ static long copy_descriptor(uint64_t number, const uint64_t arguments[6], int ta
 static long duplicate(uint64_t number, const uint64_t arguments[6], int target,
                       bool close_on_exec) {
     int source = (int)arguments[0];
-    if (!current_files()->has_stored_files)
+    if (!descriptors_are_guarded())
         return copy_descriptor(number, arguments, target, close_on_exec);
-    if (is_error(source) && (unsigned)target < STANDARD_STREAM_COUNT)
+    bool is_stream = (unsigned)target < STANDARD_STREAM_COUNT;
+    if (is_error(source) && is_stream && current_files()->has_stored_files)
         abort_enclave("the program redirected stream %d to a file that did not open, and so would "
                       "write its content in plain",
                       target);
-    bool suspends = target >= 0 && is_stored(source);
+    bool swaps_pipe = descriptor_is_pipe(source) || descriptor_is_pipe(target);
+    bool suspends =
+        target >= 0 && (is_stored(source) || (swaps_pipe && current_files()->has_threads));
     if (suspends)
         host_writes_suspend(target);
     struct file *replaced = begin_closing(target);

@@ -221,25 +221,26 @@ static long serve(struct file *file, int fd, uint64_t number, const uint64_t arg
     }
 }
 
-/* Another thread's dup2 could put a stored file in `fd`'s place while a write is on its way, and
- * the host would then write plain bytes into that file. So writes go through write_to_host. */
+/* Another thread's dup2 could put a stored file or a sealed pipe in `fd`'s place while a write is
+ * on its way, and the host would then write plain bytes into it. So writes go through
+ * write_to_host. */
 static bool writes_to_host(uint64_t number, const uint64_t arguments[6], int fd,
                            enum descriptor_use use) {
     if (number != __NR_sendfile && number != __NR_splice && number != __NR_copy_file_range)
         return use == USE_WRITE;
+    int source = (int)arguments[number == __NR_sendfile ? 1 : 0];
     return fd == (int)arguments[number == __NR_sendfile ? 0 : 2] &&
-           descriptor_is_the_hosts((int)arguments[number == __NR_sendfile ? 1 : 0]);
+           descriptor_is_the_hosts(source) && !descriptor_is_pipe(source);
 }
 
 bool files_intercept_descriptor(uint64_t number, const uint64_t arguments[6], int fd,
                                 enum descriptor_use use, long *result) {
-    SCOPED_FILE(pipe) = use == USE_TRANSFER ? descriptor_pipe(fd) : NULL;
-    if (pipe) { /* the kernel would move its zeros, and not its bytes */
+    if (use == USE_TRANSFER && descriptor_is_pipe(fd)) { /* the kernel would move its zeros */
         *result = number == __NR_sendfile ? file_copy_call(number, arguments) : -EINVAL;
         return true;
     }
     if (descriptor_is_the_hosts(fd)) {
-        if (!current_files()->has_stored_files || !writes_to_host(number, arguments, fd, use))
+        if (!descriptors_are_guarded() || !writes_to_host(number, arguments, fd, use))
             return false;
         *result = write_to_host(fd, number, arguments, 0);
         return true;

@@ -134,6 +134,11 @@ struct file *descriptor_pipe(int fd) {
     return file && file->pipe ? file_retain(file) : NULL;
 }
 
+bool descriptor_is_pipe(int fd) {
+    SCOPED_FILE(pipe) = descriptor_pipe(fd);
+    return pipe;
+}
+
 struct file *descriptor_file_inside(int fd) {
     struct file *file = descriptor_is_served_inside(fd) ? descriptor_file(fd) : NULL;
     if (file && file->operations)
@@ -212,12 +217,12 @@ long descriptor_install(int fd, struct file *file, bool close_on_exec) {
         file_release(file);
         return fd;
     }
-    bool inside = file && file->operations;
+    bool inside = file && file->operations, is_protected = inside || (file && file->pipe);
     uintptr_t cell = (uintptr_t)file | CELL_KNOWN_OPEN | (inside ? CELL_SERVED_INSIDE : 0) |
                      (close_on_exec ? CELL_CLOSE_ON_EXEC : 0);
     bool stored = exchange_cell(current_files(), fd, &cell);
     file_release(file_in(cell));
-    if (stored || !inside)
+    if (stored || !is_protected)
         return fd;
     host_call(__NR_close, fd);
     return -EMFILE;

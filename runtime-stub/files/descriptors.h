@@ -59,6 +59,7 @@ struct file *descriptor_file_inside(int fd);
 struct file *descriptor_identity(int fd);
 /* A new reference, or NULL unless it is a sealed pipe. */
 struct file *descriptor_pipe(int fd);
+bool descriptor_is_pipe(int fd);
 
 /* Takes over the reference. Returns `fd`, which may be the errno of the call that was to make it.
  * Without room, it closes `fd` and returns an errno. */

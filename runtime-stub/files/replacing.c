@@ -1,6 +1,7 @@
 #include "files/replacing.h"
 
 #include "boundary/ocall.h"
+#include "policy/policy.h"
 
 /* Marks a write that is under way on the host's descriptor `fd`. It lies on its thread's stack. A
  * vfork child makes none, since it has one thread and a table of its own. */
@@ -15,6 +16,11 @@ static struct lock pin, claims_lock;
 static struct claim *writes;
 static uint32_t suspensions;
 
+bool descriptors_are_guarded(void) {
+    const struct files *files = current_files();
+    return files->has_stored_files || (files->has_threads && policy_seals_pipes());
+}
+
 void descriptors_pin(void) {
     lock_acquire(&pin);
 }
@@ -24,7 +30,7 @@ void descriptors_unpin(void) {
 }
 
 static bool needs_claims(void) {
-    return current_files()->has_stored_files && !current_process()->borrows_enclave;
+    return descriptors_are_guarded() && !current_process()->borrows_enclave;
 }
 
 static bool is_suspended(void) {

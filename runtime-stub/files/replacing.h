@@ -1,7 +1,10 @@
 /* Keeps a descriptor's number from changing its meaning under a call. This matters only in an image
- * with stored files, where the wrong file would be damaged, or be given unprotected content. */
+ * with stored files or sealed pipes, where the wrong file would be damaged, or be given unprotected
+ * content. */
 #pragma once
 #include "files/descriptors.h"
+
+bool descriptors_are_guarded(void);
 
 /* While they are pinned, no dup happens and no descriptor of a stored file is closed. */
 void descriptors_pin(void);

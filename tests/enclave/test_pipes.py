@@ -20,7 +20,7 @@ from support.steps import LOCKED, files
 WAYS = (
     *("basics", "readiness", "capacity", "large", "readers_in_turn", "crowd", "threads"),
     *("interruptions", "broken", "streams", "datagrams", "passing", "reopening", "close_on_exec"),
-    *("kills", "many"),
+    *("kills", "many", "closing_under_a_write"),
 )
 
 
@@ -34,7 +34,9 @@ def manifest_and_folder():
     for name in ("trusted", "allowed"):
         (folder / name).write_text(f"the {name} file")
     (folder / "link").symlink_to("/dev/stdin")
-    paths = files(trusted=[folder / "trusted"], allowed=[folder / "allowed", folder / "link"])
+    (folder / "log").touch()
+    allowed = [folder / name for name in ("allowed", "link", "log")]
+    paths = files(trusted=[folder / "trusted"], allowed=allowed)
     return f"{LOCKED}{paths}network.listen = true\nnetwork.connect = true\n", folder
 
 
@@ -56,6 +58,17 @@ def test_as_native_on_the_strict_model(way):
 def test_sendfile_fills_a_pipe(name):
     outcome = run_image(image(), "send_file", manifest_and_folder()[1] / name).succeeded()
     assert outcome.stdout.endswith(f" the {name} file\n".encode())
+
+
+def test_a_write_that_races_with_dup2_goes_to_the_old_file_or_the_new():
+    arguments = ("replacing_under_a_write", manifest_and_folder()[1] / "log")
+    inside = run_image(image(), *arguments).succeeded()
+    assert (inside.stdout, inside.stderr) == (run(program(), *arguments).stdout, b"")
+
+
+def test_sendfile_from_a_pair_is_refused_beside_stored_files():
+    built = build_image(program(), manifest=f'{LOCKED}files.temporary = ["/run/app/"]')
+    assert run_image(built, "send_from_pair").succeeded().stdout.endswith(b"-1 EINVAL\n")
 
 
 def test_what_cannot_be_encrypted_is_refused():

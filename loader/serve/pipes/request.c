@@ -42,7 +42,7 @@ static void read_address(struct pipe_request *request, uint64_t name, uint64_t s
 
 static bool read_arguments(struct pipe_request *request, enum shape shape,
                            const uint64_t *arguments) {
-    bool is_socket = request->end.pipe->type;
+    bool is_socket = request->end.pipe && request->end.pipe->type;
     request->data = arguments[1];
     request->size = arguments[2];
     switch (shape) {
@@ -82,9 +82,9 @@ bool pipe_request_read(struct pipe_request *request, struct pipe_transfer *trans
         .has_nonblocking_file = status & O_NONBLOCK,
         .may_wait = !(status & O_NONBLOCK),
     };
-    if (!request->end.pipe || status & O_PATH ||
-        (status & O_ACCMODE) == (call.writes ? O_RDONLY : O_WRONLY) ||
-        !read_arguments(request, call.shape, transfer->arguments) || (long)request->size < 0) {
+    if (!read_arguments(request, call.shape, transfer->arguments) || !request->end.pipe ||
+        status & O_PATH || (status & O_ACCMODE) == (call.writes ? O_RDONLY : O_WRONLY) ||
+        (long)request->size < 0) {
         return false;
     }
     request->is_datagram = request->end.pipe->type > SOCK_STREAM;

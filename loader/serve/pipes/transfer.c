@@ -94,6 +94,8 @@ static long attempt(struct host_thread *thread, const struct pipe_request *reque
     transfer->cursor = state->cursors[request->writes];
     progress->lock = &view.queue->lock;
     progress->size = size;
+    progress->of = (typeof(progress->of)){request->end.pipe, request->end.side, request->writes,
+                                          peeks(request)};
     return size;
 }
 
@@ -203,25 +205,30 @@ static bool read_goes_on(const struct pipe_request *request, size_t done) {
     return done < (request->flags & MSG_WAITALL ? request->size : MIN(low_water, request->size));
 }
 
-/* Returns whether the call goes on. */
-static bool finish_piece(struct pipe_progress *progress, const struct pipe_request *request,
-                         const struct pipe_cursor *cursor) {
-    struct queue_view view = pipe_queue(request->end, request->writes);
+/* The enclave has counted the piece as moved, so this must happen even without the descriptor. */
+static void commit_piece(struct pipe_progress *progress, const struct pipe_cursor *cursor) {
+    struct sealed_end end = {progress->of.pipe, progress->of.side};
+    struct queue_view view = pipe_queue(end, progress->of.writes);
     progress->done += progress->size;
-    if (request->writes) {
+    if (progress->of.writes) {
         queue_add(view, progress->size, cursor);
         view.queue->unfinished--;
-        return progress->done < request->size;
+    } else if (!progress->of.peeks) {
+        view.queue->unfinished++;
+        queue_remove(view, progress->size, end.pipe->type > SOCK_STREAM, cursor);
     }
-    view.queue->unfinished++;
-    if (!peeks(request)) {
-        queue_remove(view, progress->size, request->is_datagram, cursor);
+}
+
+/* After commit_piece. Returns whether the call goes on. */
+static bool finish_piece(const struct pipe_progress *progress, const struct pipe_request *request) {
+    if (request->writes) {
+        return progress->done < request->size;
     }
     struct socket_message message = request->message;
     if (move_zeros(request, progress->size, &message, 0) < 0) {
         message = (struct socket_message){};
     }
-    view.queue->unfinished--;
+    pipe_queue(request->end, false).queue->unfinished -= !peeks(request);
     if (read_goes_on(request, progress->done) && !has_descriptors(&message)) {
         return true;
     }
@@ -243,7 +250,10 @@ static long serve(struct host_thread *thread, struct pipe_transfer *transfer, lo
     if (progress->lock) {
         bool is_same =
             is_transfer && progress->lock == &pipe_queue(request.end, request.writes).queue->lock;
-        bool goes_on = is_same && !error && finish_piece(progress, &request, &transfer->cursor);
+        if (!error) {
+            commit_piece(progress, &transfer->cursor);
+        }
+        bool goes_on = is_same && !error && finish_piece(progress, &request);
         pipe_drop_piece(thread);
         if (!is_same || error) {
             pipe_request_answer(&request, &(struct socket_message){});
@@ -253,6 +263,9 @@ static long serve(struct host_thread *thread, struct pipe_transfer *transfer, lo
         }
     } else {
         progress->done = 0;
+        if (!request.end.pipe) { /* it was closed, and the staged buffer lacks the bytes */
+            return -EBADF;
+        }
         if (!is_transfer) {
             return syscall_unless_signalled((long)transfer->number, transfer->arguments,
                                             thread->shared, &thread->interrupted);

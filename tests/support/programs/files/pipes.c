@@ -546,16 +546,96 @@ static void refusals(void) {
     show_read(other[0], 50);
 }
 
+static void *write_once(void *unused) {
+    return (void *)write(ends[1], pattern, 60000);
+}
+
+/* Once the bytes can be seen, the write has begun, and closing its descriptor cannot undo it. */
+static void closing_under_a_write(void) {
+    int whole = 0;
+    for (int round = 0; round < 100; round++) {
+        pthread_t writer;
+        pipe(ends);
+        pthread_create(&writer, NULL, write_once, NULL);
+        poll(&(struct pollfd){ends[0], POLLIN}, 1, -1);
+        close(ends[1]);
+        void *written;
+        pthread_join(writer, &written);
+        whole += read_all(ends[0], LARGE) == (long)written;
+        close(ends[0]);
+    }
+    SHOW(whole);
+}
+
+enum { LOG = 50, LOGGED_BYTES = 20000 };
+static volatile int has_logged;
+
+static void *log_bytes(void *unused) {
+    for (int i = 0; i < LOGGED_BYTES; i++)
+        if (write(LOG, "x", 1) != 1)
+            puts("a write failed");
+    has_logged = 1;
+    return NULL;
+}
+
+/* One thread logs while another turns the log from pipe to pipe and to a file. */
+static void replacing_under_a_write(void) {
+    int other[2], file = open(words[2], O_RDWR | O_TRUNC | O_APPEND);
+    pipe(ends);
+    pipe(other);
+    const int targets[] = {ends[1], other[1], file}, sources[] = {ends[0], other[0], file};
+    dup2(file, LOG);
+    pthread_t logger;
+    pthread_create(&logger, NULL, log_bytes, NULL);
+    for (int turn = 0; !has_logged; turn++)
+        dup2(targets[turn % 3], LOG);
+    pthread_join(logger, NULL);
+    close(LOG);
+    close(ends[1]);
+    close(other[1]);
+    lseek(file, 0, SEEK_SET);
+    long right = 0, all = 0;
+    for (int i = 0; i < 3; i++)
+        for (long left = read_all(sources[i], LARGE); left--; all++)
+            right += got[left] == 'x';
+    printf("%ld of %ld\n", right, all);
+}
+
+static void send_from_pair(void) {
+    pair(SOCK_STREAM);
+    write(ends[0], "kept", 4);
+    SHOW(sendfile(1, ends[1], NULL, 4));
+}
+
 #define WAY(name) {#name, name}
 static const struct {
     const char *name;
     void (*run)(void);
 } ways[] = {
-    WAY(basics),     WAY(readiness), WAY(capacity), WAY(large),         WAY(readers_in_turn),
-    WAY(read_three), WAY(crowd),     WAY(threads),  WAY(interruptions), WAY(broken),
-    WAY(streams),    WAY(datagrams), WAY(passing),  WAY(reopening),     WAY(close_on_exec),
-    WAY(use_closed), WAY(send_file), WAY(kills),    WAY(many),          WAY(until_refused),
+    WAY(basics),
+    WAY(readiness),
+    WAY(capacity),
+    WAY(large),
+    WAY(readers_in_turn),
+    WAY(read_three),
+    WAY(crowd),
+    WAY(threads),
+    WAY(interruptions),
+    WAY(broken),
+    WAY(streams),
+    WAY(datagrams),
+    WAY(passing),
+    WAY(reopening),
+    WAY(close_on_exec),
+    WAY(use_closed),
+    WAY(send_file),
+    WAY(kills),
+    WAY(many),
+    WAY(until_refused),
     WAY(refusals),
+    WAY(closing_under_a_write),
+    WAY(replacing_under_a_write),
+    WAY(send_from_pair),
 };
 
 int main(int count, char **arguments) {
