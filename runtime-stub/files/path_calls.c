@@ -271,7 +271,10 @@ static bool intercept_one(struct path_call *call) {
         return true;
     if (caller_is_linker() && serve_linker(call, &place))
         return true;
-    result = place_classify(&place, changes(subject));
+    /* A program that makes a whole path tries each directory on the way, and expects EEXIST. */
+    bool is_taken = subject->intent == PATH_CREATE && !place.is_unknown &&
+                    (place_entry(&place) || policy_has_rule_below(place.path));
+    result = place_classify(&place, changes(subject) && !is_taken);
     if (result < 0)
         return answer(call, result);
     if ((call->number == __NR_symlink || call->number == __NR_symlinkat) && !place.operations &&

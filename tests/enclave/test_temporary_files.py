@@ -305,3 +305,16 @@ def test_a_rename_across_the_boundary_first_misses_its_directory(kind, tmp_path)
         (("rename", upload, "outbox/new"), "ENOENT"),
     ]
     assert check_steps(steps_image(LOCKED + files(**lists)), expected) == []
+
+
+def test_the_directories_on_the_way_exist_for_a_program_that_makes_them():
+    expected = [
+        (("mkdir", "/scratch-of-a-test"), "EEXIST"),
+        (("mkdir", OTHER), "EEXIST"),
+        (("mkdir", f"{OTHER}/new"), "ok"),
+        (("mkdir", "/usr/lib"), "EEXIST"),
+        (("symlink", "target", "/scratch-of-a-test"), "EEXIST"),
+        (("mkdir", "/scratch-of-a-test/other"), "EACCES"),
+    ]
+    [refusal] = check_steps(steps_image(LOCKED + files(temporary=[f"{OTHER}/"])), expected)
+    assert "/scratch-of-a-test/other" in refusal
