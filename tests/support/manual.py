@@ -11,6 +11,8 @@ from pathlib import Path
 
 from support import ROOT, run
 
+PAGE_TIME_LIMIT = 500  # a page may install packages and convert hundreds of libraries
+
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 STRAY_BLOCK = re.compile(r"^ *(```|~~~).*|(?<=\n\n)(    |\t).*", re.MULTILINE)
 NOT_RUN = re.compile(r"\*Not run by the tests: [^*]+\*")
@@ -69,7 +71,8 @@ def follow(page, folder):
         "PORT": str(free_port()),
     }
     shell = ("bash", "-o", "pipefail", "-c", f"exec 2>&1\n{script}")
-    *results, rest = run(*shell, env=environment, cwd=folder).stdout.decode().split("\0")
+    outcome = run(*shell, env=environment, cwd=folder, timeout=PAGE_TIME_LIMIT)
+    *results, rest = outcome.stdout.decode().split("\0")
     assert len(results) == 2 * len(steps), f"the shell ended early:\n{rest}"
     for step, following, output, status in itertools.zip_longest(
         steps, steps[1:], results[::2], results[1::2]
