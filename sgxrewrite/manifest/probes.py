@@ -19,6 +19,8 @@ PROBES_2 = (
     "/sys/devices/system",
     # Settings of the kernel: Redis warns of them, and Go has a default
     *("/proc/sys/vm/overcommit_memory", "/proc/sys/net/core/somaxconn"),
+    # The kinds of disk, by which MariaDB tunes its writes
+    *("/sys/block", "/sys/dev/block", "/dev/scta", "/dev/fcta", "/dev/sfdv0n1"),
     # Without it, Java keeps to IPv4
     "/proc/net/if_inet6",
     # Accelerators, which an enclave cannot use

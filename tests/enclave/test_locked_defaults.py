@@ -46,6 +46,7 @@ def test_memory_is_the_machines_up_to_the_limit():
 def test_the_process_has_its_resident_size_where_linux_puts_it():
     fields = read_inside("/proc/self/stat").split()
     assert len(fields) == len(run("cat", "/proc/self/stat").stdout.split())
+    assert int(fields[3]) == os.getpid() and int(fields[5]) in (os.getsid(0), int(fields[0]))
     assert int(fields[22]) == int(fields[23]) * 4096 > 0
 
 

@@ -137,9 +137,10 @@ static size_t format_memory(char *text, size_t capacity) {
 static size_t format_process(char *text, size_t capacity) {
     uint64_t used = pages_present_size(0, SGX2_ENCLAVE_SIZE);
     return format(text, capacity,
-                  "%d (enclave) R 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 %lu %lu "
+                  "%d (enclave) R %ld %ld %ld 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 %lu %lu "
                   "0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0\n",
-                  current_process()->pid, used, used / PAGE_SIZE);
+                  current_process()->pid, host_call(__NR_getppid), host_call(__NR_getpgid),
+                  host_call(__NR_getsid), used, used / PAGE_SIZE);
 }
 
 /* A name without a slash is in /proc/self. The facts are what runtimes read about processors and

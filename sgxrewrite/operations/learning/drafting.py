@@ -12,6 +12,7 @@ from dataclasses import replace
 from sgxrewrite.manifest import values
 from sgxrewrite.manifest.manifest import Manifest
 from sgxrewrite.manifest.policy_compiler import follow_links
+from sgxrewrite.manifest.working_directory import HOSTS_CHOICE
 from sgxrewrite.operations.learning import packages
 from sgxrewrite.operations.learning.files import FileRules, outermost
 from sgxrewrite.operations.learning.needs import Draft, Needs, literal
@@ -43,9 +44,12 @@ def draft_manifest(
         rules.add_written(path)
     image = _add_wholes(draft, rules, code, needs, scene, files_of)
     _add_the_rest(rules, image, needs, scene)
+    rules.shorten(image.entries.keys())
+    is_hidden = any(f"{it}/" in rules.temporary for it in parents(scene.working_directory))
+    if is_hidden and base.working_directory == HOSTS_CHOICE:  # a fixed one would be made there
+        rules.allowed.setdefault(scene.working_directory, "the folder's listing, not its files")
     if any(path.endswith("/libjvm.so") for path in image.entries):
         rules.absent.add(java_counters())
-    rules.shorten(image.entries.keys())
     _apply(draft, rules, image, scene)
     _add_permissions(draft, rules, image, needs)
     return draft
@@ -137,9 +141,12 @@ def _add_the_rest(rules: FileRules, image: FileSet, needs: Needs, scene: Scene) 
             needs.subjects["read"].add(path)
         entry = image.entries.get(path)
         is_answered = not complete.isdisjoint([path, *parents(path)])
-        if path == "/" or path in needs.subjects["write"] or is_answered:
+        if path == "/" or path in needs.subjects["write"]:
             continue
-        if scene.is_folder(path):
+        if is_answered:
+            if scene.is_file(path) and scene.has_changed(path) and not scene.is_script(path):
+                rules.add_unwritten(path)
+        elif scene.is_folder(path):
             folders.add(path)
         elif entry is None or not stat.S_ISREG(entry.mode):
             rules.add_unwritten(path)

@@ -118,7 +118,9 @@ class FileRules:
             is_library = path.endswith(("/dist-packages", "/site-packages"))
             # An interpreter lists the folders of its modules, and the host should not edit that.
             is_for_modules = is_library or (path in searched and path != scene.working_directory)
-            if path in on_the_way and (is_for_modules or path not in opened | written_in):
+            # A program asks the status of /proc to learn whether it is mounted.
+            is_passed = path not in opened | written_in and path not in ("/proc", "/sys")
+            if path in on_the_way and (is_for_modules or is_passed):
                 continue
             if is_library:
                 self.absent.add(path)
@@ -175,6 +177,8 @@ class FileRules:
             if folder in LANGUAGE_FOLDERS
             or (count > 1 and folder not in needed and has_one_purpose(folder, scene))
         }
+        if not tops.isdisjoint(LANGUAGE_FOLDERS):  # the first error will look for translations
+            tops.update(LANGUAGE_FOLDERS)
         return outermost(tops)
 
 
