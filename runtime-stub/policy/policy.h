@@ -16,9 +16,9 @@ static inline bool policy_has(uint32_t flag) {
     return policy()->flags & flag;
 }
 
-/* A program that runs outside could not use a sealed pipe. */
+/* A program that runs outside, as a child may while learning, could not use a sealed pipe. */
 static inline bool policy_seals_pipes(void) {
-    return policy_has(POLICY_LOCKED) && !policy_has(POLICY_EXEC_OUTSIDE);
+    return policy_has(POLICY_LOCKED) && !policy_has(POLICY_EXEC_OUTSIDE) && !policy()->learning_log;
 }
 
 bool policy_allows_generated_code(void);

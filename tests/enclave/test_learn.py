@@ -84,6 +84,12 @@ def test_executed_programs_are_watched_in_a_second_run_with_the_same_input(tmp_p
     assert f"{tmp_path}/data" in manifest.trusted_files
 
 
+def test_a_child_of_the_first_run_shares_a_pipe_with_its_parent(tmp_path):
+    script = "echo $(echo one | /usr/bin/tr a-z A-Z)"
+    _, learning, replay = learn_and_replay(tmp_path, "/usr/bin/dash", "-c", script)
+    assert learning.stdout == 2 * replay.stdout == 2 * b"ONE\n"
+
+
 def test_a_child_of_the_first_run_can_write_to_dev_null(tmp_path):
     script = "/usr/bin/echo lost >/dev/null && echo written"
     _, learning, _ = learn_and_replay(tmp_path, "/usr/bin/dash", "-c", script)
