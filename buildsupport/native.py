@@ -119,6 +119,8 @@ TLS_CLIENT_CHANGES = {
     "try prev_cert.verify(subject, now_sec);": """
         try prev_cert.verify(subject, now_sec);
         try @import("issuer").require(subject, cert_index - 1);""",
+    # It lets a chain go on in a second message, whose bytes can replace those of the first.
+    "cert_buf_index += 1;": "cert_buf_index += 1; return error.TlsCertificateNotVerified;",
     # It offers Ed25519, and then refuses a server that takes the offer.
     "=> .rsassa_pss,": "=> .rsassa_pss, .ed25519 => .curveEd25519,",
 }

@@ -7,12 +7,14 @@ import resource
 import socket
 import ssl
 import sys
+import threading
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 from cryptography import x509
-from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 import sgxrewrite
@@ -22,6 +24,7 @@ from support.broker import AUTHORITY, Broker, issue, issue_for_server, seal, sea
 from support.keyserver import LOOPBACK, KeyServer
 
 BUSYBOX = "/bin/busybox"
+DER = serialization.Encoding.DER
 KEY, PASSWORD, TOKEN = b"MARKER-key-16-by", b"MARKER-password", b"MARKER-token\0\xff\n"
 RESOURCES = {"default/model/key": KEY, "default/db/password": PASSWORD, "default/api/token": TOKEN}
 MODEL = b"MARKER-model\n"
@@ -354,6 +357,39 @@ def test_a_wrong_certificate_is_told_nothing(build, broker, name):
     broker.present(*make(broker.ca))
     assert cause in refusal(build())
     assert broker.requests == []
+
+
+def prefixed(size, content):
+    return len(content).to_bytes(size, "big") + content
+
+
+def test_a_chain_does_not_go_on_in_a_second_message(build, broker):
+    """TLS 1.2, whose handshake is plain. The second message lands where the first was kept."""
+
+    def record(kind, content):
+        return b"\x16\x03\x03" + prefixed(2, bytes([kind]) + prefixed(3, content))
+
+    def listed(certificate):
+        return prefixed(3, prefixed(3, certificate))
+
+    genuine, ca = (it[0].public_bytes(DER) for it in (issue_for_server(broker.ca), broker.ca))
+    foreign = genuine.replace(b"test CA", b"else CA")
+    padding = prefixed(2, b"\x00\x15" + prefixed(2, bytes(1000)))
+    first = record(2, b"\x03\x03" + bytes(33) + b"\xc0\x2f\x00" + padding)
+    first += record(11, listed(foreign))
+    second = listed(ca).ljust(first.index(foreign) - 4, b"\0") + genuine
+    # The last is a key exchange that is found malformed only if the chain has passed.
+    answer = first + record(11, second.ljust(16_000, b"\0")) + record(12, bytes(4))
+
+    def serve():
+        with server.accept()[0] as connection, suppress(ConnectionError):
+            connection.sendall(answer)
+            while connection.recv(4096):
+                pass
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=serve, daemon=True).start()
+        assert NOT_ISSUED in refusal(build(url=f"https://127.0.0.1:{server.getsockname()[1]}"))
 
 
 def test_issuers_between_the_ca_and_the_broker(build, broker):
