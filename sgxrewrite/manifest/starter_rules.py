@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -12,6 +13,9 @@ from sgxrewrite.manifest.values import BadValue, quoted
 
 KEY_LIMIT = 32  # NAMED_KEY_LIMIT in the runtime
 SEAL_KEYS = ("_sgx_mrenclave", "_sgx_mrsigner")
+# The starter reaches the host's files or descriptors here, whatever the manifest's rules say.
+UNRULED_PATH = re.compile(r"/etc/(hosts|resolv\.conf)|/(proc|dev(?!/shm/))/.*", re.DOTALL)
+MOVE_IT = 'move it into a directory of files.temporary, such as "/run/app/"'
 
 # A key of the manifest, and what is wrong with it.
 Fault = tuple[str, BadValue]
@@ -35,7 +39,9 @@ def starter_faults(manifest: Manifest, links: Mapping[str, str]) -> Iterator[Fau
     for key, path in places:
         real_path = follow_links(path, links)
         rule = _rule_for(real_path, manifest, links) if path.startswith("/") else None
-        if fault := _place_fault(manifest, path, rule, key):
+        if UNRULED_PATH.fullmatch(path) or UNRULED_PATH.fullmatch(real_path):
+            yield key, BadValue(f"{quoted(path)} is a file of the system", MOVE_IT, path)
+        elif fault := _place_fault(manifest, path, rule, key):
             yield key, fault
         if taken.get(real_path) and not manifest.tls_key == manifest.tls_certificate == path:
             yield key, BadValue(f"{quoted(path)} is also in {taken[real_path]}", "rename one", path)
@@ -111,6 +117,9 @@ def _rule_for(real_path: str, manifest: Manifest, links: Mapping[str, str]) -> P
 
 def _place_fault(manifest: Manifest, path: str, rule: PathRule | None, key: str) -> BadValue | None:
     kind = rule.kind if rule else "allowed" if manifest.profile == "open" else "absent"
+    if kind == "encrypted" and key == "tls.key":
+        cause = f"other images could read {quoted(path)} there, and then pass for this one"
+        return BadValue(cause, MOVE_IT, path)
     if rule and rule.key not in (*KEY_BINDINGS, *SEAL_KEYS, *manifest.secret_keys):
         cause = f"{quoted(path)} needs the key {quoted(rule.key)} before the program starts"
         return BadValue(cause, "add that to secrets.keys, or use a temporary directory", path)
@@ -119,5 +128,6 @@ def _place_fault(manifest: Manifest, path: str, rule: PathRule | None, key: str)
     folder = posixpath.dirname(path)
     remedy = f"add {quoted(folder + '/')} to files.temporary"
     if folder == "/" or (rule and len(rule.path) >= len(folder)):
-        remedy = 'move it into a directory of files.temporary, such as "/run/app/"'
-    return BadValue(f"{quoted(path)} is not in an encrypted or temporary directory", remedy, path)
+        remedy = MOVE_IT
+    wanted = "a temporary" if key == "tls.key" else "an encrypted or temporary"
+    return BadValue(f"{quoted(path)} is not in {wanted} directory", remedy, path)

@@ -94,15 +94,14 @@ def test_one_file_may_hold_both_and_the_name_is_localhost_by_default():
     assert both.startswith(b"600\n") and list(names) == [x509.DNSName("localhost")]
 
 
-def test_a_link_that_an_earlier_run_left_does_not_lead_the_key_outside(tmp_path):
+def test_a_link_that_an_earlier_run_left_does_not_lead_a_file_outside(tmp_path):
     stored, outside = tmp_path / "stored", tmp_path / "outside"
     stored.mkdir()
     files = f'encrypted = ["{stored}/"]\nallowed = ["{outside}"]'
-    manifest = manifest_for(files=files).replace("/run/app/key", f"{stored}/key")
-    image = build_image(BUSYBOX, manifest=manifest)
-    run_image(image, "ln", "-sf", outside, stored / "key").succeeded()
-    assert b"PRIVATE KEY" in run_image(image, "cat", stored / "key").succeeded().stdout
-    assert not outside.exists() and b"PRIVATE KEY" not in (stored / "key").read_bytes()
+    image = build_image(BUSYBOX, manifest=manifest_for(stored / "pem", files=files))
+    run_image(image, "ln", "-sf", outside, stored / "pem").succeeded()
+    assert b"CERTIFICATE" in run_image(image, "cat", stored / "pem").succeeded().stdout
+    assert not outside.exists() and b"CERTIFICATE" not in (stored / "pem").read_bytes()
 
 
 def test_a_directory_that_the_host_lacks(tmp_path):

@@ -38,6 +38,7 @@ certificate = "/run/app/tls.crt"
 names = ["localhost"]
 """
 NOT_PROTECTED = "is not in an encrypted or temporary directory"
+NOT_TEMPORARY = "is not in a temporary directory"
 
 
 @pytest.mark.parametrize(
@@ -50,7 +51,8 @@ NOT_PROTECTED = "is not in an encrypted or temporary directory"
         ("/run/app/a=token", "/run/app/", 11, "is a directory"),
         ("/run/app/a=token", "/srv/late/token", 11, 'needs the key "late" before'),
         ("/run/app/a=token", "/run/app/tls.key", 13, "is also in secrets.files"),
-        ("/run/app/tls.key", "/var/log/tls.key", 13, NOT_PROTECTED),
+        ("/run/app/tls.key", "/var/log/tls.key", 13, NOT_TEMPORARY),
+        ("/run/app/tls.key", "/srv/model/tls.key", 13, "other images could read"),
         ("/run/app/tls.crt", "/etc/tls.crt", 14, NOT_PROTECTED),
         ('"locked"', '"open"', 10, 'the host could also set "DB_PASSWORD"; set environment.'),
         ("[files]", 'environment.allowed = ["DB_*"]\n[files]', 11, "the host could also set"),
@@ -74,6 +76,14 @@ def test_a_fault_names_its_line_and_its_remedy(old, new, line, message):
         parse_manifest(MANIFEST.replace(old, new))
     assert caught.value.subject == f"manifest:{line}"
     assert message in str(caught.value) and "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("old", ["/run/app/a=token", "/run/app/tls.key", "/run/app/tls.crt"])
+@pytest.mark.parametrize("new", ["/etc/hosts", "/etc/resolv.conf", "/dev/stdout", "/proc/1/fd/1"])
+def test_no_rule_makes_a_file_of_the_system_a_place_to_write(old, new):
+    covering = f'temporary = ["{os.path.dirname(new)}/", '
+    with pytest.raises(SgxRewriteError, match="is a file of the system"):
+        parse_manifest(MANIFEST.replace("temporary = [", covering).replace(old, new))
 
 
 @pytest.mark.parametrize(
@@ -163,7 +173,7 @@ def test_a_link_of_the_image_cannot_lead_a_secret_outside(build, tmp_path):
 
 def test_a_manifest_made_in_python_is_checked_too(program, tmp_path):
     manifest = dataclasses.replace(parse_manifest(MANIFEST), secrets_ca=CA_PEM, tls_key="/key")
-    with pytest.raises(SgxRewriteError, match=NOT_PROTECTED):
+    with pytest.raises(SgxRewriteError, match=NOT_TEMPORARY):
         sgxrewrite.build(program, tmp_path / "app.sgx", manifest=manifest)
 
 
