@@ -96,7 +96,9 @@ def test_a_module_beside_the_script():
     assert warnings("python3 /app/main", allowed_files=("/app/logs/",)) == ""
 
 
-@pytest.mark.parametrize("pattern", ["PYTHONPATH", "PERL*", "LD_PRELOAD", "BASH_FUNC_ls%%", "*"])
+@pytest.mark.parametrize(
+    "pattern", ["PYTHONPATH", "GUNICORN_*", "PERL*", "LD_PRELOAD", "BASH_FUNC_ls%%", "*"]
+)
 def test_a_variable_carries_code_to_any_program_of_the_image(pattern):
     assert "through the variables" in warnings("bash /app/main", allowed_environment=(pattern,))
 
