@@ -3,6 +3,8 @@
 import contextlib
 import http.client
 import json
+import os
+import signal
 import struct
 import sys
 import tomllib
@@ -63,15 +65,18 @@ def test_it_takes_five_commands_and_twenty_lines(example):
     assert len(example.manifest.read_text().splitlines()) <= 20
 
 
-def test_both_workers_answer_and_the_host_learns_nothing(example):
+def test_both_workers_answer_and_the_host_learns_nothing(example, backend):
     secrets = (*MODEL, example.secret("model/key"), b"PRIVATE KEY-----", PATIENT.encode())
     listener = Listener(example.ready, *secrets)
     model = example.folder / "model"
-    with example.serving(listener.copy_of(example.image)) as server:
+    with example.serving(listener.copy_of(example.image), backend) as server:
         answers = answers_of_two_workers(example)
         assert [(it["patient"], it["risk"]) for it in answers] == [(PATIENT, RISK)] * 2
         assert {it["worker"] for it in answers} == listener.processes() - {server.pid}
         assert answers[0]["worker"] != answers[1]["worker"]
+        os.kill(killed := answers[0]["worker"], signal.SIGKILL)
+        answers = answers_of_two_workers(example)  # its successor has the keys, with no broker
+        assert [it["risk"] for it in answers if it["worker"] != killed] == [RISK] * 2
         example.verify()
         assert_survey_works(example)
         example.assert_host_heard_only_the_log(listener, model)
