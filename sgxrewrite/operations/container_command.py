@@ -94,8 +94,10 @@ def _holds_the_application(view: View, folder: str, manifest: Manifest) -> bool:
     found = view.resolve(folder)
     if found is None or found.path == "/" or not stat.S_ISDIR(found.mode):
         return False
-    is_hosts = any(is_within(folder, path.rstrip("/")) for path in manifest.host_paths)
-    return not is_hosts and bool(view.children(found.path))
+    # An absent "/" speaks only of what nothing else names.
+    ruled = (*manifest.host_paths, *(path for path in manifest.absent_files if path != "/"))
+    is_ruled = any(is_within(it, path.rstrip("/")) for path in ruled for it in (folder, found.path))
+    return not is_ruled and bool(view.children(found.path))
 
 
 def _names(manifest: Manifest, variable: str) -> bool:

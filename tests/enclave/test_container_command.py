@@ -104,6 +104,8 @@ def test_a_manifest_made_in_python_wins_too(tree):
         ("/only-here/data", "", ("/only-here/data/",)),
         ("/only-here/data", "files.trusted = []", ()),
         ("/only-here/data", 'files.encrypted = ["/only-here/"]', ()),
+        ("/only-here/data", 'files.absent = ["/only-here/data"]', ()),
+        ("/only-here/data", 'files.absent = ["/"]', ("/only-here/data/",)),
         ("/only-here/empty", "", ()),
         ("/missing", "", ()),
         (None, "", ()),
