@@ -35,6 +35,7 @@ class Row(Workload):
     bytes_each: int = 0  # what one operation moves, so that the row has a speed
     least_speed: float | None = None  # the image's lowest acceptable bytes a second
     most_nanoseconds: float | None = None  # the target of a row that has no ratio
+    protects: bool = False  # it shows what a protection costs, and has no peer
 
 
 @dataclass
@@ -54,6 +55,7 @@ class Measurement:
     speeds: dict[str, float] = field(default_factory=dict)  # bytes a second
     least_speed: float | None = None
     most_nanoseconds: float | None = None
+    protects: bool = False
 
 
 @dataclass
@@ -92,7 +94,7 @@ def measure_rows(rows: Sequence[Row], backend: str, rounds: int) -> Iterator[Mea
             result = Measurement(
                 row.name, row.title, row.target, unit=row.unit, least_speed=row.least_speed
             )
-            result.most_nanoseconds = row.most_nanoseconds
+            result.most_nanoseconds, result.protects = row.most_nanoseconds, row.protects
             with tempfile.TemporaryDirectory(dir=tools) as folder:
                 Path(tools).chmod(0o755)  # servers drop their privileges
                 try:
