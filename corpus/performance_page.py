@@ -75,23 +75,45 @@ def text_line(row: Measurement) -> str:
 
 
 def update_performance_page(report: dict[str, Any]) -> None:
+    """Rewrites each of the page's two parts for which the report has rows."""
     rows = [Measurement(**row) for row in report["rows"]]
-    spaces = [[row.title, *_cells(row)[:3]] for row in rows if row.unit == "bytes"]
+    backend = report["backend"]
+    method = f"Medians of {report['rounds']} rounds under `{backend}`: {report['machine']}."
+    if protections := [row for row in rows if row.protects]:
+        _update_protections(protections, method)
+    if others := [row for row in rows if not row.protects]:
+        _update_comparison(others, method)
+
+
+def _update_protections(rows: Sequence[Measurement], method: str) -> None:
+    timed = [row for row in rows if row.unit != "bytes"]
+    compared = [row for row in timed if row.ratios or row.failures]
+    ratios = [[row.title, *_cells(row)[:3], _cells(row)[4]] for row in compared]
     speeds = [[row.title, *_speed_cells(row)] for row in rows if row.speeds]
-    rows = [row for row in rows if row.unit != "bytes"]
+    spaces = [[row.title, *_cells(row)[:3]] for row in rows if row.unit == "bytes"]
+    starts = [[row.title, *_cells(row)[0:3:2]] for row in timed if row not in compared]
+    paragraphs = [
+        method,
+        markdown_table(("Work", *HEADING[:3], "Exits"), ratios),
+        markdown_table(("Speed", *HEADING[:3]), speeds),
+        markdown_table(("Space at rest", *HEADING[:3]), spaces),
+        markdown_table(("Work", "Time", "Target"), starts),
+    ]
+    replace_generated("performance.md", paragraphs, "generated protections")
+
+
+def _update_comparison(rows: Sequence[Measurement], method: str) -> None:
     compared = [row for row in rows if row.ratios or row.failures]
     builds = [
-        (row.title, *_cells(row)[0:3:2], _megabytes(row.peak_kib["baseline"]))
+        (row.title, _cells(row)[0], _megabytes(row.peak_kib["baseline"]))
         for row in rows
         if row not in compared
     ]
     paragraphs = [
-        f"Medians of {report['rounds']} rounds under `{report['backend']}`: {report['machine']}.",
+        method,
         "![Time as a ratio to the native run](performance.svg)",
         markdown_table(("Work", *HEADING), ([row.title, *_cells(row)] for row in compared)),
-        markdown_table(("Speed", *HEADING[:3]), speeds),
-        markdown_table(("Space at rest", *HEADING[:3]), spaces),
-        markdown_table(("Work", "Time", "Target", "Peak memory"), builds),
+        markdown_table(("Work", "Time", "Peak memory"), builds),
     ]
     for peaks in (row.peak_kib for row in rows if row.name == "true" and not row.failures):
         native, image = _megabytes(peaks["baseline"]), _megabytes(peaks["image"])
