@@ -164,6 +164,11 @@ def _apply(draft: Draft, rules: FileRules, image: FileSet, scene: Scene) -> None
     allowed = extended(known.allowed_files, rules.allowed)
     taken |= {path.rstrip("/") for path in allowed}
     draft.warnings += [_shown_to_all(it) for it in sorted(rules.trusted) if scene.is_private(it)]
+    trees = {it[:-1] for it in rules.allowed if it.endswith("/")} - {scene.working_directory}
+    draft.warnings += [
+        f"files came and went in {printable(it)}/, so the host may read and change all below it"
+        for it in sorted(filter(scene.is_a_workplace, trees))
+    ]
     draft.notes |= rules.allowed
     measured = (*image.entries, *rules.trusted)
     environment = dict(known.fixed_environment)

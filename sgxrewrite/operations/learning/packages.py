@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Set
 
 from sgxrewrite.manifest.interpreters import is_source_file
-from sgxrewrite.operations.learning.scene import KERNEL_PATHS, Scene, parents
+from sgxrewrite.operations.learning.scene import KERNEL_PATHS, PRIVATE_NAME, Scene, parents
 from sgxrewrite.resolve.view import is_within
 
 # An application's own libraries come whole, however large. Group 1 is the tree.
@@ -40,7 +40,8 @@ def packages_of(used: Set[str], scene: Scene) -> set[str]:
     rest = [path for path in used if libraries.isdisjoint(parents(path))]
     data = {found[1] for found in map(SYSTEM_DATA.fullmatch, rest) if found}
     counts = Counter(posixpath.dirname(path) for path in rest if data.isdisjoint(parents(path)))
-    data |= {it for it, count in counts.items() if count >= CROWD and has_one_purpose(it, scene)}
+    crowded = (it for it, count in counts.items() if count >= CROWD)
+    data |= {it for it in crowded if has_one_purpose(it, scene) and not scene.is_private(it)}
     return libraries | {tree for tree in data if is_small(tree, scene)}
 
 
@@ -55,18 +56,13 @@ def _library_of(path: str, scene: Scene) -> str | None:
 
 
 def _is_python_package(folder: str, scene: Scene) -> bool:
-    return scene.is_file(f"{folder}/__init__.py") and not _is_a_workplace(folder, scene)
-
-
-def _is_a_workplace(folder: str, scene: Scene) -> bool:
-    places = (scene.working_directory, os.path.expanduser("~"), *scene.scratch_folders)
-    return any(is_within(place, folder) for place in places)
+    return scene.is_file(f"{folder}/__init__.py") and not scene.is_a_workplace(folder)
 
 
 def has_one_purpose(folder: str, scene: Scene) -> bool:
     """Unlike /etc, /usr/bin or a home, where unrelated files meet."""
     is_shared = folder.count("/") < 2 or re.fullmatch(r"/(usr(/local)?|var)/[^/]+", folder)
-    return not (is_shared or folder.endswith("-linux-gnu") or _is_a_workplace(folder, scene))
+    return not (is_shared or folder.endswith("-linux-gnu") or scene.is_a_workplace(folder))
 
 
 def is_small(tree: str, scene: Scene) -> bool:
@@ -89,10 +85,15 @@ def holds_native_code(tree: str, scene: Scene) -> bool:
 
 def private_parts(tree: str, scene: Scene) -> Iterator[str]:
     """What an image should not show. In a tree that is private as a whole, modes tell nothing."""
-    if scene.is_container or scene.is_private(tree):
+    if scene.is_container:
         return
+    modes_tell = not scene.is_closed(tree)
     for path, status in scene.walk(tree):
-        is_secret = not status.st_mode & stat.S_IROTH or path.endswith(("/.env", "/.git"))
+        is_secret = PRIVATE_NAME.fullmatch(posixpath.basename(path)) or (
+            scene.is_private(path)
+            if stat.S_ISLNK(status.st_mode) and not is_within(scene.real_path(path) or path, tree)
+            else modes_tell and not status.st_mode & stat.S_IROTH
+        )
         if is_secret and not is_source_file(path) and not path.endswith("/__pycache__"):
             yield path
 

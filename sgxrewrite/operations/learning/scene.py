@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import os
 import posixpath
+import pwd
+import re
 import stat
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import PurePosixPath
 
 from sgxrewrite.manifest.interpreters import is_source_file
@@ -17,6 +20,8 @@ from sgxrewrite.resolve.view import View, is_within
 # Reading one of these can block, or have effects.
 KERNEL_PATHS = ("/proc", "/sys", "/dev")
 SCRATCH_FOLDERS = ("/tmp", "/var/tmp", "/run", "/var/run")
+PRIVATE_NAME = re.compile(r"\.env(\..*|rc)?|\.git", re.DOTALL)
+FIRST_USER_ID = 1000
 
 
 def parents(path: str) -> list[str]:
@@ -33,6 +38,8 @@ class Scene:
         self._started = time.time_ns()
         chosen = posixpath.normpath(os.environ.get("TMPDIR") or "/tmp")
         self.scratch_folders = (*SCRATCH_FOLDERS, *([chosen] if chosen.startswith("/") else []))
+        people = (user for user in pwd.getpwall() if user.pw_uid >= FIRST_USER_ID)
+        self._homes = {os.path.expanduser("~"), *(user.pw_dir for user in people)}
         self._earlier_scratch = {it for each in self.scratch_folders for it in self.children(each)}
 
     def look_again(self) -> None:
@@ -74,10 +81,27 @@ class Scene:
     def is_folder(self, path: str) -> bool:
         return os.path.isdir(self._host_path(path))
 
-    def is_private(self, path: str) -> bool:
+    def is_closed(self, path: str) -> bool:
         """A container's files are known to all who have it, as an image's are."""
         status = self.status(path)
         return self.root.is_host and status is not None and not status.st_mode & stat.S_IROTH
+
+    def is_private(self, path: str) -> bool:
+        """Also by its name, or by a closed folder such as ~/.aws.
+
+        A home or a folder in /tmp is closed as a rule, so that tells nothing.
+        """
+        real = self.real_path(path) or path
+        folders = list(takewhile(lambda it: not self.is_a_workplace(it), parents(real)))
+        if folders and posixpath.dirname(folders[-1]) in self.scratch_folders:
+            folders = []
+        is_named_so = self.root.is_host and PRIVATE_NAME.fullmatch(posixpath.basename(path))
+        return bool(is_named_so) or any(map(self.is_closed, (real, *folders)))
+
+    def is_a_workplace(self, folder: str) -> bool:
+        """A home, a scratch folder or the working one, or what lies above one of them."""
+        places = (self.working_directory, *self._homes, *self.scratch_folders)
+        return posixpath.dirname(folder) == "/home" or any(is_within(it, folder) for it in places)
 
     def is_new_scratch(self, path: str) -> bool:
         """For a name directly in a scratch folder: whether it came with the run, and went."""
