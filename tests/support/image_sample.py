@@ -23,6 +23,7 @@ CODE = b"#!/bin/sh\n"
 DATA = bytes(range(256)) * 17
 MANIFEST = """
 profile = "locked"
+working_directory = "."
 application = { product_id = 5, version = 2 }
 files = { allowed = ["/var/log/"], encrypted = ["/var/lib/app/"] }
 network = { listen = ["127.0.0.1:8080"] }

@@ -10,10 +10,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from sgxrewrite.encrypted import faults, names, pages
-from sgxrewrite.encrypted.pages import PAGE_SIZE, Run
+from sgxrewrite.encrypted.pages import Run
 from sgxrewrite.encrypted.reader import looks_encrypted
 from sgxrewrite.operations.encryption import entries
 from sgxrewrite.operations.encryption.entries import Content
+from sgxrewrite.support.abi import PAGE_SIZE
 
 RUN_SIZE = pages.LINKS_IN_NODE * PAGE_SIZE
 ENCRYPTED_TWICE = "it seems to be encrypted already, and is now encrypted twice"

@@ -199,6 +199,9 @@ long stored_sync(int, bool) {
     return 0;
 }
 
+void stored_drop_cache(int) {
+}
+
 void stored_announce_writer(int) {
     has_writer = true;
 }
