@@ -216,3 +216,9 @@ def test_the_text_reads_back_as_the_same_manifest(profile, fixed, value, allowed
         memory_limit=1 << 30,
     )
     assert parse_manifest(manifest_text(manifest, {"/var/log/": "a note"})) == manifest
+
+
+def test_a_language_that_the_run_did_not_have_prints_no_refusal(tmp_path):
+    learn_and_replay(tmp_path, "/usr/bin/seq", "2", env={"LC_ALL": "C"})
+    outcome = run_image(tmp_path / "locked.sgx", env={"LC_ALL": "C.UTF-8"}).succeeded()
+    assert (outcome.stdout, outcome.stderr) == (b"1\n2\n", b"")

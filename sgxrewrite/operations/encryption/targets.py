@@ -10,12 +10,12 @@ from typing import BinaryIO
 
 from sgxrewrite.encrypted import names
 from sgxrewrite.encrypted.header import NAME_TAG_LIMIT, Header, Kind
-from sgxrewrite.encrypted.pages import PAGE_SIZE
 from sgxrewrite.encrypted.reader import open_stored
 from sgxrewrite.encrypted.version2 import Version2Tree
 from sgxrewrite.encrypted.writer import write_headers, write_stored
 from sgxrewrite.operations.encryption.attributes import give_owner
 from sgxrewrite.operations.encryption.entries import Content
+from sgxrewrite.support.abi import PAGE_SIZE
 
 # Whoever may search a directory must be able to read its record and its symbolic links.
 READABLE = 0o644

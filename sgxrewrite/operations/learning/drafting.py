@@ -14,7 +14,7 @@ from sgxrewrite.manifest.manifest import Manifest
 from sgxrewrite.manifest.policy_compiler import follow_links
 from sgxrewrite.manifest.working_directory import HOSTS_CHOICE
 from sgxrewrite.operations.learning import packages
-from sgxrewrite.operations.learning.files import FileRules, outermost
+from sgxrewrite.operations.learning.files import LANGUAGE_FOLDERS, FileRules, outermost
 from sgxrewrite.operations.learning.needs import Draft, Needs, literal
 from sgxrewrite.operations.learning.scene import Scene, parents
 from sgxrewrite.resolve.implicit import runtime_homes
@@ -50,9 +50,17 @@ def draft_manifest(
         rules.allowed.setdefault(scene.working_directory, "the folder's listing, not its files")
     if any(path.endswith("/libjvm.so") for path in image.entries):
         rules.absent.add(java_counters())
+    variables = () if base.allowed_environment is True else base.allowed_environment
+    if any(name.startswith(("LANG", "LC_")) for name in variables):  # the next may name another
+        known = (*base.trusted_files, *base.host_paths, *rules.trusted, *rules.allowed)
+        rules.absent |= {it for it in LANGUAGE_FOLDERS if not _lies_in_a_tree(it, known)}
     _apply(draft, rules, image, scene)
     _add_permissions(draft, rules, image, needs)
     return draft
+
+
+def _lies_in_a_tree(folder: str, rules: Iterable[str]) -> bool:
+    return any(rule.endswith("/") and f"{folder}/".startswith(rule) for rule in rules)
 
 
 def _add_wholes(
