@@ -174,12 +174,11 @@ def performance(report: Path) -> None:
 
 @document.command()
 @click.argument("workloads_report", type=REPORT)
-@click.argument("suites_report", type=REPORT)
-def compatibility(workloads_report: Path, suites_report: Path) -> None:
+@click.argument("suites_report", type=REPORT, required=False)
+def compatibility(workloads_report: Path, suites_report: Path | None) -> None:
     """Update the results in docs/reference/compatibility.md."""
-    reports = (
-        json.loads(path.read_text())["results"] for path in (workloads_report, suites_report)
-    )
+    paths = filter(None, (workloads_report, suites_report))
+    reports = (json.loads(path.read_text())["results"] for path in paths)
     update_compatibility_page(*reports)
 
 

@@ -15,9 +15,11 @@ Report = list[dict[str, Any]]
 UNKNOWN = "Not yet explained."
 
 
-def update_compatibility_page(workloads: Report, suites: Report) -> None:
+def update_compatibility_page(workloads: Report, suites: Report | None = None) -> None:
     results = [Result(**result) for result in workloads]
-    replace_generated("compatibility.md", [*_programs(results), *_suites(suites)])
+    replace_generated("compatibility.md", _programs(results))
+    if suites is not None:
+        replace_generated("compatibility.md", _suites(suites), marker="suites")
 
 
 def update_learned_results(report: Report) -> None:
