@@ -3,20 +3,13 @@
 #include <linux/fcntl.h>
 #include <linux/fs.h>
 
-struct folder_entry {
-    uint64_t inode, offset;
-    uint16_t size;
-    uint8_t type;
-    char name[];
-};
-
 bool visit_folder(int folder, entry_visitor *visit, void *context) {
-    alignas(struct folder_entry) uint8_t records[4096] = {};
+    alignas(struct directory_entry) uint8_t records[4096] = {};
     bool any = false;
     host_syscall(__NR_lseek, folder, 0, SEEK_SET);
     for (long size; (size = host_syscall(__NR_getdents64, folder, records, sizeof records)) > 0;) {
         for (long offset = 0; offset < size;) {
-            const struct folder_entry *entry = (const void *)(records + offset);
+            const struct directory_entry *entry = (const void *)(records + offset);
             if (strcmp(entry->name, ".") != 0 && strcmp(entry->name, "..") != 0) {
                 any |= visit(folder, entry->name, context);
             }

@@ -42,3 +42,11 @@ const struct path_rule *rule_for(const char *path) {
     }
     return NULL;
 }
+
+bool has_rule(bool (*matches)(const struct path_rule *rule)) {
+    const struct path_rule *rule = path_rules;
+    while (rule < path_rules_end && !matches(rule)) {
+        rule++;
+    }
+    return rule < path_rules_end;
+}

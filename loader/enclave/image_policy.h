@@ -20,6 +20,7 @@ const char *fixed_working_directory(void);
 const char *rule_path(const struct path_rule *rule);
 /* The most specific rule that covers an absolute path, or NULL. */
 const struct path_rule *rule_for(const char *path);
+bool has_rule(bool (*matches)(const struct path_rule *rule));
 
 static inline bool is_temporary(const struct path_rule *rule) {
     return rule->key_binding == KEY_TEMPORARY;

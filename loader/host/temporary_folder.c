@@ -22,14 +22,6 @@ struct temporary_names temporary_names;
 
 static char folder[PATH_MAX];
 
-static bool has_temporary_rule(void) {
-    const struct path_rule *rule = path_rules;
-    while (rule < path_rules_end && !is_temporary(rule)) {
-        rule++;
-    }
-    return rule < path_rules_end;
-}
-
 static const char *base_path(void) {
     const char *path = environment_value(BASE_VARIABLE);
     return path && *path ? path : "/tmp";
@@ -105,7 +97,7 @@ static long try_to_create(void) {
 }
 
 void temporary_folder_create(void) {
-    if (!has_temporary_rule()) {
+    if (!has_rule(is_temporary)) {
         return;
     }
     if (base_path()[0] != '/') {

@@ -6,6 +6,7 @@
 #include <linux/magic.h>
 #include <linux/resource.h>
 
+#include "base/folders.h"
 #include "host/hidden_descriptors.h"
 #include "serve/process/mailboxes.h"
 #include "serve/process/positions.h"
@@ -14,14 +15,6 @@
 #define LISTING_SIZE 2048
 /* Without /proc, an exec tries every descriptor below this. */
 #define SEARCH_LIMIT 0x10000
-
-/* getdents64's record. That of getdents has the name one byte earlier, and the type last. */
-struct directory_entry {
-    uint64_t inode, next;
-    uint16_t size;
-    uint8_t type;
-    char name[];
-};
 
 long guard_descriptor([[maybe_unused]] long number, const uint64_t *arguments) {
     return is_hidden(arguments[0]) ? -EBADF : GUARD_PROCEED;

@@ -91,14 +91,6 @@ static bool encrypted_spelling(const char *real, char spelling[PATH_MAX]) {
     return false;
 }
 
-static bool has_lasting_rule(void) {
-    const struct path_rule *rule = path_rules;
-    while (rule < path_rules_end && !is_lasting(rule)) {
-        rule++;
-    }
-    return rule < path_rules_end;
-}
-
 long refuse_plain_write(uint64_t number, const uint64_t *arguments) {
     const struct writing_call *call =
         number < COUNT_OF(writing_calls) ? &writing_calls[number] : NULL;
@@ -113,7 +105,7 @@ long refuse_plain_write(uint64_t number, const uint64_t *arguments) {
     const char *path = (const char *)arguments[call->path];
     char real[PATH_MAX];
     char spelling[PATH_MAX];
-    if (!path || !(flags & O_ACCMODE) || !has_lasting_rule() ||
+    if (!path || !(flags & O_ACCMODE) || !has_rule(is_lasting) ||
         !real_destination(directory, path, (int)flags & O_NOFOLLOW, real) ||
         !encrypted_spelling(real, spelling)) {
         return 0;
