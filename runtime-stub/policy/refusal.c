@@ -9,12 +9,16 @@
 
 /* Keeps a program that tries again and again from filling stderr. */
 static bool was_said_lately(const char *kind, const char *subject) {
-    static uint64_t recent[64];
+    static uint64_t recent[64], said_count;
     uint64_t digest = (uintptr_t)kind;
     for (; *subject; subject++)
         digest = (digest ^ (uint8_t)*subject) * 0x100000001b3; /* FNV-1a */
-    uint64_t *place = &recent[(digest >> 32) % COUNT_OF(recent)];
-    return __atomic_exchange_n(place, digest, __ATOMIC_RELAXED) == digest;
+    for (size_t i = 0; i < COUNT_OF(recent); i++)
+        if (__atomic_load_n(&recent[i], __ATOMIC_RELAXED) == digest)
+            return true;
+    size_t oldest = __atomic_fetch_add(&said_count, 1, __ATOMIC_RELAXED) % COUNT_OF(recent);
+    __atomic_store_n(&recent[oldest], digest, __ATOMIC_RELAXED);
+    return false;
 }
 
 static void log_use(const char *kind, const char *subject) {

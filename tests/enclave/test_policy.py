@@ -183,6 +183,14 @@ def test_only_named_files_are_reached(tmp_path, backend):
     assert named == [f"{tmp_path}/{name}" for name in ("one-more", "logs-other/old", "moved")]
 
 
+def test_refusals_that_take_turns_are_each_said_once(tmp_path):
+    names = [f"file-{number}" for number in range(60)]
+    expected = [(("read", name), "EACCES") for name in names] * 2
+    lines = check_steps(steps_image(LOCKED_HERE), expected, cwd=tmp_path)
+    named = [line.partition(";")[0].split()[-1] for line in lines]
+    assert named == [f"{tmp_path}/{name}" for name in names]
+
+
 def test_absent_files_are_missing_whatever_the_host_has(tmp_path):
     (tmp_path / "sub").mkdir()
     for name in ("plugin.pyc", "sub/data"):
