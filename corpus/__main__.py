@@ -17,6 +17,7 @@ import click
 from corpus.benchmark import describe_machine, load_rows, measure_rows
 from corpus.compatibility_page import update_compatibility_page, update_learned_results
 from corpus.performance_page import TEXT_HEADING, text_line, update_performance_page
+from corpus.pinned import missing_pins
 from corpus.runner import Result, run_workload
 from corpus.suites import SuiteResult, load_suites, run_suite
 from corpus.workload import TIERS, Workload, load_workloads, missing_packages
@@ -56,15 +57,23 @@ def select(names: Sequence[str], tiers: Sequence[str]) -> list[Workload]:
 
 
 @main.command()
+@click.argument("names", nargs=-1)
 @tier_option
-@click.option("--install", is_flag=True, help="Install them with apt-get.")
-def packages(tiers: Sequence[str], install: bool) -> None:
-    """Name the Debian packages that a tier needs and this machine lacks."""
-    missing = missing_packages(select((), tiers))
+@click.option("--install", is_flag=True, help="Install them.")
+def packages(names: Sequence[str], tiers: Sequence[str], install: bool) -> None:
+    """Name the Debian packages and pinned programs that workloads need and this machine lacks."""
+    workloads = select(names, tiers)
+    missing, pins = missing_packages(workloads), missing_pins(workloads)
     click.echo(" ".join(missing))
-    if install and missing:
-        command = ["apt-get", "install", "-y", "--no-install-recommends", *missing]
-        raise SystemExit(subprocess.call(command))
+    if pins:  # not on stdout, which a script may hand to apt-get
+        click.echo(f"Pinned programs: {' '.join(map(str, pins))}", err=True)
+    if not install:
+        return
+    command = ["apt-get", "install", "-y", "--no-install-recommends", *missing]
+    if missing and (status := subprocess.call(command)):
+        raise SystemExit(status)
+    for pin in pins:
+        pin.install()
 
 
 @main.command()

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from corpus.images import build_image, learn_manifest, read_counters, simulator_settings
+from corpus.pinned import missing_pins, pinned_folder
 from corpus.processes import (
     Process,
     StalledError,
@@ -54,10 +55,13 @@ class Stage:
     """Every run starts from a copy of the same files, at the same path, with the same port."""
 
     def __init__(self, workload: Workload, folder: Path) -> None:
+        if missing := missing_pins([workload]):
+            remedy = f"python -m corpus packages --install {workload.name}"
+            raise SetupError(f"{missing[0]} is not installed; run `{remedy}`")
         self.workload = workload
         self.folder = folder
         self.work = folder / "work"
-        self.program = locate(workload.program, self.work)
+        self.program = self._locate(workload.program)
         self.port = free_port()
         self.as_nobody = workload.unprivileged and os.getuid() == 0
         folder.chmod(0o755)
@@ -67,10 +71,14 @@ class Stage:
         self._set_up()
         subprocess.run(["cp", "-a", self.work, folder / "prepared"], check=True)
 
+    def _locate(self, name: str) -> Path:
+        return locate(name.replace("$PINNED", str(pinned_folder())), self.work)
+
     def _set_up(self) -> None:
         """With the caller's environment, which is where compilers and their caches are found."""
         sources = shutil.copytree(FOLDER / "sources", self.folder / "sources")
         environment = {**os.environ, "SOURCES": str(sources), "PORT": str(self.port)}
+        environment["PINNED"] = str(pinned_folder())
         if self.as_nobody:
             subprocess.run(["chown", "-R", f"{NOBODY}:{NOBODY}", self.work], check=True)
         log = self.folder / "setup.log"
@@ -92,6 +100,7 @@ class Stage:
             "SOURCE_DATE_EPOCH": "1700000000",
             "PYTHONDONTWRITEBYTECODE": "1",
             **({"MARKER": MARKER} if self.workload.encrypted else {}),
+            **({"PINNED": str(pinned_folder())} if self.workload.pinned else {}),
             **simulator_settings(),
             **variables,
         }
@@ -121,10 +130,11 @@ class Stage:
         """The workload's image, made on first use."""
         image = self.folder / "image.sgx"
         if not image.exists():
-            include = [str(locate(name, self.work)) for name in self.workload.include]
+            include = [str(self._locate(name)) for name in self.workload.include]
             if self.workload.manifest:
                 manifest = self.folder / "manifest.toml"
                 text = self.workload.manifest.replace("$HOME", str(self.work))
+                text = text.replace("$PINNED", str(pinned_folder()))
                 manifest.write_text(text.replace("$PORT", str(self.port)))
                 options += ("--manifest", str(manifest))
             build_image(self.program, image, include, options)

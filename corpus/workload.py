@@ -41,6 +41,7 @@ class Workload:
     time_limit: int = 120
     known_difference: str = ""  # why the image does not match
     learned_difference: str = ""  # why it does not under the manifest that `learn` writes
+    pinned: Sequence[str] = ()  # as REGISTRY:NAME=VERSION; each is in the folder $PINNED/NAME
 
     @property
     def command_name(self) -> str:

@@ -1,12 +1,15 @@
 """Real programs match their native runs, and the runner notices when they do not."""
 
+import shutil
 from dataclasses import replace
 
+import click
 import pytest
 
 import sgxrewrite
 from corpus.benchmark import load_rows, measure_rows
 from corpus.performance_page import text_line
+from corpus.pinned import Pin
 from corpus.runner import differences, run_workload
 from corpus.stage import Stage
 from corpus.suites import load_suites, parse_results, run_suite
@@ -110,6 +113,28 @@ def test_ci_installs_what_the_quick_tier_needs():
     needed = {name for each in load_workloads() if each.tier == "quick" for name in each.packages}
     installed = (ROOT / ".ci/packages.txt").read_text().splitlines()
     assert needed - {*installed} == set()
+    assert [each.name for each in load_workloads() if each.tier == "quick" and each.pinned] == []
+
+
+def test_a_pinned_program_runs_only_at_its_version(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    pin = Pin.parse("conda:tool=1.0")
+    pin.folder.mkdir(parents=True)
+    shutil.copy("/usr/bin/cat", pin.folder)
+    pin.receipt.write_text(str(pin))
+    workload = Workload("tool", "quick", "$PINNED/tool/cat", "cat $PINNED/tool/.pin")
+    [same] = run_workload(replace(workload, pinned=["conda:tool=1.0"]), ["native"])
+    [other] = run_workload(replace(workload, pinned=["conda:tool=2.0"]), ["native"])
+    assert (same.verdict, other.verdict) == ("same", "invalid")
+    assert other.details == [
+        "conda:tool=2.0 is not installed; run `python -m corpus packages --install tool`"
+    ]
+
+
+@pytest.mark.parametrize("text", ["conda:tool", "npm:tool=1", "pypi:..=1", "pypi:tool>=1"])
+def test_a_pin_needs_a_registry_a_name_and_one_version(text):
+    with pytest.raises(click.ClickException, match="conda:NAME=VERSION"):
+        Pin.parse(text)
 
 
 def test_the_corpus_has_300_distinct_programs():
