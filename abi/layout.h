@@ -10,7 +10,7 @@
 
 #define PAGE_SIZE 0x1000
 #define LOWEST_PAGE 0x10000
-#define SGX2_ENCLAVE_SIZE 0x100000000000
+#define SGX2_ENCLAVE_SIZE 0x400000000000 /* unless the manifest makes it smaller */
 #define SGX1_ENCLAVE_SIZE 0x800000000
 
 #define RUNTIME_BASE 0x400000000

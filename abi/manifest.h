@@ -20,6 +20,7 @@ struct blob {
  * would compile to other bytes: `verify` picks its compiler by it. `version` always comes first. */
 #define MANIFEST_VERSION 2
 #define MANIFEST_SGX1 0x1
+#define MANIFEST_SOLITARY 0x2 /* the program cannot share anonymous memory, so that lies inside */
 
 struct manifest {
     uint32_t version;

@@ -35,8 +35,15 @@ static void require_suitable_processor(void) {
     ask_processor();
     unsigned size_bits = (uint8_t)(processor.features[EDX] >> SGX_SIZE_LIMIT_SHIFT);
     if (size_bits < 64 && image.trailer.enclave_size >= 1ULL << size_bits) {
-        fail("%s: this processor's enclaves are smaller than 2^%u bytes; rebuild it with --sgx1",
-             image.name, size_bits);
+        uint64_t largest = 1ULL << size_bits >> 1;
+        if (largest <= RUNTIME_END) {
+            fail("%s: this processor's enclaves are smaller than 2^%u bytes; rebuild it with "
+                 "--sgx1",
+                 image.name, size_bits);
+        }
+        fail("%s: this processor's enclaves are smaller than 2^%u bytes; rebuild it with this in "
+             "the manifest: [memory] address_space = \"%luG\"",
+             image.name, size_bits, largest >> 30);
     }
 }
 
@@ -58,6 +65,11 @@ static void reserve_range(void) {
     if (address == -EPERM || address == -EACCES) {
         fail("%s: cannot map low addresses; set the sysctl vm.mmap_min_addr to %u or less",
              image.name, LOWEST_PAGE);
+    }
+    if (address == -EEXIST) {
+        fail("%s: the kernel put the loader among the enclave's addresses; set the sysctl "
+             "vm.legacy_va_layout to 0, or rebuild with [memory] address_space = \"32T\"",
+             image.name);
     }
     if (address != LOWEST_PAGE) {
         fail("%s: cannot reserve the enclave's addresses: %s; run it with `ulimit -v unlimited`",

@@ -2,6 +2,7 @@
 
 #include <linux/fcntl.h>
 
+#include "enclave/relocation.h"
 #include "enclave/settings.h"
 #include "host/thread.h"
 #include "platform/platform.h"
@@ -15,6 +16,9 @@ long exec_loader(const char *name, const char *task) {
     size_t count = 0;
     environment[count++] = task;
     environment[count++] = backend;
+    struct layout layout;
+    layout_suspend(&layout);
+    environment[count++] = layout.variable;
     for (char **variable = settings.environment; *variable; variable++) {
         if (starts_with(*variable, SETTING_PREFIX) && !starts_with(*variable, HANDOVER_VARIABLE) &&
             !starts_with(*variable, BACKEND_VARIABLE "=")) {
@@ -24,6 +28,8 @@ long exec_loader(const char *name, const char *task) {
     environment[count] = NULL;
     const char *arguments[] = {name, NULL};
     platform_before_exec();
-    return host_syscall(__NR_execveat, hidden_descriptor(HIDDEN_LOADER), "", arguments, environment,
-                        AT_EMPTY_PATH);
+    long error = host_syscall(__NR_execveat, hidden_descriptor(HIDDEN_LOADER), "", arguments,
+                              environment, AT_EMPTY_PATH);
+    layout_restore(&layout);
+    return error;
 }

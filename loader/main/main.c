@@ -9,6 +9,7 @@
 #include "enclave/boot.h"
 #include "enclave/build.h"
 #include "enclave/image_policy.h"
+#include "enclave/relocation.h"
 #include "enclave/settings.h"
 #include "host/device.h"
 #include "host/signals.h"
@@ -65,6 +66,7 @@ static char **open_image(char **arguments) {
 }
 
 int loader_main(int argument_count, char **arguments, char **environment) {
+    loader_move_out_of_range(arguments, environment);
     boot_note_inherited_signals();
     struct host_thread *thread = thread_create_first();
     if (environment_value(KEEPER_VARIABLE)) {

@@ -6,7 +6,7 @@
 
 #define DEFAULT_INTERRUPT_PERIOD 200
 #define SGX1_SIZE_LIMIT_BITS 36 /* as on the client processors that have only SGX1 */
-#define SGX2_SIZE_LIMIT_BITS 45
+#define SGX2_SIZE_LIMIT_BITS 47
 
 struct model_settings model;
 
@@ -80,9 +80,12 @@ static void thread_start(struct platform_thread *platform) {
     struct model_thread *thread = (struct model_thread *)platform;
     memset(&thread->inside, 0, offsetof(struct model_thread, deferred) - THREAD_INSIDE);
     thread->host_fs = host_fs;
-    /* System calls stay allowed above the largest enclave, where all the host's code lies. */
+    /* System calls stay allowed where the host's code lies. That is above the largest enclave,
+     * unless the machine is set to the old layout of memory, where only smaller ones fit. */
+    bool lies_low = (uint64_t)thread_start < SGX2_ENCLAVE_SIZE;
+    uint64_t host_start = lies_low ? SGX2_ENCLAVE_SIZE / 2 : SGX2_ENCLAVE_SIZE;
     long result = host_syscall(__NR_prctl, PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_ON,
-                               SGX2_ENCLAVE_SIZE, UINT64_MAX - SGX2_ENCLAVE_SIZE, NULL);
+                               host_start, UINT64_MAX - host_start, NULL);
     if (result < 0)
         fail("the simulator needs Syscall User Dispatch, which this kernel refuses (%s); use "
              "Linux 5.11 or later",

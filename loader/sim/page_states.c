@@ -4,7 +4,7 @@
 
 #define LEVEL_BITS 8
 #define FANOUT (1 << LEVEL_BITS)
-#define ROOT_BITS 44
+#define ROOT_BITS 52
 #define CHILD 0x80000000U
 #define NODE_LIMIT (1 << 20) /* a node covers a megabyte or more */
 
@@ -88,7 +88,7 @@ struct update {
     uint32_t clear, set;
 };
 
-/* NOLINTNEXTLINE(misc-no-recursion): five levels at most */
+/* NOLINTNEXTLINE(misc-no-recursion): six levels at most */
 static void update_entry(uint32_t *entry, uint64_t offset, unsigned bits,
                          const struct update *update) {
     uint64_t end = offset + (1ULL << bits);

@@ -15,24 +15,25 @@
 
 enum region { EXECUTABLE_REGION, HEAP_REGION, MAPPING_REGION, STACK_REGION };
 
-/* In sixteenths of the program's range. Each has room to grow towards the next. */
+/* In 64ths of the program's range. As on Linux they all lie near the top, and mappings go down from
+ * there. So the rest is one free piece, for vast reservations and for the program's own hints. */
 static const struct {
     uint8_t start, size;
-} regions[] = {[EXECUTABLE_REGION] = {1, 3},
-               [HEAP_REGION] = {4, 3},
-               [MAPPING_REGION] = {9, 4},
-               [STACK_REGION] = {14, 2}};
+} regions[] = {[MAPPING_REGION] = {50, 4},
+               [EXECUTABLE_REGION] = {54, 3},
+               [HEAP_REGION] = {57, 3},
+               [STACK_REGION] = {62, 2}};
 
 static uint64_t program_range_end(void) {
     return is_sgx1() ? LOWEST_PAGE + manifest()->sgx1_heap_size : manifest()->enclave_size;
 }
 
 static uint64_t random_address(enum region region) {
-    uint64_t unit = program_range_end() / 16;
+    uint64_t unit = program_range_end() / 64;
     uint64_t address = regions[region].start * unit + random_word() % (regions[region].size * unit);
     /* A fixed heap is too small to scatter things over. */
     if (is_sgx1())
-        address = (region == HEAP_REGION ? 8 : 16) * unit - random_word() % (unit / 2);
+        address = (region == HEAP_REGION ? 32 : 64) * unit - random_word() % (2 * unit);
     return align_down(address, PAGE_SIZE);
 }
 
@@ -87,8 +88,8 @@ static void report_lack(const char *setting) {
 }
 
 void memory_report_small_heap(void) {
-    if (address_space()->heap_was_too_small)
-        report_lack("heap under [sgx1]");
+    if (address_space()->range_was_too_small)
+        report_lack(is_sgx1() ? "heap under [sgx1]" : "address_space under [memory]");
 }
 
 uint64_t find_free_range(uint64_t size, uint64_t alignment, int flags) {
@@ -99,10 +100,10 @@ uint64_t find_free_range(uint64_t size, uint64_t alignment, int flags) {
         high = smaller(high, LOW_MAPPINGS_END);
     }
     uint64_t found = tree_find_gap(space->mappings, low, high, size + alignment - PAGE_SIZE);
-    address_space()->heap_was_too_small |= !found && is_sgx1();
+    address_space()->range_was_too_small |= !found && program_range_end() < SGX2_ENCLAVE_SIZE;
     /* Allocators first try to reserve a vast range, and most cope if that fails. So such a failure
      * is reported only if the program fails too. */
-    if (!found && !(flags & MAP_NORESERVE))
+    if (!found && is_sgx1() && !(flags & MAP_NORESERVE))
         memory_report_small_heap();
     return align_up(found, alignment);
 }

@@ -1,6 +1,8 @@
 /* The program's pages across fork. */
 #include "boundary/gate.h"
+#include "boundary/report.h"
 #include "memory/shared_copies.h"
+#include "policy/policy.h"
 
 #define RUN_IS_ANONYMOUS 0x100
 
@@ -9,7 +11,12 @@ bool memory_may_be_copied(bool is_for_exec) {
     const struct mapping *mapping = is_for_exec ? NULL : next_mapping(0);
     while (mapping && (mapping->fork_advice & (FORK_REFUSE | FORK_OMIT)) != FORK_REFUSE)
         mapping = next_mapping(mapping->end);
-    return !mapping && !address_space()->stands_in_for_inside;
+    if (!mapping || !(policy_has(POLICY_SHARED_MEMORY) || policy()->learning_log))
+        return (!mapping && !address_space()->stands_in_for_inside) ||
+               policy_allows_sharing_child();
+    report("refused a fork, since shared memory that holds code or has a fixed address lies inside "
+           "the enclave, where no child can share it; turn off the program's JIT compiler");
+    return false;
 }
 
 static bool find_run(const struct mapping *mapping, uint64_t from, struct page_run *run) {

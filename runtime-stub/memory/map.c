@@ -2,6 +2,7 @@
 
 #include "memory/map.h"
 #include "boundary/arena.h"
+#include "boundary/report.h"
 #include "image/debugger.h"
 #include "marshal/forward.h"
 #include "memory/address_space.h"
@@ -21,11 +22,20 @@ static bool overlaps_trampolines(uint64_t start, uint64_t end) {
     return false;
 }
 
+/* A program that only asks whether the place is free has others to try. */
+static long refuse_address(const struct mapping *wanted, int flags) {
+    if (!(flags & MAP_FIXED_NOREPLACE) && wanted->end < USER_ADDRESS_END)
+        report("the program insists on private memory at 0x%lx-0x%lx, where its enclave cannot "
+               "have any; sanitizers do, so use a build without them",
+               wanted->start, wanted->end);
+    return -ENOMEM;
+}
+
 static long choose_address(const struct mapping *wanted, int flags) {
     uint64_t start = wanted->start, size = wanted->end - wanted->start;
     if (flags & FIXED_FLAGS) {
         if (!is_program_range(start, wanted->end))
-            return start < LOWEST_PAGE ? -EPERM : -ENOMEM;
+            return start < LOWEST_PAGE ? -EPERM : refuse_address(wanted, flags);
         if (flags & MAP_FIXED_NOREPLACE && !range_is_free(start, wanted->end))
             return -EEXIST;
         return overlaps_trampolines(start, wanted->end) ? -ENOMEM : (long)start;
@@ -147,16 +157,25 @@ long memory_read_request(const uint64_t arguments[6], struct mapping *mapping) {
     return 0;
 }
 
+/* Code runs only inside, and the low addresses are all inside. Such shared memory is shared with
+ * no one, or else the fork that would share it is refused. */
+static bool must_lie_inside(const struct mapping *mapping, int flags) {
+    if (flags & FIXED_FLAGS)
+        return mapping->start < manifest()->enclave_size;
+    return mapping->rights & PROT_EXEC || manifest()->flags & MANIFEST_SOLITARY;
+}
+
 long memory_map_anonymous(struct mapping *mapping, const uint64_t arguments[6]) {
     int flags = (int)arguments[3];
     /* PROT_NONE over shared memory is how programs give that up and keep its addresses. */
     bool covers_shared = flags & MAP_FIXED && !mapping->rights &&
                          mapping->start >= manifest()->enclave_size &&
                          memory_is_mapped(mapping->start, mapping->end);
-    if (covers_shared || (mapping->is_shared && !memory_stays_inside()))
+    if (covers_shared ||
+        (mapping->is_shared && !must_lie_inside(mapping, flags) && !memory_stays_inside()))
         return memory_map_on_host(arguments, mapping->end - mapping->start, NULL);
     mapping->fork_advice = mapping->is_shared ? FORK_REFUSE : 0;
-    return memory_place(mapping, flags);
+    return flags & MAP_HUGETLB ? -ENOMEM : memory_place(mapping, flags);
 }
 
 void memory_count_copies(int change) {

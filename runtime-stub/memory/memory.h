@@ -64,13 +64,13 @@ enum fault_outcome memory_handle_fault(uint64_t address, int access);
 uint64_t original_address(uint64_t address);
 uint64_t trampoline_address(uint64_t address);
 
-/* For a program that is failing: advises a larger SGX1 heap, once, if a mapping did not fit. */
+/* For a program that is failing: advises a larger range, once, if a mapping did not fit. */
 void memory_report_small_heap(void);
 
 /* Switches the gate for a program that sets its own GS, here and in its fork children. */
 void memory_note_gs_claim(void);
 
-/* Whether a child can do without sharing anything that lies inside. */
+/* Whether a child can do without sharing anything that lies inside. If not, says so. */
 bool memory_may_be_copied(bool is_for_exec);
 
 /* For fork, with the other threads stopped: pages that a child cannot get from the image or as

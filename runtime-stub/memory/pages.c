@@ -49,16 +49,18 @@ uint8_t *pages_scratch(void) {
     return scratch;
 }
 
+static void *require_part(uint32_t *offset) {
+    if (!*offset)
+        *offset = (uint64_t)extend_page_map(PAGE_SIZE) - PAGE_MAP_BASE;
+    return page_map_part(*offset);
+}
+
 static void set_states(uint64_t start, uint64_t end, uint8_t state) {
     while (start < end) {
-        uint8_t ***directory = &page_directories[start / DIRECTORY_SPAN];
-        if (!*directory)
-            *directory = extend_page_map(PAGE_SIZE);
-        uint8_t **leaf = &(*directory)[start / LEAF_SPAN % LEAVES_PER_DIRECTORY];
-        if (!*leaf)
-            *leaf = extend_page_map(PAGE_SIZE);
+        uint32_t *directory = require_part(&page_directories[start / DIRECTORY_SPAN]);
+        uint8_t *leaf = require_part(&directory[start / LEAF_SPAN % LEAVES_PER_DIRECTORY]);
         uint64_t stop = smaller(end, align_down(start, LEAF_SPAN) + LEAF_SPAN);
-        memset(*leaf + start / PAGE_SIZE % PAGE_SIZE, state, (stop - start) / PAGE_SIZE);
+        memset(leaf + start / PAGE_SIZE % PAGE_SIZE, state, (stop - start) / PAGE_SIZE);
         start = stop;
     }
 }

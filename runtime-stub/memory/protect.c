@@ -8,7 +8,7 @@
 
 static bool may_become_code(const struct mapping *mapping, int rights) {
     if (mapping->kind == MAPPING_HOST)
-        return refuse_shared_code();
+        return refuse_shared_code(!mapping->name && !mapping->is_segment);
     if (mapping->kind == MAPPING_COPIED && !(mapping->rights & PROT_EXEC))
         return policy_allows_unmeasured_code(mapping->name ? mapping->name : "");
     if (mapping->kind == MAPPING_MEASURED && mapping->entry->flags & ENTRY_CODE &&

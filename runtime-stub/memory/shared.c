@@ -14,8 +14,11 @@ long call_on_shared(long number, uint64_t start, uint64_t end, uint64_t argument
     return host_call(number, start, end - start, argument);
 }
 
-bool refuse_shared_code(void) {
-    report("shared memory lies outside the enclave, where code cannot run; map it private");
+bool refuse_shared_code(bool is_anonymous) {
+    report("code cannot run from shared memory, which lies outside the enclave; %s",
+           is_anonymous
+               ? "if no other process needs it, add to the manifest: [memory] shared = false"
+               : "nor can one page have two views, so set the program to map its code once");
     return false;
 }
 
@@ -55,11 +58,12 @@ bool memory_stays_inside(void) {
 
 static long check_request(uint64_t fixed_address, bool is_code, const char *name) {
     bool stands_in = !name && address_space()->stands_in_for_inside;
-    if ((!stands_in && !policy_allows_shared_memory(name)) || (is_code && !refuse_shared_code()))
+    if ((!stands_in && !policy_allows_shared_memory(name)) ||
+        (is_code && !refuse_shared_code(false)))
         return -EACCES;
     if (fixed_address && fixed_address < manifest()->enclave_size) {
-        report("shared memory cannot lie at 0x%lx, inside the enclave; let the system choose "
-               "its address",
+        report("shared memory cannot lie at 0x%lx, inside the enclave; let the system choose its "
+               "address, or end the enclave below it with [memory] address_space",
                fixed_address);
         return -EINVAL;
     }

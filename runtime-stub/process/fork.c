@@ -9,7 +9,6 @@
 #include "marshal/hooks.h"
 #include "marshal/program_memory.h"
 #include "memory/memory.h"
-#include "policy/policy.h"
 #include "process/exec.h"
 #include "process/snapshot.h"
 #include "process/spawn.h"
@@ -59,8 +58,7 @@ static long tell_parent(const struct clone_request *request, int pid, int pidfd)
 }
 
 bool process_prepare_copy(bool is_for_exec) {
-    return (memory_may_be_copied(is_for_exec) || policy_allows_sharing_child()) &&
-           files_prepare_copy(is_for_exec);
+    return memory_may_be_copied(is_for_exec) && files_prepare_copy(is_for_exec);
 }
 
 static long fork_into_new_enclave(const struct clone_request *request) {

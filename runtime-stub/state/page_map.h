@@ -11,11 +11,16 @@
 #define PAGE_PATCHED 0x20 /* it holds rewritten code or trampolines */
 #define PAGE_UNSAVED 0x40 /* it has been writable since memory/tracking.h last saved it */
 
-/* Three levels, with a byte for each page in the last. */
+/* Three levels, with a byte for each page in the last. The first two hold offsets from
+ * PAGE_MAP_BASE, or 0. With pointers, the first would add 12 measured pages to every start. */
 #define LEAF_SPAN ((uint64_t)PAGE_SIZE * PAGE_SIZE)
-#define LEAVES_PER_DIRECTORY (PAGE_SIZE / sizeof(void *))
+#define LEAVES_PER_DIRECTORY (PAGE_SIZE / sizeof(uint32_t))
 #define DIRECTORY_SPAN (LEAF_SPAN * LEAVES_PER_DIRECTORY)
-extern uint8_t **page_directories[SGX2_ENCLAVE_SIZE / DIRECTORY_SPAN];
+extern uint32_t page_directories[SGX2_ENCLAVE_SIZE / DIRECTORY_SPAN];
+
+static inline void *page_map_part(uint32_t offset) {
+    return offset ? (void *)(PAGE_MAP_BASE + offset) : NULL;
+}
 
 /* Gives 0 for any address that is not the program's. */
 uint8_t page_state(uint64_t address);

@@ -35,6 +35,7 @@ class EnclaveSettings:
     built_threads: int
     sgx1_heap_size: int  # 0 for SGX2
     debug: bool
+    is_solitary: bool = False  # see MANIFEST_SOLITARY in abi/manifest.h
 
     @classmethod
     def create(
@@ -45,6 +46,7 @@ class EnclaveSettings:
         *,
         sgx1: bool = False,
         debug: bool = False,
+        is_solitary: bool = False,
     ) -> EnclaveSettings:
         """`links` maps each symbolic link in the image to its target."""
         manifest = with_start_settled(manifest)
@@ -62,6 +64,7 @@ class EnclaveSettings:
             built_threads=pool if sgx1 else 1,
             sgx1_heap_size=heap_size if sgx1 else 0,
             debug=debug,
+            is_solitary=is_solitary,
         )
 
     @property
@@ -70,7 +73,9 @@ class EnclaveSettings:
 
     @property
     def enclave_size(self) -> int:
-        return abi.SGX1_ENCLAVE_SIZE if self.sgx1 else abi.SGX2_ENCLAVE_SIZE
+        if self.sgx1:
+            return abi.SGX1_ENCLAVE_SIZE
+        return self.manifest.address_space or abi.SGX2_ENCLAVE_SIZE
 
     @property
     def sgx1_arena_size(self) -> int:
@@ -105,7 +110,7 @@ def _compile_manifest(settings: EnclaveSettings, catalog: Blob) -> bytes:
     path = abi.pad(os.fsencode(settings.program_path) + b"\0", 8)
     record = abi.ManifestRecord(
         version=abi.MANIFEST_VERSION,
-        flags=abi.MANIFEST_SGX1 if settings.sgx1 else 0,
+        flags=abi.MANIFEST_SGX1 * settings.sgx1 | abi.MANIFEST_SOLITARY * settings.is_solitary,
         enclave_size=settings.enclave_size,
         memory_limit=settings.manifest.memory_limit or 0,
         sgx1_heap_size=settings.sgx1_heap_size,

@@ -46,6 +46,7 @@ def read_stated_policy(image: Image) -> Manifest:
         product_id=identity.product_id,
         version=identity.version,
         memory_limit=compiled.memory_limit or None,
+        address_space=None if image.sgx1 else compiled.enclave_size,
         thread_limit=compiled.thread_limit,
         sgx1_heap_size=compiled.sgx1_heap_size or None,
         sgx1_threads=compiled.built_threads if image.sgx1 else None,

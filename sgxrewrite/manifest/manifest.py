@@ -99,6 +99,8 @@ class Manifest:
     tls_certificate: str | None = None
     tls_names: tuple[str, ...] = ()
 
+    address_space: int | None = None  # in bytes
+
     @property
     def needs_starter(self) -> bool:
         return bool(self.secrets_server or self.tls_key)

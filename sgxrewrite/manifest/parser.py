@@ -57,6 +57,7 @@ KEYS: dict[str, tuple[str, Callable[[object], object]]] = {
     "tls.names": ("tls_names", starter_values.certificate_names),
     "memory.shared": ("shared_memory", values.boolean),
     "memory.limit": ("memory_limit", values.size),
+    "memory.address_space": ("address_space", values.address_space),
     "threads.limit": ("thread_limit", values.number(1, abi.THREAD_SLOT_LIMIT)),
     "sgx1.heap": ("sgx1_heap_size", values.size),
     "sgx1.threads": ("sgx1_threads", values.number(1, abi.THREAD_SLOT_LIMIT)),

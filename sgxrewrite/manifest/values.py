@@ -88,8 +88,16 @@ def size(value: object) -> int:
     if not isinstance(value, int) or isinstance(value, bool):
         raise wrong_type(value, "a size", '"512M" or "4G"')
     if not SMALLEST_SIZE <= value <= LARGEST_SIZE:
-        raise BadValue("it is out of range", 'use a size from "1M" to "16T"')
+        raise BadValue("it is out of range", 'use a size from "1M" to "64T"')
     return abi.round_up(value, abi.PAGE_SIZE)
+
+
+def address_space(value: object) -> int:
+    checked = size(value)
+    if checked <= abi.RUNTIME_END or checked.bit_count() != 1:
+        remedy = 'use a power of two from "64G" to "64T"'
+        raise BadValue("an enclave cannot have that size", remedy)
+    return checked
 
 
 def text(value: object, limit: int = TEXT_LIMIT) -> str:

@@ -28,6 +28,7 @@ from sgxrewrite.manifest.parser import read_manifest
 from sgxrewrite.operations.starter import as_measured, ca_files, check_starter_rules, starter_files
 from sgxrewrite.resolve.collector import Resolver
 from sgxrewrite.resolve.root import Root
+from sgxrewrite.resolve.solitude import is_solitary
 from sgxrewrite.resolve.tree import Entry, FileSet
 from sgxrewrite.support.errors import SgxRewriteError
 from sgxrewrite.support.output import StrPath
@@ -116,7 +117,12 @@ class Pipeline:
         """The image takes the name `path` only if the caller's block succeeds."""
         check_starter_rules(self.manifest, files.links)
         settings = EnclaveSettings.create(
-            program_path, self.manifest, files.links, sgx1=self.sgx1, debug=self.debug
+            program_path,
+            self.manifest,
+            files.links,
+            sgx1=self.sgx1,
+            debug=self.debug,
+            is_solitary=is_solitary(files, program_path),
         )
         key = self.signing_key
         # A batch writes too many images to wait for the disk after each one.

@@ -13,7 +13,7 @@ from support.hostile_host import FOLDER, assert_stopped, lying_loader
 LIAR_WON = 99
 MANY_INTERRUPTS = {"SGXREWRITE_STRICT_INTERRUPT_PERIOD": "3"}
 RUNTIME_BASE = 0x400000000
-ENCLAVE_END = 1 << 44
+ENCLAVE_END = 1 << 46
 
 
 def victim():

@@ -59,6 +59,7 @@ def test_ready_machine():
         ({"device_is_noexec": True}, "noexec", "problem", "remount,exec"),
         ({"has_sgx2": False}, "edmm", "warning", "--sgx1"),
         ({"enclave_size_bits": 36}, "edmm", "warning", "--sgx1"),
+        ({"enclave_size_bits": 40}, "edmm", "warning", 'address_space = "512G"'),
         ({"driver_has_edmm": False}, "edmm", "warning", "Linux 6.0"),
         ({"has_aesm": False}, "aesm", "warning", "sgx-aesm-service"),
         ({"mmap_min_addr": 65537}, "mmap_min_addr", "problem", "vm.mmap_min_addr=65536"),

@@ -87,7 +87,7 @@ def test_the_current_version_has_every_member_and_flag():
 def test_every_field_of_a_manifest_is_measured_somewhere():
     in_catalog = {"trusted_files", "keep_file_times", "included_code"}
     in_sigstruct = {"product_id", "version"}
-    in_manifest = {"memory_limit", "thread_limit", "sgx1_heap_size", "sgx1_threads"}
+    in_manifest = {"address_space", "memory_limit", "thread_limit", "sgx1_heap_size", "sgx1_threads"}
     fields = {field.name for field in dataclasses.fields(Manifest) if field.compare}
     rest = fields - in_catalog - in_sigstruct - in_manifest
     assert rest == current_version().fields
@@ -100,6 +100,7 @@ def test_a_later_release_reads_both_versions(tmp_path, monkeypatch):
     assert released.mrenclave != later.mrenclave
     # Version 1 had no way to refuse these, and left the working directory to the host.
     earlier = {"syscalls": {"allowed": True, "denied": []}, "working_directory": None}
+    earlier["memory"] = later.policy["memory"] | {"address_space": 16 << 40}
     assert released.policy == later.policy | earlier
 
 
@@ -114,7 +115,7 @@ def test_a_later_version_is_not_called_damage(command, tmp_path, monkeypatch):
 
 def test_a_changed_version_number_is_damage(tmp_path):
     data = SAMPLE.read_bytes()
-    start = bytes([1, 0, 0, 0, 0, 0, 0, 0]) + abi.WORD.pack(abi.SGX2_ENCLAVE_SIZE)
+    start = bytes([1, 0, 0, 0, 0, 0, 0, 0]) + abi.WORD.pack(16 << 40)
     assert data.count(start) == 1
     (tmp_path / "image").write_bytes(resealed(data.replace(start, b"\x63" + start[1:])))
     assert "do not match its MRENCLAVE" in error_line(invoke("verify", tmp_path / "image"))

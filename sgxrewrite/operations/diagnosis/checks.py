@@ -114,8 +114,10 @@ def _edmm(machine: Machine) -> _Finding:
         return "unknown", "needs access to the driver", None
     if not machine.has_sgx2:
         return "warning", "the processor has only SGX1", use_sgx1
-    if 1 << machine.enclave_size_bits <= abi.SGX2_ENCLAVE_SIZE:
-        return "warning", f"enclaves must be below 2^{machine.enclave_size_bits} bytes", use_sgx1
+    if (largest := 1 << machine.enclave_size_bits >> 1) < abi.SGX2_ENCLAVE_SIZE:
+        use_less = f'build images with [memory] address_space = "{largest >> 30}G" in the manifest'
+        remedy = use_less if largest > abi.RUNTIME_END else use_sgx1
+        return "warning", f"enclaves must be below 2^{machine.enclave_size_bits} bytes", remedy
     if not machine.driver_has_edmm:
         return "warning", "the driver cannot add pages", f"use Linux 6.0 or later, or {use_sgx1}"
     return "ok", "enclaves can grow as they run (SGX2)", None

@@ -1,0 +1,55 @@
+/* What allocators and databases ask of the address space. */
+#include "probe.h"
+
+#include <spawn.h>
+#include <sys/personality.h>
+#include <sys/resource.h>
+
+#define TIB (1L << 40)
+
+static void use_both_ends(char *memory, long size) {
+    CHECK_EQUAL(mprotect(memory, MIB, READ_WRITE), 0);
+    CHECK_EQUAL(mprotect(memory + size - MIB, MIB, READ_WRITE), 0);
+    memory[0] = memory[size - 1] = 1;
+}
+
+CASE(the_free_room_is_in_one_piece) {
+    char *memory = map_anonymous(48 * TIB, PROT_NONE);
+    use_both_ends(memory, 48 * TIB);
+    CHECK_EQUAL(munmap(memory, 48 * TIB), 0);
+}
+
+CASE(vast_reservations_pass_to_a_child) {
+    char *memory = NULL;
+    for (int i = 0; i < 5; i++)
+        use_both_ends(memory = map_anonymous(8 * TIB, PROT_NONE), 8 * TIB);
+    int status;
+    if (fork() == 0)
+        _exit(memory[0] + memory[8 * TIB - 1]);
+    CHECK(wait(&status) > 0 && WEXITSTATUS(status) == 2);
+}
+
+CASE(free_hints_are_honoured) {
+    for (long hint = TIB / 2; hint < 40 * TIB; hint += 3 * TIB + GIB) {
+        char *memory = mmap((void *)hint, GIB, PROT_NONE, ANONYMOUS, -1, 0);
+        CHECK_EQUAL(memory, hint);
+        use_both_ends(memory, GIB);
+    }
+}
+
+/* The loader changes both for the moment of its own exec. */
+CASE(print_the_layout_settings) {
+    struct rlimit stack;
+    CHECK_EQUAL(getrlimit(RLIMIT_STACK, &stack), 0);
+    printf("%lx %lx %x\n", stack.rlim_cur, stack.rlim_max, personality(0xffffffff));
+    for (char **variable = environ; *variable; variable++)
+        CHECK(!strstr(*variable, "LAYOUT"));
+}
+
+CASE(a_spawned_child_keeps_the_layout_settings) {
+    char *arguments[] = {"child", "print_the_layout_settings", NULL};
+    int child, status;
+    CHECK_EQUAL(posix_spawn(&child, "/proc/self/exe", NULL, NULL, arguments, environ), 0);
+    CHECK(wait(&status) == child && status == 0);
+    print_the_layout_settings();
+}
