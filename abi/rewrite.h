@@ -3,13 +3,17 @@
  * Addresses are the object's own (ELF virtual addresses), less `image_start`.
  *
  * Every instruction boundary of the original stays a valid place to jump to, so a thread can move
- * between a trampoline and the original at any instruction. All patches of one site lie in one
- * page, so each page can be patched or left alone by itself.
+ * between a trampoline and the original at any instruction. A patch lies in one page with the jumps
+ * in padding that it uses, so each page can be patched or left alone by itself.
  *
- * A trampoline is copies of the displaced instructions, one for one, then:
+ * The trampolines are copies of the displaced instructions, one for one and in their order. Where
+ * copies end before an instruction that has none, a jump leads back to it. A site's copy is:
  *     lea  rcx, [rip + the original instruction after the site]     (rdx unless it is a syscall)
  *     jmp  [rip + its gate pointer]
- * The gate returns to that original instruction. Sites with prefixes are not patched. */
+ * The gate returns to that original instruction. If the site's spare register holds that address
+ * too (r11 for a syscall, rbx for cpuid, else rax), it returns to the instruction's copy, if there
+ * is one. Either is right, so the register may hold the address by chance.
+ * Sites with prefixes are not patched. */
 #pragma once
 #include <stdint.h>
 
@@ -39,7 +43,7 @@ struct rewrite_patch {
     uint32_t reserved;
 };
 
-/* One for each displaced instruction, and one for the site (its lea and jmp).
+/* One for each displaced instruction or site, and one for each jump back, with where that leads.
  * Sorted by both fields at once. */
 struct rewrite_map_entry {
     uint32_t trampoline;

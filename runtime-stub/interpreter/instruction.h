@@ -60,7 +60,7 @@ enum operation : uint8_t {
     OP_NOP,
 
     /* Illegal in an enclave only. These are accepted with any prefix but LOCK. */
-    OP_SYSCALL,
+    OP_SYSCALL, /* the first four in the order of `enum site_kind` */
     FIRST_FORBIDDEN = OP_SYSCALL,
     OP_CPUID,
     OP_RDTSC,

@@ -5,7 +5,6 @@
 #include <asm/signal.h>
 
 #include "abi/sgx.h"
-#include "cpu/cpu.h"
 #include "interpreter/arithmetic.h"
 #include "interpreter/ordinary.h"
 #include "marshal/program_memory.h"
@@ -63,21 +62,12 @@ static bool run_iret(struct context *context, size_t size) {
 
 /* False if the stretch must end here. */
 static bool run_forbidden(struct context *context, const struct instruction *instruction,
-                          syscall_runner *run_syscall) {
+                          site_runner *run_site) {
     uint64_t next_rip = context->rip + instruction->length;
     switch (instruction->operation) {
-    case OP_SYSCALL:
+    case OP_SYSCALL ... OP_RDTSCP:
         context->rip = next_rip;
-        return run_syscall(context);
-    case OP_CPUID:
-        emulate_cpuid(context);
-        break;
-    case OP_RDTSC:
-        emulate_rdtsc(context);
-        break;
-    case OP_RDTSCP:
-        emulate_rdtscp(context);
-        break;
+        return run_site(context, instruction->operation - OP_SYSCALL);
     case OP_INT3:
         return run_int(context, VECTOR_BP, next_rip);
     case OP_INT:
@@ -87,8 +77,6 @@ static bool run_forbidden(struct context *context, const struct instruction *ins
     default:
         return raise_protection_fault();
     }
-    context->rip = next_rip;
-    return true;
 }
 
 static uint64_t segment_base(const struct instruction *instruction) {
@@ -104,7 +92,7 @@ static bool fetch(const struct context *context, struct instruction *instruction
     return decode(code, size, context->rip, instruction);
 }
 
-bool interpret(struct context *context, syscall_runner *run_syscall) {
+bool interpret(struct context *context, site_runner *run_site) {
     struct instruction instruction;
     if (!fetch(context, &instruction) || instruction.operation < FIRST_FORBIDDEN)
         return false;
@@ -117,7 +105,7 @@ bool interpret(struct context *context, syscall_runner *run_syscall) {
         bool is_forbidden = instruction.operation >= FIRST_FORBIDDEN;
         gap = is_forbidden ? 0 : gap + 1;
         bool goes_on = is_forbidden
-                           ? run_forbidden(context, &instruction, run_syscall)
+                           ? run_forbidden(context, &instruction, run_site)
                            : run_ordinary(context, &instruction, segment_base(&instruction));
         if (!goes_on)
             break;
