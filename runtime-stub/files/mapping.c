@@ -1,9 +1,10 @@
-/* mmap. A file of the image is loaded as it is touched, a shared file of the host's is mapped by
- * the host, and any other is copied in. */
+/* mmap. A shared file of the host's is mapped by the host. Other files of the host or the image are
+ * loaded as they are touched, and those that the runtime serves are copied in. */
 #include "boundary/arena.h"
 #include "files/calls.h"
 #include "files/place.h"
 #include "memory/map.h"
+#include "state/enclave.h"
 
 #define COPY_BUFFER_SIZE 0x30000
 #define USUAL_FLAGS ((MAP_SYNC - 1) | MAP_FIXED_NOREPLACE)
@@ -23,8 +24,6 @@ static long read_at(int fd, void *buffer, size_t size, uint64_t offset) {
     return count < 0 ? count : (long)done;
 }
 
-/* All at once: loading on demand would need a spare descriptor, and closing that would drop the
- * program's POSIX locks. */
 static long copy_file_in(int fd, const struct mapping *mapping) {
     size_t capacity = smaller(mapping->end - mapping->start, COPY_BUFFER_SIZE - 2 * PAGE_SIZE);
     void *block = arena_allocate(capacity + PAGE_SIZE);
@@ -61,10 +60,7 @@ static long map_copy(struct mapping *mapping, int flags, struct file *file, int 
     long error = flags & MAP_FIXED ? read_at(fd, &(char){0}, 1, 0) : 0;
     if (error < 0)
         return mapping_errno(fd, error);
-    if (file && !strcmp(file->path, "/dev/zero"))
-        return memory_place(mapping, flags);
-    mapping->kind = MAPPING_COPIED;
-    mapping->name = file ? arena_copy_string(file->path) : NULL;
+    mapping->source = source_create(file ? file->path : "");
     memory_count_copies(1);
     long address = memory_place(mapping, flags);
     error = address < 0 || mapping->is_shared ? 0 : copy_file_in(fd, mapping);
@@ -75,6 +71,15 @@ static long map_copy(struct mapping *mapping, int flags, struct file *file, int 
     if (error)
         memory_unmap(mapping->start, size);
     return error ? mapping_errno(fd, error) : address;
+}
+
+static long map_view(struct mapping *mapping, int flags, struct file *file, int fd) {
+    mapping->source = source_create(file ? file->path : "");
+    long error =
+        source_open_view(mapping->source, fd, mapping->offset, mapping->end - mapping->start);
+    if (error)
+        source_release(mapping->source);
+    return error ?: memory_place(mapping, flags);
 }
 
 /* Sets the mapping's entry if the image supplies the pages. `file` may be NULL. */
@@ -102,7 +107,7 @@ static long check_file(struct mapping *mapping, struct file *file) {
         if (is_sealed && access == O_RDWR && mapping->rights & PROT_WRITE)
             return -EPERM;
         access = is_sealed && access == O_RDWR ? O_RDONLY : access;
-        mapping->fork_advice = file_may_be_copied(file) ? 0 : FORK_REFUSE;
+        mapping->marks |= file_may_be_copied(file) ? 0 : FORK_REFUSE;
     }
     mapping->forbidden_rights = mapping->is_shared && access == O_RDONLY ? PROT_WRITE : 0;
     return access == O_WRONLY || mapping->rights & mapping->forbidden_rights ? -EACCES : 0;
@@ -125,11 +130,18 @@ static long map_file(struct mapping *mapping, struct file *file, const uint64_t 
         mapping->kind = MAPPING_MEASURED;
         return memory_place(mapping, flags);
     }
-    if (mapping->is_shared && !(file && file->operations))
-        return memory_map_on_host(arguments, size, file ? arena_copy_string(file->path) : NULL);
+    bool is_hosts = !(file && file->operations);
+    if (mapping->is_shared && is_hosts) {
+        mapping->source = source_create(file ? file->path : "");
+        return memory_map_on_host(mapping, arguments);
+    }
     if (mapping->is_shared && !file->operations->share)
         return -ENODEV;
-    return map_copy(mapping, flags, file, (int)arguments[4]);
+    if (file && !strcmp(file->path, "/dev/zero"))
+        return memory_place(mapping, flags);
+    mapping->kind = MAPPING_COPIED;
+    /* Under SGX1 a fault may not say where it was. */
+    return (is_hosts && !is_sgx1() ? map_view : map_copy)(mapping, flags, file, (int)arguments[4]);
 }
 
 SYSCALL_HANDLER(mmap) {

@@ -47,6 +47,7 @@ void address_space_reset(void) {
     lock_memory_to_unmap(0, UINT64_MAX);
     unmap_range(0, UINT64_MAX, NULL);
     address_space()->mapping_ceiling = random_address(MAPPING_REGION);
+    address_space()->new_marks = 0;
     unlock_memory();
 }
 
@@ -148,20 +149,19 @@ long memory_map_stack(uint64_t used_size, uint64_t limit, int rights) {
     start += PAGE_SIZE;
     space->stack_top = start + size;
     space->stack_limit = limit;
-    add_mapping(&(struct mapping){
-        .start = start, .end = start + size, .rights = rights, .kind = MAPPING_STACK});
+    add_mapping(&(struct mapping){start, start + size, .rights = rights, .kind = MAPPING_STACK,
+                                  .marks = MARK_GROWS_DOWN});
     populate_early(start, start + size);
     return (long)(start + size);
 }
 
 static bool continues(const struct mapping *low, const struct mapping *high) {
     return low && high && low->end == high->start && low->kind == high->kind &&
-           low->rights == high->rights && low->fork_advice == high->fork_advice &&
+           low->rights == high->rights && low->marks == high->marks &&
            low->is_shared == high->is_shared && low->forbidden_rights == high->forbidden_rights &&
            low->entry == high->entry && low->tracked == high->tracked &&
            low->object == high->object && low->kind != MAPPING_HOST &&
-           (low->name == high->name ||
-            (low->name && high->name && !strcmp(low->name, high->name))) &&
+           (low->source == high->source || low->tracked) &&
            (holds_zeros(low) || (low->offset + (low->end - low->start) == high->offset &&
                                  low->was_writable == high->was_writable));
 }
@@ -172,7 +172,7 @@ static void absorb(struct mapping *mapping, struct mapping *neighbour) {
         mapping->offset = neighbour->offset;
     mapping->start = smaller(mapping->start, neighbour->start);
     mapping->end = larger(mapping->end, neighbour->end);
-    arena_free(neighbour->name);
+    source_release(neighbour->source);
     arena_free(neighbour);
 }
 
@@ -207,7 +207,7 @@ static void keep_part(const struct mapping *mapping, uint64_t start, uint64_t en
         return;
     struct mapping *part = copy_mapping(mapping);
     narrow(part, start, end);
-    part->name = part->name ? arena_copy_string(part->name) : NULL;
+    source_hold(part->source);
     tree_insert(&address_space()->mappings, part);
 }
 
@@ -224,6 +224,25 @@ bool take_mapping(uint64_t start, uint64_t end, struct mapping *taken) {
     return true;
 }
 
+void change_marks(uint64_t start, uint64_t end, uint8_t set, uint8_t clear) {
+    for (struct mapping part; take_mapping(start, end, &part); start = part.end) {
+        part.marks = (part.marks & ~clear) | set;
+        add_mapping(&part);
+    }
+}
+
+bool range_has_mark(uint64_t start, uint64_t end, enum mark mark) {
+    const struct mapping *mapping = next_mapping(start);
+    while (mapping && mapping->start < end && !(mapping->marks & mark))
+        mapping = next_mapping(mapping->end);
+    return mapping && mapping->start < end && start < end;
+}
+
+bool memory_is_sealed(uint64_t start, uint64_t size) {
+    SCOPED_MEMORY_LOCK();
+    return range_has_mark(start, start + size, MARK_SEALED);
+}
+
 void unmap_range(uint64_t start, uint64_t end, const struct object *kept) {
     /* In one step, not mapping by mapping, since removing each run of pages costs two exits. */
     pages_remove(start, end);
@@ -238,7 +257,7 @@ void unmap_range(uint64_t start, uint64_t end, const struct object *kept) {
         } else if (taken.object && taken.object != kept) {
             object_release_if_unmapped(taken.object);
         }
-        arena_free(taken.name);
+        source_release(taken.source);
     }
 }
 
@@ -253,7 +272,7 @@ bool memory_next_mapping(uint64_t from, struct mapping *copy) {
 size_t memory_mapping_name(uint64_t address, char *buffer, size_t capacity) {
     SCOPED_MEMORY_LOCK();
     const struct mapping *mapping = mapping_at(address);
-    return format(buffer, capacity, "%s", mapping && mapping->name ? mapping->name : "");
+    return format(buffer, capacity, "%s", mapping && mapping->source ? mapping->source->path : "");
 }
 
 void memory_note_gs_claim(void) {

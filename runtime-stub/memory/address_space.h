@@ -1,8 +1,8 @@
 /* What the files of this folder share. Unless it says otherwise, a function here needs the lock. */
 #pragma once
 #include "boundary/locking.h"
-#include "memory/mapping_tree.h"
 #include "memory/pages.h"
+#include "memory/source.h"
 #include "state/enclave.h"
 #include "state/process.h"
 
@@ -15,6 +15,7 @@ struct address_space {
     uint64_t stack_top, stack_limit;
     uint32_t copies_under_way; /* of files, into mappings that other threads can see already */
     uint64_t shared_changes;   /* counts new mappings and rights of shared memory */
+    uint8_t new_marks;         /* from mlockall */
     bool stands_in_for_inside; /* some host memory does, in a learning run */
     bool is_inherited;         /* through fork */
     bool gs_is_claimed;
@@ -56,11 +57,14 @@ uint64_t find_free_range(uint64_t size, uint64_t alignment, int flags); /* or 0 
 /* Whether the limits allow that much more in all, and that much more that is writable. */
 bool memory_may_grow(uint64_t size, uint64_t writable_size);
 
-/* Enters a copy of the mapping, joined with neighbours like it. It takes over the name. */
+/* Enters a copy of the mapping, joined with neighbours like it. It takes over the source. */
 void add_mapping(const struct mapping *mapping);
 /* Takes the part within the range out of the first mapping there. False if there is none. Its pages
- * stay, and the caller owns the name. */
+ * stay, and the caller holds the source. */
 bool take_mapping(uint64_t start, uint64_t end, struct mapping *taken);
+void change_marks(uint64_t start, uint64_t end, uint8_t set, uint8_t clear);
+bool range_has_mark(uint64_t start, uint64_t end, enum mark mark);
+bool memory_is_sealed(uint64_t start, uint64_t size); /* any part; without the lock */
 /* Trampolines in the range stay. They are removed with their object's last mapping, unless that
  * object is `kept`. */
 void unmap_range(uint64_t start, uint64_t end, const struct object *kept);
@@ -84,7 +88,6 @@ void read_measured_pages(const struct mapping *mapping, uint64_t start, uint64_t
                          uint8_t *buffer);
 
 /* shared.c */
-
 long remap_shared(const struct mapping *mapping, const uint64_t arguments[6]);
 void forget_range(uint64_t start, uint64_t end); /* changes only the map */
 long call_on_shared(long number, uint64_t start, uint64_t end, uint64_t argument);

@@ -1,19 +1,36 @@
-/* The calls that look at mapped ranges or advise on them: madvise, msync, mlock and mincore. */
+/* The calls that look at mapped ranges or advise on them: madvise, msync, mlock, mseal and
+ * mincore. */
 #include "boundary/ocall.h"
 #include "boundary/untrusted.h"
 #include "marshal/forward.h"
+#include "marshal/hooks.h"
 #include "marshal/program_memory.h"
 #include "memory/address_space.h"
 
+/* mlock commits no more than Linux would let any user lock. */
+#define USUAL_LOCK_LIMIT 0x800000
 #define BIT(advice) (1ULL << (advice))
-#define DISCARDING_ADVICE (BIT(MADV_DONTNEED) | BIT(MADV_DONTNEED_LOCKED) | BIT(MADV_FREE))
-#define FORK_ADVICE                                                                                \
-    (BIT(MADV_DONTFORK) | BIT(MADV_DOFORK) | BIT(MADV_WIPEONFORK) | BIT(MADV_KEEPONFORK))
 #define HINTS                                                                                      \
     (BIT(MADV_NORMAL) | BIT(MADV_RANDOM) | BIT(MADV_SEQUENTIAL) | BIT(MADV_WILLNEED) |             \
      BIT(MADV_MERGEABLE) | BIT(MADV_UNMERGEABLE) | BIT(MADV_HUGEPAGE) | BIT(MADV_NOHUGEPAGE) |     \
      BIT(MADV_DONTDUMP) | BIT(MADV_DODUMP) | BIT(MADV_COLD) | BIT(MADV_PAGEOUT) |                  \
      BIT(MADV_POPULATE_READ) | BIT(MADV_POPULATE_WRITE))
+
+static const struct advice {
+    uint8_t number, sets, clears; /* marks */
+    bool discards;
+} advice_table[] = {
+    {MADV_DONTNEED, .discards = true},
+    {MADV_DONTNEED_LOCKED, .discards = true},
+    {MADV_FREE, .discards = true},
+    {MADV_REMOVE, .discards = true},
+    {MADV_DONTFORK, .sets = FORK_OMIT},
+    {MADV_DOFORK, .clears = FORK_OMIT},
+    {MADV_WIPEONFORK, .sets = FORK_WIPE},
+    {MADV_KEEPONFORK, .clears = FORK_WIPE},
+    {MADV_GUARD_INSTALL, .sets = MARK_GUARD, .discards = true},
+    {MADV_GUARD_REMOVE, .clears = MARK_GUARD},
+};
 
 static long check_range(uint64_t start, uint64_t size, uint64_t *end) {
     *end = start + align_up(size, PAGE_SIZE);
@@ -22,39 +39,49 @@ static long check_range(uint64_t start, uint64_t size, uint64_t *end) {
     return memory_is_mapped(start, *end) ? 0 : -ENOMEM;
 }
 
-static long advise_part(const struct mapping *mapping, uint64_t start, uint64_t end, int advice) {
-    if (mapping->kind == MAPPING_HOST) {
-        long error = call_on_shared(__NR_madvise, start, end, (uint64_t)advice);
-        if (error || !(BIT(advice) & FORK_ADVICE))
-            return error;
-    }
-    bool is_shared_zeros = mapping->is_shared && holds_zeros(mapping);
-    if ((advice == MADV_REMOVE && !is_shared_zeros) ||
-        ((advice == MADV_FREE || advice == MADV_WIPEONFORK) &&
-         (!holds_zeros(mapping) || is_shared_zeros)))
+static long check_advice(const struct mapping *mapping, struct advice advice) {
+    bool is_private_zeros = holds_zeros(mapping) && !mapping->is_shared;
+    if (mapping->marks & MARK_SEALED && !(mapping->rights & PROT_WRITE) && !mapping->is_shared &&
+        (advice.discards || advice.sets))
+        return -EPERM;
+    if (mapping->marks & MARK_LOCKED && advice.discards && advice.number != MADV_DONTNEED_LOCKED)
         return -EINVAL;
-    /* A copied file cannot be read again, so its pages stay. Shared ones stay as on Linux. */
-    uint64_t discarding = is_shared_zeros ? BIT(MADV_REMOVE) : DISCARDING_ADVICE;
-    if (BIT(advice) & discarding && mapping->kind != MAPPING_COPIED) {
+    if (advice.number == MADV_REMOVE)
+        return mapping->kind == MAPPING_HOST || (holds_zeros(mapping) && mapping->is_shared)
+                   ? 0
+                   : -EINVAL;
+    bool needs_zeros = advice.number == MADV_FREE || advice.sets;
+    return needs_zeros && advice.number != MADV_DONTFORK && !is_private_zeros ? -EINVAL : 0;
+}
+
+static long advise_part(const struct mapping *mapping, uint64_t start, uint64_t end,
+                        struct advice advice) {
+    long error = check_advice(mapping, advice);
+    if (!error && mapping->kind == MAPPING_HOST)
+        error = call_on_shared(__NR_madvise, start, end, advice.number);
+    if (error)
+        return error;
+    /* Without a view a copied file cannot be read again, so its pages stay. Shared zeros stay as
+     * on Linux. */
+    bool stays = holds_zeros(mapping) ? mapping->is_shared && advice.number != MADV_REMOVE
+                                      : mapping->kind == MAPPING_COPIED && !has_view(mapping);
+    if (advice.discards && !stays)
         pages_remove(start, end);
-        if (is_sgx1())
-            populate(mapping, start, end);
-    }
-    struct mapping part;
-    if (BIT(advice) & FORK_ADVICE && take_mapping(start, end, &part)) {
-        uint8_t bit = advice == MADV_DONTFORK || advice == MADV_DOFORK ? FORK_OMIT : FORK_WIPE;
-        bool is_set = advice == MADV_DONTFORK || advice == MADV_WIPEONFORK;
-        part.fork_advice = is_set ? part.fork_advice | bit : part.fork_advice & ~bit;
-        add_mapping(&part);
-    }
+    if (advice.sets || advice.clears)
+        change_marks(start, end, advice.sets, advice.clears);
+    if (is_sgx1())
+        populate_early(start, end);
     return 0;
 }
 
 SYSCALL_HANDLER(madvise) {
     uint64_t start = arguments[0], end;
-    int advice = (int)arguments[2];
-    if ((unsigned)advice >= 64 ||
-        !(BIT(advice) & (DISCARDING_ADVICE | FORK_ADVICE | HINTS | BIT(MADV_REMOVE))))
+    unsigned wanted = arguments[2];
+    struct advice advice = {.number = wanted};
+    bool is_known = wanted < 64 && BIT(wanted) & HINTS;
+    for (size_t i = 0; !is_known && i < COUNT_OF(advice_table); i++)
+        is_known = (advice = advice_table[i]).number == wanted;
+    if (!is_known)
         return -EINVAL;
     /* As on Linux, the mapped parts take the advice even if there are holes. */
     long hole = check_range(start, arguments[1], &end), error = hole == -EINVAL ? hole : 0;
@@ -92,21 +119,39 @@ SYSCALL_HANDLER(msync) {
  * an enclave's pages reach swap encrypted. */
 SYSCALL_HANDLER(mlock) {
     uint64_t start = align_down(arguments[0], PAGE_SIZE), end;
-    long error = check_range(start, arguments[1] + (arguments[0] - start), &end);
-    return error || !is_outside(start) ? error : call_on_shared(number, start, end, 0);
-}
-
-SYSCALL_HANDLER(mlock2) {
-    return (int)arguments[2] & ~MLOCK_ONFAULT ? -EINVAL : sys_mlock(__NR_mlock, arguments);
+    unsigned flags = number == __NR_mlock2 ? arguments[2] : 0;
+    long error = flags & ~MLOCK_ONFAULT
+                     ? -EINVAL
+                     : check_range(start, arguments[1] + (arguments[0] - start), &end);
+    if (!error && is_outside(start))
+        error = call_on_shared(number, start, end, flags);
+    if (error)
+        return error;
+    if (number != __NR_munlock && !flags)
+        memory_reach_range(start, smaller(end - start, USUAL_LOCK_LIMIT), PROT_READ, true);
+    SCOPED_MEMORY_LOCK();
+    change_marks(start, end, number == __NR_munlock ? 0 : MARK_LOCKED, MARK_LOCKED);
+    return 0;
 }
 
 SYSCALL_HANDLER(mlockall) {
-    int flags = (int)arguments[0] & ~MCL_ONFAULT;
-    return flags && !(flags & ~(MCL_CURRENT | MCL_FUTURE)) ? 0 : -EINVAL;
+    int flags = number == __NR_mlockall ? (int)arguments[0] & ~MCL_ONFAULT : 0;
+    if (number == __NR_mlockall && (!flags || flags & ~(MCL_CURRENT | MCL_FUTURE)))
+        return -EINVAL;
+    SCOPED_MEMORY_LOCK();
+    address_space()->new_marks = flags & MCL_FUTURE ? MARK_LOCKED : 0;
+    if (flags != MCL_FUTURE)
+        change_marks(0, UINT64_MAX, flags ? MARK_LOCKED : 0, MARK_LOCKED);
+    return 0;
 }
 
-SYSCALL_HANDLER(munlockall) {
-    return 0;
+SYSCALL_HANDLER(mseal) {
+    uint64_t end;
+    long error = arguments[2] ? -EINVAL : check_range(arguments[0], arguments[1], &end);
+    SCOPED_MEMORY_LOCK();
+    if (!error)
+        change_marks(arguments[0], end, MARK_SEALED, 0);
+    return error;
 }
 
 static long find_resident_pages(uint64_t start, uint8_t *resident, size_t count) {

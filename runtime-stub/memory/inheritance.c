@@ -9,7 +9,7 @@
 bool memory_may_be_copied(bool is_for_exec) {
     SCOPED_MEMORY_LOCK();
     const struct mapping *mapping = is_for_exec ? NULL : next_mapping(0);
-    while (mapping && (mapping->fork_advice & (FORK_REFUSE | FORK_OMIT)) != FORK_REFUSE)
+    while (mapping && (mapping->marks & (FORK_REFUSE | FORK_OMIT)) != FORK_REFUSE)
         mapping = next_mapping(mapping->end);
     if (!mapping || !(policy_has(POLICY_SHARED_MEMORY) || policy()->learning_log))
         return (!mapping && !address_space()->stands_in_for_inside) ||
@@ -20,7 +20,8 @@ bool memory_may_be_copied(bool is_for_exec) {
 }
 
 static bool find_run(const struct mapping *mapping, uint64_t from, struct page_run *run) {
-    for (uint64_t stop; !mapping->fork_advice && from < mapping->end; from = stop) {
+    for (uint64_t stop; !(mapping->marks & (FORK_WIPE | FORK_OMIT)) && from < mapping->end;
+         from = stop) {
         stop = page_run_end(from, mapping->end, UINT8_MAX);
         if (page_state(from) & PAGE_DIRTY) {
             uint64_t state = page_state(from) | (holds_zeros(mapping) ? RUN_IS_ANONYMOUS : 0);
@@ -56,13 +57,15 @@ void memory_adopt(void) {
     if (address_space()->gs_is_claimed)
         gate_give_up_gs();
     SCOPED_MEMORY_LOCK();
+    address_space()->new_marks = 0;
     uint64_t address = 0;
-    for (const struct mapping *mapping; (mapping = next_mapping(address));) {
+    for (struct mapping *mapping; (mapping = next_mapping(address));) {
         address = mapping->end;
+        mapping->marks &= ~MARK_LOCKED;
         /* The host has left such shared memory out already, and may have reused its addresses. */
-        if (mapping->fork_advice & FORK_OMIT && mapping->kind == MAPPING_HOST)
+        if (mapping->marks & FORK_OMIT && mapping->kind == MAPPING_HOST)
             forget_range(mapping->start, mapping->end);
-        else if (mapping->fork_advice & FORK_OMIT)
+        else if (mapping->marks & FORK_OMIT)
             unmap_range(mapping->start, mapping->end, NULL);
         else if (is_sgx1())
             populate(mapping, mapping->start, mapping->end);

@@ -1,7 +1,6 @@
 /* Making and removing mappings: mmap's checks and its choice of an address, munmap, and brk. */
 
 #include "memory/map.h"
-#include "boundary/arena.h"
 #include "boundary/report.h"
 #include "image/debugger.h"
 #include "marshal/forward.h"
@@ -13,14 +12,6 @@
 #define DOUBTFUL_SIZE 0x40000000
 
 #define FIXED_FLAGS (MAP_FIXED | MAP_FIXED_NOREPLACE)
-
-static bool overlaps_trampolines(uint64_t start, uint64_t end) {
-    for (const struct mapping *mapping = next_mapping(start); mapping && mapping->start < end;
-         mapping = next_mapping(mapping->end))
-        if (mapping->kind == MAPPING_TRAMPOLINES)
-            return true;
-    return false;
-}
 
 /* A program that only asks whether the place is free has others to try. */
 static long refuse_address(const struct mapping *wanted, int flags) {
@@ -38,7 +29,7 @@ static long choose_address(const struct mapping *wanted, int flags) {
             return start < LOWEST_PAGE ? -EPERM : refuse_address(wanted, flags);
         if (flags & MAP_FIXED_NOREPLACE && !range_is_free(start, wanted->end))
             return -EEXIST;
-        return overlaps_trampolines(start, wanted->end) ? -ENOMEM : (long)start;
+        return range_has_mark(start, wanted->end, MARK_RUNTIME) ? -ENOMEM : (long)start;
     }
     uint64_t room = larger(size, object_span(wanted->entry, wanted->offset));
     if (start && range_is_free(start, start + room))
@@ -92,7 +83,7 @@ long memory_place(struct mapping *mapping, int flags) {
             object_place_trampolines(mapping->object);
         populate_new_mapping(mapping, flags);
     } else {
-        arena_free(mapping->name);
+        source_release(mapping->source);
     }
     unlock_memory();
     if (enclave.has_debugger && address > 0 && mapping->entry)
@@ -140,6 +131,10 @@ long memory_read_request(const uint64_t arguments[6], struct mapping *mapping) {
     if (!arguments[1] || arguments[5] % PAGE_SIZE || (flags & FIXED_FLAGS && address % PAGE_SIZE) ||
         (type != MAP_PRIVATE && type != MAP_SHARED && type != MAP_SHARED_VALIDATE))
         return -EINVAL;
+    if (flags & MAP_GROWSDOWN && (type != MAP_PRIVATE || !(flags & MAP_ANONYMOUS)))
+        return -EINVAL;
+    if ((flags & FIXED_FLAGS) == MAP_FIXED && memory_is_sealed(address, size))
+        return -EPERM;
     if (!size || size > INT64_MAX || (flags & MAP_HUGETLB && type == MAP_PRIVATE))
         return -ENOMEM;
     address = address > INT64_MAX && !(flags & FIXED_FLAGS) ? 0 : align_down(address, PAGE_SIZE);
@@ -150,10 +145,10 @@ long memory_read_request(const uint64_t arguments[6], struct mapping *mapping) {
     if (is_promised && size >= DOUBTFUL_SIZE && !host_would_grant(size))
         return -ENOMEM;
 
-    *mapping = (struct mapping){.start = address,
-                                .end = address + size,
-                                .rights = rights,
+    *mapping = (struct mapping){address, address + size, .rights = rights,
                                 .is_shared = type != MAP_PRIVATE};
+    mapping->marks = address_space()->new_marks | (flags & MAP_LOCKED ? MARK_LOCKED : 0) |
+                     (flags & MAP_GROWSDOWN ? MARK_GROWS_DOWN : 0);
     return 0;
 }
 
@@ -173,8 +168,8 @@ long memory_map_anonymous(struct mapping *mapping, const uint64_t arguments[6]) 
                          memory_is_mapped(mapping->start, mapping->end);
     if (covers_shared ||
         (mapping->is_shared && !must_lie_inside(mapping, flags) && !memory_stays_inside()))
-        return memory_map_on_host(arguments, mapping->end - mapping->start, NULL);
-    mapping->fork_advice = mapping->is_shared ? FORK_REFUSE : 0;
+        return memory_map_on_host(mapping, arguments);
+    mapping->marks |= mapping->is_shared ? FORK_REFUSE : 0;
     return flags & MAP_HUGETLB ? -ENOMEM : memory_place(mapping, flags);
 }
 
@@ -186,6 +181,8 @@ long memory_unmap(uint64_t address, uint64_t size) {
     uint64_t end = address + align_up(size, PAGE_SIZE);
     if (address % PAGE_SIZE || end <= address || end > USER_ADDRESS_END)
         return -EINVAL;
+    if (memory_is_sealed(address, end - address))
+        return -EPERM;
     lock_memory_to_unmap(address, end - address);
     unmap_range(address, end, NULL);
     unlock_memory();
@@ -202,13 +199,13 @@ SYSCALL_HANDLER(brk) {
     SCOPED_MEMORY_LOCK();
     uint64_t old_end = align_up(space->heap_end, PAGE_SIZE), end = align_up(wanted, PAGE_SIZE);
     bool is_valid = wanted >= space->heap_start && end >= wanted;
-    if (is_valid && end <= old_end) {
+    if (is_valid && end <= old_end && !range_has_mark(end, old_end, MARK_SEALED)) {
         unmap_range(end, old_end, NULL);
         space->heap_end = wanted;
     } else if (is_valid && range_is_free(old_end, end) &&
                memory_may_grow(end - old_end, end - old_end)) {
-        add_mapping(&(struct mapping){
-            .start = old_end, .end = end, .rights = PROT_READ | PROT_WRITE, .kind = MAPPING_HEAP});
+        add_mapping(&(struct mapping){old_end, end, .rights = PROT_READ | PROT_WRITE,
+                                      .kind = MAPPING_HEAP, .marks = space->new_marks});
         populate_early(old_end, end);
         space->heap_end = wanted;
     }

@@ -1,6 +1,6 @@
 /* The steps of mmap. Its handler is in files/, which knows descriptors. Hold no lock. */
 #pragma once
-#include "memory/mapping_tree.h"
+#include "memory/source.h"
 
 /* Checks the call's arguments, and describes the mapping at the address that it asks for. */
 long memory_read_request(const uint64_t arguments[6], struct mapping *mapping);
@@ -8,12 +8,12 @@ long memory_read_request(const uint64_t arguments[6], struct mapping *mapping);
 /* Whether a new memfd or anonymous shared mapping lies inside, where no child can share it. */
 bool memory_stays_inside(void);
 
-/* Each of these returns the address or an errno, and takes over the name, an arena string. */
+/* Each of these returns the address or an errno, and takes over the mapping's source. */
 long memory_map_anonymous(struct mapping *mapping, const uint64_t arguments[6]);
 /* Inside the enclave. `mapping` gets the address that was chosen. */
 long memory_place(struct mapping *mapping, int flags);
 /* Outside, where other processes can share it. */
-long memory_map_on_host(const uint64_t arguments[6], uint64_t size, char *name);
+long memory_map_on_host(struct mapping *mapping, const uint64_t arguments[6]);
 
 /* Fills part of a MAPPING_COPIED, unless another thread has unmapped it meanwhile. */
 void memory_add_copied_pages(uint64_t start, uint64_t end, const uint8_t *content);

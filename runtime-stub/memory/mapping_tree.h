@@ -4,6 +4,7 @@
 
 struct object;
 struct shared_copy;
+struct source;
 
 /* What a subtree holds in all. */
 struct mapping_summary {
@@ -11,22 +12,29 @@ struct mapping_summary {
     uint64_t size, writable_size;
 };
 
-#define FORK_WIPE 0x1
-#define FORK_OMIT 0x2
-#define FORK_REFUSE 0x4 /* it is shared, but lies inside */
+enum mark {
+    FORK_WIPE = 0x1,
+    FORK_OMIT = 0x2,
+    FORK_REFUSE = 0x4, /* it is shared, but lies inside */
+    MARK_LOCKED = 0x8,
+    MARK_SEALED = 0x10,
+    MARK_GUARD = 0x20, /* every access faults, whatever the rights */
+    MARK_GROWS_DOWN = 0x40,
+    MARK_RUNTIME = 0x80, /* the program may not map over it */
+};
 
 /* Take a mapping out of the tree while its range or its rights change. */
 struct mapping {
     uint64_t start, end, offset;
     int rights, forbidden_rights;
     enum mapping_kind kind;
-    uint8_t fork_advice;
+    uint8_t marks;
     bool was_writable;
     bool is_shared;  /* as the program asked; only MAPPING_HOST lies outside */
     bool is_segment; /* of System V */
     const struct catalog_entry *entry;
     struct object *object;       /* if the entry is rewritten and mapped as a program or library */
-    char *name;                  /* of a file that is not the image's; the mapping owns it */
+    struct source *source;       /* see memory/source.h; the mapping holds a reference */
     struct shared_copy *tracked; /* see memory/tracking.h */
 
     struct mapping *lower, *higher;

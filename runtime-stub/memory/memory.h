@@ -12,7 +12,7 @@ enum mapping_kind {
     MAPPING_HEAP,
     MAPPING_STACK,
     MAPPING_MEASURED, /* a file of the image, loaded as it is touched */
-    MAPPING_COPIED,   /* any other file, copied in when it was mapped */
+    MAPPING_COPIED,   /* any other file; see memory/source.h */
     MAPPING_TRAMPOLINES,
     MAPPING_HOST, /* shared memory, which lies outside the enclave */
 };

@@ -70,6 +70,7 @@ void object_place_trampolines(struct object *object) {
                                   .end = end,
                                   .rights = PROT_READ | PROT_EXEC,
                                   .kind = MAPPING_TRAMPOLINES,
+                                  .marks = MARK_RUNTIME,
                                   .object = object});
     populate_early(start, end);
 }

@@ -3,16 +3,18 @@
 #include "marshal/hooks.h"
 #include "memory/shared_copies.h"
 
-/* A fault costs two exits, so it commits a whole chunk. A chunk of zeros is larger where the pages
- * nearby are in use. A file's chunk stays small, since each of its pages must be hashed. */
+/* A fault costs two exits, so it commits a whole chunk. A chunk is larger where the pages nearby
+ * are in use. That of an image's file stays small, since each of its pages must be hashed. */
 #define SMALLEST_CHUNK 0x10000
 #define LARGEST_CHUNK 0x200000
 /* Most fork children run a few scattered lines, then exit or exec. */
 #define CHILD_FILE_CHUNK 0x4000
 /* A small mapping is about to be used whole. */
 #define EARLY_SIZE 0x40000
+/* Linux keeps this much free below a mapping that grows down. */
+#define GROWTH_GAP 0x100000
 
-/* Past the end of its file, a mapping has no pages. */
+/* Past the end of its file, a mapping has no pages. A copy ends where its pages do. */
 static uint64_t backed_end(const struct mapping *mapping) {
     if (mapping->kind != MAPPING_MEASURED && !mapping->tracked)
         return mapping->kind == MAPPING_COPIED ? mapping->start : mapping->end;
@@ -21,21 +23,29 @@ static uint64_t backed_end(const struct mapping *mapping) {
     return smaller(mapping->end, mapping->start + size - smaller(size, mapping->offset));
 }
 
-static void load_measured_pages(const struct mapping *mapping, uint64_t start, uint64_t end) {
+/* The host could give other bytes the next time, so a view's pages are dirty: a child inherits
+ * them. */
+static void load_pages(const struct mapping *mapping, uint64_t start, uint64_t end) {
     bool is_patched = mapping_takes_patches(mapping) || mapping->kind == MAPPING_TRAMPOLINES;
-    uint8_t state = (uint8_t)(effective_rights(mapping->rights) | (is_patched ? PAGE_PATCHED : 0));
-    for (uint64_t stop; start < end; start = stop) {
+    uint8_t state = effective_rights(mapping->rights) | (is_patched ? PAGE_PATCHED : 0) |
+                    (has_view(mapping) ? PAGE_DIRTY : 0);
+    for (uint64_t stop; start < end; start += SCRATCH_SIZE) {
         stop = smaller(end, start + SCRATCH_SIZE);
-        read_measured_pages(mapping, start, stop, pages_scratch());
+        if (has_view(mapping))
+            stop = start + source_read(mapping, start, stop, pages_scratch());
+        else
+            read_measured_pages(mapping, start, stop, pages_scratch());
+        if (stop == start)
+            return;
         pages_add(start, stop, state, pages_scratch());
     }
 }
 
 void populate(const struct mapping *mapping, uint64_t start, uint64_t end) {
-    if (mapping->kind == MAPPING_HOST || !mapping->rights)
+    if (mapping->kind == MAPPING_HOST || !mapping->rights || mapping->marks & MARK_GUARD)
         return;
     start = larger(start, mapping->start);
-    end = smaller(end, backed_end(mapping));
+    end = smaller(end, has_view(mapping) ? mapping->end : backed_end(mapping));
     for (uint64_t stop; start < end; start = stop) {
         stop = page_run_end(start, end, PAGE_PRESENT);
         if (page_state(start))
@@ -43,7 +53,7 @@ void populate(const struct mapping *mapping, uint64_t start, uint64_t end) {
         if (holds_zeros(mapping) || mapping->tracked)
             pages_add(start, stop, resting_rights(mapping), NULL);
         else
-            load_measured_pages(mapping, start, stop);
+            load_pages(mapping, start, stop);
     }
 }
 
@@ -63,7 +73,8 @@ static bool is_busy(uint64_t address, uint64_t distance) {
 static void populate_around(const struct mapping *mapping, uint64_t address) {
     bool is_frugal = address_space()->is_inherited && !holds_zeros(mapping);
     uint64_t chunk = is_frugal ? CHILD_FILE_CHUNK : SMALLEST_CHUNK;
-    while (holds_zeros(mapping) && chunk < LARGEST_CHUNK && is_busy(address, chunk * 2))
+    while ((holds_zeros(mapping) || has_view(mapping)) && chunk < LARGEST_CHUNK &&
+           is_busy(address, chunk * 2))
         chunk *= 2;
     /* A file's chunks follow its offsets, so that the count of faults does not depend on chance. */
     uint64_t origin = holds_zeros(mapping) ? 0 : mapping->start - mapping->offset;
@@ -71,24 +82,40 @@ static void populate_around(const struct mapping *mapping, uint64_t address) {
     populate(mapping, start > address ? 0 : start, start + chunk);
 }
 
-/* The mapping that an access lands in, after the first stack has grown to meet it. */
-static const struct mapping *mapping_for_access(uint64_t address) {
-    const struct address_space *space = address_space();
-    const struct mapping *mapping = next_mapping(address);
-    if (!mapping || mapping->start <= address)
-        return mapping;
-    uint64_t limit = soft_limit(RLIMIT_STACK, space->stack_limit);
-    uint64_t floor = space->stack_top - align_down(smaller(limit, space->stack_top), PAGE_SIZE);
-    if (mapping->kind != MAPPING_STACK || address < floor || is_sgx1())
-        return NULL;
+static bool has_room_below(const struct mapping *mapping, uint64_t start) {
+    const struct mapping *below = NULL;
+    uint64_t gap = mapping->kind == MAPPING_STACK ? PAGE_SIZE : GROWTH_GAP;
+    for (const struct mapping *next = next_mapping(start - smaller(start, gap)); next != mapping;
+         next = next_mapping(next->end))
+        below = next;
+    return range_is_free(start, mapping->start) &&
+           (!below || !below->rights || below->marks & MARK_GROWS_DOWN);
+}
+
+/* The first stack grows by whole chunks, which saves faults. */
+static void grow_down(const struct mapping *mapping, uint64_t address) {
+    bool is_first = mapping->kind == MAPPING_STACK;
+    uint64_t top = is_first ? address_space()->stack_top : mapping->end;
+    uint64_t limit = soft_limit(RLIMIT_STACK, address_space()->stack_limit);
+    uint64_t floor = top - align_down(smaller(limit, top), PAGE_SIZE);
     struct mapping growth = *mapping;
     growth.end = mapping->start;
-    growth.start = larger(floor, align_down(address, LARGEST_CHUNK));
-    uint64_t size = growth.end - growth.start;
-    if (!range_is_free(growth.start - PAGE_SIZE, growth.end) || !memory_may_grow(size, 0))
-        return NULL;
-    add_mapping(&growth);
-    return mapping_at(address);
+    growth.start = larger(floor, align_down(address, is_first ? LARGEST_CHUNK : PAGE_SIZE));
+    if (address >= floor && has_room_below(mapping, growth.start) &&
+        memory_may_grow(growth.end - growth.start, 0))
+        add_mapping(&growth);
+}
+
+/* The mapping that an access lands in, after a stack has grown to meet it. A view is loaded here,
+ * since only that shows where its file ends. */
+static const struct mapping *mapping_for_access(uint64_t address) {
+    const struct mapping *mapping = next_mapping(address);
+    if (mapping && mapping->start > address && mapping->marks & MARK_GROWS_DOWN && !is_sgx1())
+        grow_down(mapping, address);
+    mapping = mapping_at(address);
+    if (mapping && has_view(mapping) && !page_state(address))
+        populate_around(mapping, address);
+    return mapping && !(mapping->marks & MARK_GUARD) ? mapping : NULL;
 }
 
 static enum fault_outcome judge_access(const struct mapping *mapping, uint64_t address,

@@ -8,9 +8,9 @@
 
 static bool may_become_code(const struct mapping *mapping, int rights) {
     if (mapping->kind == MAPPING_HOST)
-        return refuse_shared_code(!mapping->name && !mapping->is_segment);
+        return refuse_shared_code(!mapping->source && !mapping->is_segment);
     if (mapping->kind == MAPPING_COPIED && !(mapping->rights & PROT_EXEC))
-        return policy_allows_unmeasured_code(mapping->name ? mapping->name : "");
+        return policy_allows_unmeasured_code(mapping->source->path);
     if (mapping->kind == MAPPING_MEASURED && mapping->entry->flags & ENTRY_CODE &&
         !mapping->was_writable && !(rights & PROT_WRITE))
         return true;
@@ -34,6 +34,8 @@ static void drop_clean_pages(uint64_t start, uint64_t end) {
 }
 
 static long protect_part(const struct mapping *mapping, uint64_t start, uint64_t end, int rights) {
+    if (mapping->marks & MARK_SEALED)
+        return -EPERM;
     if (mapping->rights == rights || mapping->kind == MAPPING_TRAMPOLINES)
         return 0;
     long error = check_rights(mapping, rights);
@@ -71,7 +73,7 @@ SYSCALL_HANDLER(mprotect) {
     long error = 0;
     const struct mapping *mapping = mapping_at(address);
     if (mapping && rights & PROT_GROWSDOWN) {
-        error = mapping->kind == MAPPING_STACK ? 0 : -EINVAL;
+        error = mapping->marks & MARK_GROWS_DOWN ? 0 : -EINVAL;
         address = mapping->start;
     }
     for (uint64_t stop; !error && address < end; address = stop) {

@@ -1,5 +1,4 @@
 /* mremap. An enclave's pages cannot move, so moving one copies it. */
-#include "boundary/arena.h"
 #include "boundary/report.h"
 #include "marshal/forward.h"
 #include "memory/address_space.h"
@@ -39,8 +38,16 @@ static void add_like(struct mapping model, uint64_t from, uint64_t start, uint64
     model.start = start;
     model.end = start + size;
     model.object = NULL;
-    model.name = model.name ? arena_copy_string(model.name) : NULL;
+    source_hold(model.source);
     add_mapping(&model);
+}
+
+/* Without a view, the rest of a copied file is out of reach: its descriptor may be closed by now.
+ */
+static bool can_show(const struct mapping *mapping, uint64_t end_offset) {
+    if (has_view(mapping))
+        return source_extend_view(mapping->source, end_offset) == 0;
+    return mapping->kind != MAPPING_COPIED || mapping->tracked;
 }
 
 static long remap(const uint64_t arguments[6], uint64_t old_size, uint64_t size) {
@@ -61,10 +68,9 @@ static long remap(const uint64_t arguments[6], uint64_t old_size, uint64_t size)
     if (!old_size || (mapping->tracked ? flags & MREMAP_DONTUNMAP
                                        : mapping->kind == MAPPING_COPIED && mapping->is_shared))
         return -EINVAL;
-    /* The rest of a copied file is out of reach: its descriptor may be closed by now. */
     uint64_t growth = size - smaller(size, old_size);
-    if ((growth && mapping->kind == MAPPING_COPIED && !mapping->tracked) ||
-        !memory_may_grow(growth, mapping->rights & PROT_WRITE ? growth : 0))
+    if (!memory_may_grow(growth, mapping->rights & PROT_WRITE ? growth : 0) ||
+        (growth && !can_show(mapping, mapping->offset + (start - mapping->start) + size)))
         return -ENOMEM;
 
     if (!must_move && range_is_free(start + old_size, start + size)) {
@@ -96,6 +102,9 @@ SYSCALL_HANDLER(mremap) {
         flags & ~(uint64_t)(MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP) ||
         (flags && !(flags & MREMAP_MAYMOVE)) || (flags & MREMAP_DONTUNMAP && size != old_size))
         return -EINVAL;
+    if (memory_is_sealed(arguments[0], old_size ?: 1) ||
+        (flags & MREMAP_FIXED && memory_is_sealed(arguments[4], size)))
+        return -EPERM;
     if (size < old_size)
         memory_write_back(arguments[0] + size, old_size - size, WRITE_BACK_UNMAP);
     /* A stored file's mapping can grow only if the file can still be read. */

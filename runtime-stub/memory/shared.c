@@ -1,6 +1,5 @@
 /* Memory shared between processes. Enclaves cannot share pages, so it is the host's, outside the
  * range, and as unprotected as a file. */
-#include "boundary/arena.h"
 #include "boundary/report.h"
 #include "boundary/untrusted.h"
 #include "marshal/forward.h"
@@ -24,14 +23,14 @@ bool refuse_shared_code(bool is_anonymous) {
 
 void forget_range(uint64_t start, uint64_t end) {
     for (struct mapping taken; take_mapping(start, end, &taken);)
-        arena_free(taken.name);
+        source_release(taken.source);
 }
 
 /* Enters what the host says it has mapped. `required` is the address it had to choose, if any. */
 static long adopt(long result, struct mapping mapping, uint64_t size, uint64_t required,
                   bool may_replace) {
     if (is_error(result)) {
-        arena_free(mapping.name);
+        source_release(mapping.source);
         return result;
     }
     mapping.start = (uint64_t)result;
@@ -70,30 +69,27 @@ static long check_request(uint64_t fixed_address, bool is_code, const char *name
     return 0;
 }
 
-long memory_map_on_host(const uint64_t arguments[6], uint64_t size, char *name) {
-    uint64_t rights = arguments[2] & PAGE_RIGHTS, flags = (uint32_t)arguments[3] & ~MAP_32BIT;
-    bool is_fixed = flags & (MAP_FIXED | MAP_FIXED_NOREPLACE), has_file = !(flags & MAP_ANONYMOUS);
+long memory_map_on_host(struct mapping *mapping, const uint64_t arguments[6]) {
+    uint64_t size = mapping->end - mapping->start, flags = (uint32_t)arguments[3] & ~MAP_32BIT;
+    bool is_fixed = flags & (MAP_FIXED | MAP_FIXED_NOREPLACE);
     uint64_t address = is_fixed || arguments[0] >= manifest()->enclave_size ? arguments[0] : 0;
-    long result = is_fixed && !address ? -EPERM : check_request(address, rights & PROT_EXEC, name);
-    if (result) {
-        arena_free(name);
-        return result;
-    }
-    struct mapping mapping = {
-        .rights = (int)rights, .offset = has_file ? arguments[5] : 0, .name = name};
+    const char *name = mapping->source && mapping->source->path[0] ? mapping->source->path : NULL;
+    long result =
+        is_fixed && !address ? -EPERM : check_request(address, mapping->rights & PROT_EXEC, name);
     /* A private mapping here only reserves addresses. It may never be given rights, since the host
      * could read what the program takes for private. */
-    mapping.forbidden_rights = (flags & MAP_TYPE) == MAP_PRIVATE ? PAGE_RIGHTS : 0;
-    uint64_t fd = (uint64_t)(has_file ? (int)arguments[4] : -1);
+    mapping->forbidden_rights = mapping->is_shared ? 0 : PAGE_RIGHTS;
+    uint64_t fd = (uint64_t)(flags & MAP_ANONYMOUS ? -1 : (int)arguments[4]);
 
     SCOPED_MEMORY_LOCK();
     /* A fixed mapping may replace only the program's own. Anything else there is the loader's. */
     if (is_fixed && !range_is_mapped(address, address + size))
         flags = (flags & ~(uint64_t)MAP_FIXED) | MAP_FIXED_NOREPLACE;
-    result = -ENOMEM;
-    if (memory_may_grow(size, 0))
-        result = host_call(__NR_mmap, address, size, rights, flags, fd, mapping.offset);
-    return adopt(result, mapping, size, is_fixed ? address : 0, !(flags & MAP_FIXED_NOREPLACE));
+    if (!result && !memory_may_grow(size, 0))
+        result = -ENOMEM;
+    result =
+        result ?: host_call(__NR_mmap, address, size, mapping->rights, flags, fd, mapping->offset);
+    return adopt(result, *mapping, size, is_fixed ? address : 0, !(flags & MAP_FIXED_NOREPLACE));
 }
 
 /* Whether mremap may overwrite the range: it is the program's own shared memory, or it is free and
@@ -124,11 +120,21 @@ long remap_shared(const struct mapping *mapping, const uint64_t arguments[6]) {
         return -EINVAL;
     struct mapping moved = *mapping;
     moved.offset += start - mapping->start;
-    moved.name = mapping->name ? arena_copy_string(mapping->name) : NULL;
+    source_hold(moved.source);
     long result = host_call(__NR_mremap, start, old_size, size, flags, required);
     if (result >= 0 && !(flags & MREMAP_DONTUNMAP))
         forget_range(start, start + old_size);
     return adopt(result, moved, size, required, flags & MREMAP_FIXED);
+}
+
+SYSCALL_HANDLER(remap_file_pages) {
+    uint64_t start = align_down(arguments[0], PAGE_SIZE),
+             size = align_down(arguments[1], PAGE_SIZE);
+    SCOPED_MEMORY_LOCK();
+    if (start < manifest()->enclave_size || start + size <= start ||
+        !range_is_mapped(start, start + size) || range_has_mark(start, start + size, MARK_SEALED))
+        return -EINVAL;
+    return host_call(number, start, size, arguments[2], arguments[3], arguments[4]);
 }
 
 SYSCALL_HANDLER(shmat) {
@@ -147,7 +153,8 @@ SYSCALL_HANDLER(shmat) {
     struct mapping mapping = {.rights = PROT_READ | (flags & SHM_RDONLY ? 0 : PROT_WRITE),
                               .is_segment = true};
     SCOPED_MEMORY_LOCK();
-    if (address && range_is_mapped(address, address + size))
+    if (address && range_is_mapped(address, address + size) &&
+        !range_has_mark(address, address + size, MARK_SEALED))
         flags |= arguments[2] & SHM_REMAP;
     result = host_call(__NR_shmat, id, address, flags);
     return adopt(result, mapping, size, address, flags & SHM_REMAP);
@@ -159,7 +166,8 @@ SYSCALL_HANDLER(shmdt) {
     SCOPED_MEMORY_LOCK();
     /* mprotect or munmap may have cut the segment into parts. */
     for (const struct mapping *part = next_mapping(start);
-         part && part->is_segment && part->start - part->offset == start;
+         part && part->is_segment && part->start - part->offset == start &&
+         !(part->marks & MARK_SEALED);
          part = next_mapping(start)) {
         unmap_range(part->start, part->end, NULL);
         result = 0;

@@ -10,7 +10,7 @@ from support.hostile_host import build_harness, lying_loader, trials_program
 
 # These act on a range that the program must have mapped; the host's answer is one errno or 0.
 NO_TRIAL = {"munmap", "mprotect", "mremap", "madvise", "msync", "shmdt"}
-NO_TRIAL |= {"mlock", "mlock2", "munlock", "mincore", "futex"}
+NO_TRIAL |= {"mlock", "mlock2", "munlock", "mincore", "remap_file_pages", "futex"}
 # These leave only from a new user namespace, and any answer is possible.
 NO_TRIAL |= {"getuid", "geteuid", "getgid", "getegid"}
 

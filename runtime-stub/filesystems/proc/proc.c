@@ -13,6 +13,7 @@
 
 #define NAME_COLUMN 73
 #define PART_LIMIT 256
+#define STATUS_LIMIT 0x7000
 #define LINE_LIMIT (PATH_MAX + 1024)
 
 /* A file's text, made anew by each read from its start. */
@@ -94,7 +95,7 @@ static size_t format_usage(char *text, size_t capacity, const struct mapping *ma
         {"Anonymous:      ", used},
         {"AnonHugePages:  ", 0},
         {"Swap:           ", 0},
-        {"Locked:         ", 0},
+        {"Locked:         ", mapping->marks & MARK_LOCKED ? used : 0},
     };
     size_t length = 0;
     for (size_t i = 0; i < COUNT_OF(fields); i++)
@@ -119,6 +120,36 @@ static long add_mappings(struct file *file, bool with_usage) {
         ((struct text *)file->state)->size += length;
     }
     return 0;
+}
+
+static uint64_t mapped_kilobytes(uint8_t marks) {
+    uint64_t size = 0;
+    for (struct mapping mapping = {}; memory_next_mapping(mapping.end, &mapping);)
+        size += (mapping.marks & marks) == marks ? mapping.end - mapping.start : 0;
+    return size / 1024;
+}
+
+/* The host's text, but for the figures that it takes from its own map. */
+static long add_status(struct file *file, int fd) {
+    char *text = make_room(file, 2 * STATUS_LIMIT + 1), *end = text;
+    if (!text)
+        return -ENOMEM;
+    char *untrusted_line = text + STATUS_LIMIT;
+    long result = host_call(__NR_pread64, fd, (uint64_t)untrusted_line, STATUS_LIMIT, 0);
+    while (*untrusted_line && end + PART_LIMIT < text + STATUS_LIMIT) {
+        bool is_size = starts_with(untrusted_line, "\nVmSize:");
+        if (is_size || starts_with(untrusted_line, "\nVmLck:")) {
+            end += format(end, PART_LIMIT, "\nVm%s:\t%8lu kB", is_size ? "Size" : "Lck",
+                          mapped_kilobytes(is_size ? 0 : MARK_LOCKED));
+            do
+                untrusted_line++;
+            while (*untrusted_line && *untrusted_line != '\n');
+        } else {
+            *end++ = *untrusted_line++;
+        }
+    }
+    ((struct text *)file->state)->size = end - text;
+    return result;
 }
 
 static size_t format_memory(char *text, size_t capacity) {
@@ -175,11 +206,12 @@ static long add_facts(struct file *file, const struct fact *parts) {
     return 0;
 }
 
-enum { MAPS, SMAPS, CMDLINE, ENVIRON, AUXV, MEM, FIRST_FACT };
+enum { MAPS, SMAPS, CMDLINE, ENVIRON, AUXV, MEM, STATUS, FIRST_FACT };
 #define FILE_COUNT (FIRST_FACT + COUNT_OF(facts))
 
 static size_t identify(const char *path) {
-    static const char names[FIRST_FACT][8] = {"maps", "smaps", "cmdline", "environ", "auxv", "mem"};
+    static const char names[FIRST_FACT][8] = {"maps", "smaps", "cmdline", "environ",
+                                              "auxv", "mem",   "status"};
     const char *name = proc_self_name(path) ?: path;
     size_t kind = 0;
     while (kind < FILE_COUNT &&
@@ -190,10 +222,11 @@ static size_t identify(const char *path) {
 
 static bool proc_serves(const char *path, const struct path_rule *rule) {
     bool is_allowed = !policy_has(POLICY_LOCKED) || (rule && rule->protection == PATH_ALLOWED);
-    return identify(path) < (is_allowed ? FIRST_FACT : FILE_COUNT);
+    size_t kind = identify(path);
+    return kind == STATUS ? is_allowed : kind < (is_allowed ? FIRST_FACT : FILE_COUNT);
 }
 
-static long generate(struct file *file) {
+static long generate(struct file *file, int fd) {
     const struct process *process = current_process();
     size_t kind = identify(file_host_path(file));
     switch (kind) {
@@ -201,6 +234,8 @@ static long generate(struct file *file) {
         return add_mappings(file, false);
     case SMAPS:
         return add_mappings(file, true);
+    case STATUS:
+        return add_status(file, fd);
     case CMDLINE:
         return add_memory(file, process->arguments_start, process->arguments_end);
     case ENVIRON:
@@ -219,11 +254,10 @@ static void proc_release(struct file *file) {
     file->state = NULL;
 }
 
-static long proc_read(struct file *file, [[maybe_unused]] int fd, void *buffer, size_t size,
-                      uint64_t offset) {
+static long proc_read(struct file *file, int fd, void *buffer, size_t size, uint64_t offset) {
     if (offset == 0 || !file->state) {
         proc_release(file);
-        long result = generate(file);
+        long result = generate(file, fd);
         if (result < 0)
             return result;
     }
@@ -241,6 +275,8 @@ static long proc_open(struct file *file, [[maybe_unused]] unsigned mode) {
     /* The host cannot reach the program's memory, and must not be sent what is meant for it. */
     if (file->flags & O_ACCMODE || identify(file_host_path(file)) == MEM)
         return -EACCES;
+    if (identify(file_host_path(file)) == STATUS)
+        return host_call(__NR_open, (uint64_t)file_host_path(file), file->flags & O_CLOEXEC);
     return open_placeholder(file);
 }
 
