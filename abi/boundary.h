@@ -69,7 +69,7 @@ enum ocall_code {
     OCALL_SIGNAL_ACTION,
     /* Does nothing but apply `signal_mask`, as every OCALL does first. */
     OCALL_SIGNAL_MASK,
-    /* Fills the staging area with a `clock_sample`. */
+    /* Fills the staging area with a `clock_sample`, and renews the process's `clock_line`. */
     OCALL_CLOCK,
     /* (leaf, subleaf): fills the staging area with EAX, EBX, ECX and EDX, 32 bits each. */
     OCALL_CPUID,
@@ -120,7 +120,7 @@ enum ocall_code {
     /* Adds 1 to `lock_word`, and wakes all who sleep on it. */
     OCALL_LOCK_WAKE,
     /* (host address of a path, host address of a record, size): appends the record to that file,
-     * the log of a learning image. Returns 0 or an errno. */
+     * the log of a learning image. Returns 0 or an errno. Only older images make it. */
     OCALL_LOG_USE,
     /* (host address of six words): makes DEBUGGER_SYSCALL with them, for gdb to catch. */
     OCALL_DEBUGGER,
@@ -158,6 +158,16 @@ enum ocall_code {
     OCALL_PIPE_SEND,
     /* (descriptor): if it is an end that was sent, returns 1, and its name in the staging area. */
     OCALL_PIPE_RECEIVE,
+
+    /* (enum refusal, host address of the subject or 0, its size): tells the user, or a learning
+     * image's log. */
+    OCALL_REFUSAL,
+    /* (enum verdict, host address of a path): tells the user why that file cannot be read. */
+    OCALL_VERDICT,
+    /* (number, key): counts a variant of a system call that the table does not have. */
+    OCALL_UNKNOWN_VARIANT,
+    /* (descriptor): returns 1 if Linux could cut a large send on it short. */
+    OCALL_MAY_SEND_LESS,
     OCALL_CODE_COUNT
 };
 
@@ -263,6 +273,15 @@ struct clock_sample {
     uint64_t boottime_nanoseconds;
 };
 
+/* What lets the enclave tell the time for a while without an exit. As untrusted as a sample. */
+struct clock_line {
+    alignas(64) uint64_t version; /* odd during a change */
+    struct clock_sample sample;
+    uint64_t rate;    /* nanoseconds in a cycle of the TSC, in fixed point */
+    uint64_t horizon; /* cycles after the sample for which the rate holds */
+};
+#define RATE_FRACTION_BITS 32
+
 /* Counts that only the enclave knows, for SGXREWRITE_STATS. It adds to them and never reads them
  * for a decision. */
 struct untrusted_counters {
@@ -297,6 +316,7 @@ struct untrusted_process {
     struct exitless_queue exitless;
     struct untrusted_counters counters;
     uint64_t lock_word; /* a futex on which waiters for the runtime's locks sleep */
+    struct clock_line clock;
 };
 
 enum boot_kind { BOOT_PROGRAM, BOOT_FORK_CHILD, BOOT_EXEC_CHILD };

@@ -15,7 +15,7 @@
 #define POLICY_SHARED_MEMORY 0x80
 #define POLICY_UNMEASURED_CODE 0x100
 #define POLICY_EXEC_OUTSIDE 0x200
-#define POLICY_QUEUES 0x400 /* this and the next three allow a group of system calls each */
+#define POLICY_QUEUES 0x400 /* this and the next three: each allows a syscall_group, in order */
 #define POLICY_SEMAPHORES 0x800
 #define POLICY_KEYRINGS 0x1000
 #define POLICY_ADMINISTRATION 0x2000

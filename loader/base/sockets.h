@@ -7,6 +7,9 @@
 #define AF_UNIX 1
 #define AF_INET 2
 #define AF_INET6 10
+#define AF_NETLINK 16
+#define AF_PACKET 17
+#define AF_VSOCK 40
 #define SOCK_STREAM 1
 #define SOCK_SEQPACKET 5
 #define SOCK_TYPE_MASK 0xf

@@ -7,6 +7,7 @@
 #include "base/signal_mask.h"
 #include "enclave/clock.h"
 #include "enclave/image_file.h"
+#include "enclave/image_policy.h"
 #include "enclave/settings.h"
 #include "platform/platform.h"
 
@@ -84,6 +85,7 @@ const struct untrusted_boot *boot_for_child(enum boot_kind kind) {
         boot.highest_processor = highest_processor();
     }
     sample_clock(&boot.clock);
+    start_clock_line(&boot.clock);
     return &boot;
 }
 
@@ -101,6 +103,7 @@ static uint64_t append_strings(char **strings, char *destination, uint64_t *size
 }
 
 const struct untrusted_boot *boot_for_program(char **arguments, char **environment) {
+    arguments = without_repeated_arguments(arguments);
     uint64_t size = 0;
     append_strings(arguments, NULL, &size);
     append_strings(environment, NULL, &size);

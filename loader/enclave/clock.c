@@ -9,6 +9,10 @@
  * preempted in between. */
 #define CLOCK_BRACKET_CYCLES 4000
 #define CLOCK_ATTEMPTS 4
+#define LONGEST_HORIZON (NANOSECONDS_PER_SECOND / 20ULL)
+
+/* The earlier of the two samples that give the rate. The line's version guards it. */
+static struct clock_sample baseline_start;
 
 static uint64_t read_clock(int clock) {
     static long (*vdso_clock)(int, struct __kernel_timespec *);
@@ -46,4 +50,44 @@ void sample_clock(struct clock_sample *sample) {
             return;
         }
     }
+}
+
+void start_clock_line(const struct clock_sample *sample) {
+    baseline_start = *sample;
+}
+
+static void calibrate(struct clock_line *line, const struct clock_sample *sample) {
+    int64_t cycles = (int64_t)(sample->tsc - baseline_start.tsc);
+    int64_t elapsed =
+        (int64_t)(sample->monotonic_nanoseconds - baseline_start.monotonic_nanoseconds);
+    bool advanced = cycles > 0 && elapsed > 0;
+    if (!advanced || elapsed >= (int64_t)LONGEST_HORIZON) {
+        baseline_start = *sample;
+    }
+    line->sample = *sample;
+    line->horizon = 0;
+    if (!advanced) {
+        return;
+    }
+    /* A long baseline is scaled down until the division fits 64 bits. */
+    for (; elapsed > INT32_MAX; elapsed /= 2) {
+        cycles /= 2;
+    }
+    line->rate = cycles ? ((uint64_t)elapsed << RATE_FRACTION_BITS) / cycles : 0;
+    if (line->rate) {
+        line->horizon = MIN((uint64_t)cycles, (LONGEST_HORIZON << RATE_FRACTION_BITS) / line->rate);
+    }
+}
+
+void renew_clock_line(struct clock_line *line, const struct clock_sample *sample) {
+    uint64_t version = __atomic_load_n(&line->version, __ATOMIC_ACQUIRE) & ~1ULL;
+    if (!__atomic_compare_exchange_n(&line->version, &version, version + 1, false, __ATOMIC_ACQUIRE,
+                                     __ATOMIC_RELAXED)) {
+        return; /* another thread's sample is as fresh */
+    }
+    /* This thread may have been preempted since it took its sample. */
+    if (sample->monotonic_nanoseconds > line->sample.monotonic_nanoseconds) {
+        calibrate(line, sample);
+    }
+    __atomic_store_n(&line->version, version + 2, __ATOMIC_RELEASE);
 }

@@ -26,6 +26,28 @@ const char *fixed_working_directory(void) {
     return offset ? policy + offset : "";
 }
 
+const char *learning_log(void) {
+    uint32_t offset = ((const struct policy *)policy)->learning_log;
+    return offset ? policy + offset : "";
+}
+
+char **without_repeated_arguments(char **arguments) {
+    const struct policy *rules = (const struct policy *)policy;
+    const uint32_t *fixed = (const uint32_t *)(policy + rules->fixed_arguments.offset);
+    size_t count = 0;
+    while (count < rules->fixed_arguments.count && arguments[count] &&
+           strcmp(arguments[count], policy + fixed[count]) == 0) {
+        count++;
+    }
+    bool may_add = rules->flags & POLICY_ANY_ARGUMENT || rules->allowed_arguments.count;
+    bool repeats = count == rules->fixed_arguments.count && !arguments[count];
+    return repeats && !may_add ? arguments + count : arguments;
+}
+
+const char *rule_key_name(const struct path_rule *rule) {
+    return policy + rule->key_name;
+}
+
 const char *rule_path(const struct path_rule *rule) {
     return policy + rule->path;
 }

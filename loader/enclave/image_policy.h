@@ -17,7 +17,13 @@ extern bool has_changed_root;
 /* Empty if the host chooses it. */
 const char *fixed_working_directory(void);
 
+/* Empty unless the image is learning. */
+const char *learning_log(void);
+/* Where the host may add no argument, a user may still type the command as it runs outside. */
+char **without_repeated_arguments(char **arguments);
+
 const char *rule_path(const struct path_rule *rule);
+const char *rule_key_name(const struct path_rule *rule);
 /* The most specific rule that covers an absolute path, or NULL. */
 const struct path_rule *rule_for(const char *path);
 bool has_rule(bool (*matches)(const struct path_rule *rule));

@@ -15,6 +15,21 @@
 #define VARIANT_NUMBER_SHIFT 48
 #define VARIANT_FIRST_KEY_SHIFT 32
 
+void stats_count_unknown_variant(uint64_t number, uint64_t key) {
+    struct untrusted_counters *counters = &untrusted_process.counters;
+    uint64_t name = number << VARIANT_NUMBER_SHIFT | key;
+    for (size_t i = 0; i < COUNT_OF(counters->refused_variants); i++) {
+        uint64_t found = 0;
+        if (__atomic_compare_exchange_n(&counters->refused_variants[i], &found, name, false,
+                                        __ATOMIC_RELAXED, __ATOMIC_RELAXED) ||
+            found == name) {
+            return;
+        }
+    }
+    __atomic_fetch_or(&counters->refused_syscalls[number / WORD_BITS], 1ULL << number % WORD_BITS,
+                      __ATOMIC_RELAXED);
+}
+
 void stats_open(void) {
     const char *path = environment_value("SGXREWRITE_STATS");
     if (!path || !*path) {

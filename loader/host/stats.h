@@ -7,3 +7,5 @@ void stats_open(void);
 
 bool stats_are_wanted(void);
 void stats_write(struct host_process *process);
+/* Once the list of variants is full, the call is counted as a whole. */
+void stats_count_unknown_variant(uint64_t number, uint64_t key);

@@ -6,6 +6,7 @@
 #include <linux/mman.h>
 
 #include "abi/debugger.h"
+#include "base/sockets.h"
 #include "enclave/boot.h"
 #include "enclave/clock.h"
 #include "enclave/settings.h"
@@ -13,6 +14,7 @@
 #include "host/finish.h"
 #include "host/hidden_descriptors.h"
 #include "host/signals.h"
+#include "host/stats.h"
 #include "host/store.h"
 #include "serve/page_changes.h"
 #include "serve/pipes/guards.h"
@@ -23,6 +25,7 @@
 #include "serve/process/positions.h"
 #include "serve/process/process.h"
 #include "serve/quote/quoting.h"
+#include "serve/refusals.h"
 #include "serve/syscalls.h"
 #include "serve/temporary_paths.h"
 #include "serve/thread_lifecycle.h"
@@ -134,6 +137,7 @@ OCALL(signal_mask) {
 
 OCALL(clock) {
     sample_clock(staging_of(thread));
+    renew_clock_line(&untrusted_process.clock, staging_of(thread));
     return 0;
 }
 
@@ -221,16 +225,33 @@ OCALL(lock_wake) {
     return 0;
 }
 
-/* The log is opened each time, so that the program never meets its descriptor. */
 OCALL(log_use) {
-    long fd =
-        host_syscall(__NR_open, arguments[0], O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
-    if (fd < 0) {
-        return fd;
+    return append_to_log((const char *)arguments[0], (const void *)arguments[1], arguments[2]);
+}
+
+OCALL(refusal) {
+    report_refusal(arguments[0], (const void *)arguments[1], arguments[2]);
+    return 0;
+}
+
+OCALL(verdict) {
+    report_verdict((int)arguments[0], (const char *)arguments[1]);
+    return 0;
+}
+
+OCALL(unknown_variant) {
+    stats_count_unknown_variant(arguments[0], arguments[1]);
+    return 0;
+}
+
+OCALL(may_send_less) {
+    uint32_t type = 0, size = sizeof type;
+    long flags = host_syscall(__NR_fcntl, arguments[0], F_GETFL);
+    if (flags < 0 || !(flags & O_NONBLOCK)) {
+        return false;
     }
-    long written = host_syscall(__NR_write, fd, arguments[1], arguments[2]);
-    host_syscall(__NR_close, fd);
-    return MIN(written, 0);
+    host_syscall(__NR_getsockopt, arguments[0], SOL_SOCKET, SO_TYPE, &type, &size);
+    return type == SOCK_STREAM || host_syscall(__NR_fcntl, arguments[0], F_GETPIPE_SZ) > 0;
 }
 
 OCALL(debugger) {
@@ -340,6 +361,10 @@ static long (*const servers[OCALL_CODE_COUNT])(struct host_thread *, const uint6
     [OCALL_PIPE_TRANSFER] = serve_pipe_transfer,
     [OCALL_PIPE_SEND] = serve_pipe_send,
     [OCALL_PIPE_RECEIVE] = serve_pipe_receive,
+    [OCALL_REFUSAL] = serve_refusal,
+    [OCALL_VERDICT] = serve_verdict,
+    [OCALL_UNKNOWN_VARIANT] = serve_unknown_variant,
+    [OCALL_MAY_SEND_LESS] = serve_may_send_less,
 };
 
 /* Frees the staging pages of a large call. The enclave reads its answer after the OCALL has

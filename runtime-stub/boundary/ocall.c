@@ -36,13 +36,13 @@ static const struct answer_rule rules[OCALL_CODE_COUNT] = {
     [OCALL_CHANNEL_RECEIVE] = {0, 0, MAY_FAIL},
     [OCALL_QUOTE_TARGET] = {0, 0, MAY_FAIL},
     [OCALL_QUOTE] = {0, QUOTE_CAPACITY, MAY_FAIL},
-    [OCALL_LOG_USE] = {0, 0, MAY_FAIL},
     [OCALL_NOTE_TICKET] = {1, INT64_MAX, 0},
     [OCALL_NOTE_POST] = {0, LARGEST_ID, MAY_FAIL},
     [OCALL_NOTE_TAKE] = {0, INT32_MAX, 0},
     [OCALL_POSITION_CREATE] = {1, INT32_MAX, MAY_FAIL},
     [OCALL_PIPE_TRANSFER] = {0, INT32_MAX, MAY_FAIL | MAY_NOT_START | MAY_BE_CUT_SHORT},
     [OCALL_PIPE_RECEIVE] = {0, 1, 0},
+    [OCALL_MAY_SEND_LESS] = {0, 1, 0},
 };
 
 void ocall_attach(uint64_t untrusted_thread) {

@@ -4,7 +4,6 @@
 #include "abi/sgx.h"
 #include "boundary/locking.h"
 #include "boundary/ocall.h"
-#include "cpu/clock.h"
 #include "cpu/cpu.h"
 #include "crypto/crypto.h"
 #include "state/enclave.h"
@@ -150,7 +149,7 @@ static void sanitise(struct cpuid_answer *answer) {
         describe_xsave_area(answer);
     bool gives_tsc_rate = answer->leaf == TSC_RATIO_LEAF || answer->leaf == FREQUENCY_LEAF ||
                           answer->leaf == HYPERVISOR_TIMING_LEAF;
-    if (gives_tsc_rate && !tsc_is_readable())
+    if (gives_tsc_rate && !enclave.has_tsc)
         memset(answer->registers, 0, sizeof answer->registers);
     apply_feature_rules(answer);
 }
@@ -200,7 +199,6 @@ void emulate_cpuid(struct context *context) {
 
 void cpu_start(const struct untrusted_boot *trusted_copy) {
     measure_offsets();
-    clock_start(&trusted_copy->clock);
     for (size_t i = 0; i < smaller(trusted_copy->cpuid_count, BOOT_CPUID_LIMIT); i++) {
         struct cpuid_answer answer = trusted_copy->cpuid[i];
         remember(&answer);

@@ -34,6 +34,7 @@ static void learn_identity(const struct untrusted_boot *boot) {
     require_untrusted_range(boot->process, sizeof *enclave.untrusted_process);
     enclave.untrusted_process = (struct untrusted_process *)boot->process;
     enclave.highest_processor = (uint16_t)boot->highest_processor;
+    enclave.has_tsc = boot->clock.tsc != 0;
     enclave.untrusted_image = boot->image;
     enclave.untrusted_blob_table = boot->blob_table;
 }

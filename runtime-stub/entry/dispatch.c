@@ -9,8 +9,10 @@
 #include "syscall_names.h"
 
 static long run(uint64_t number, const uint64_t arguments[6]) {
-    if (policy_denies_syscall(number) && !current_process()->runs_starter)
-        return policy_refuse_syscall(syscall_names[number]);
+    if (policy_denies_syscall(number) && !current_process()->runs_starter) {
+        refuse(REFUSED_SYSCALL, syscall_names[number]);
+        return -EPERM;
+    }
     if (syscall_table[number].group && !policy_allows_syscall_group(syscall_table[number].group))
         return -EPERM;
     syscall_handler *handler = syscall_handlers[number];

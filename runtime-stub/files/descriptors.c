@@ -275,7 +275,8 @@ bool files_prepare_copy(bool is_for_exec) {
         SCOPED_FILE(file) = descriptor_file_inside(fd);
         if (!file || (is_for_exec && descriptor_bits(fd) & CELL_CLOSE_ON_EXEC))
             continue;
-        if (!(file_may_be_copied(file) || policy_allows_sharing_child()) || !position_share(file))
+        if (!(file_may_be_copied(file) || refuse(REFUSED_SHARING_CHILD, NULL)) ||
+            !position_share(file))
             return false;
     }
     return true;

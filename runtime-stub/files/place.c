@@ -3,7 +3,6 @@
 
 #include "files/hooks.h"
 #include "policy/policy.h"
-#include "policy/refusal.h"
 
 /* Made up for a directory that the image lacks, if a rule of the manifest names a path below it. */
 static const struct catalog_entry bare_directory = {.mode = S_IFDIR | 0755,
@@ -79,12 +78,13 @@ static long classify_unnamed(struct place *place, bool changes) {
         place->operations = &measured_operations;
         return 0;
     }
-    if (policy_allows_unnamed_path(place->path, changes, place->is_being_opened))
+    if (refuse(changes                  ? REFUSED_WRITE
+               : place->is_being_opened ? REFUSED_READ
+                                        : REFUSED_LOOK,
+               place->path))
         return 0;
-    static const struct refusal relative = {.kind = "relative", .action = "a relative path"};
     if (place->is_relative_to_root)
-        refuse_with_remedy(&relative, "",
-                           "it starts at /, so set the manifest's working_directory");
+        refuse(REFUSED_RELATIVE_PATH, NULL);
     return -EACCES;
 }
 
@@ -96,7 +96,7 @@ static long classify_unknown(const struct place *place, bool changes) {
     const struct path_rule *of_root = policy_path_rule("/");
     if (policy_has(POLICY_ANY_FILE) || (of_root && of_root->protection == PATH_ALLOWED))
         return 0;
-    return policy_allows_unnamed_path("/", changes, true) ? 0 : -EACCES;
+    return refuse(changes ? REFUSED_WRITE : REFUSED_READ, "/") ? 0 : -EACCES;
 }
 
 long place_classify(struct place *place, bool changes) {

@@ -1,5 +1,6 @@
 /* Finds a call's signature in the table, and refuses what the table does not describe. */
 #include "marshal/forward.h"
+#include "boundary/ocall.h"
 #include "marshal/marshal.h"
 #include "state/enclave.h"
 
@@ -14,16 +15,8 @@ long refuse_syscall(uint64_t number, int error) {
 }
 
 static long refuse_variant(uint64_t number, uint64_t key, int error) {
-    struct untrusted_counters *untrusted_counters = &enclave.untrusted_process->counters;
-    uint64_t name = number << VARIANT_KEY_BITS | key % (1ULL << VARIANT_KEY_BITS);
-    for (size_t i = 0; i < COUNT_OF(untrusted_counters->refused_variants); i++) {
-        uint64_t found = 0;
-        if (__atomic_compare_exchange_n(&untrusted_counters->refused_variants[i], &found, name,
-                                        false, __ATOMIC_RELAXED, __ATOMIC_RELAXED) ||
-            found == name)
-            return -error;
-    }
-    return refuse_syscall(number, error);
+    ocall(OCALL_UNKNOWN_VARIANT, number, key % (1ULL << VARIANT_KEY_BITS), 0);
+    return -error;
 }
 
 static uint64_t variant_key(const struct variants *variants, const uint64_t arguments[6]) {

@@ -13,7 +13,7 @@ bool memory_may_be_copied(bool is_for_exec) {
         mapping = next_mapping(mapping->end);
     if (!mapping || !(policy_has(POLICY_SHARED_MEMORY) || policy()->learning_log))
         return (!mapping && !address_space()->stands_in_for_inside) ||
-               policy_allows_sharing_child();
+               refuse(REFUSED_SHARING_CHILD, NULL);
     report("refused a fork, since shared memory that holds code or has a fixed address lies inside "
            "the enclave, where no child can share it; turn off the program's JIT compiler");
     return false;

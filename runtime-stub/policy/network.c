@@ -1,26 +1,16 @@
 #include "policy/network.h"
 
 #include "policy/patterns.h"
-#include "policy/refusal.h"
 #include "state/process.h"
 
 /* Linux's headers leave these to the C library. */
 enum { AF_UNSPEC = 0, AF_UNIX = 1, AF_INET = 2, AF_INET6 = 10 };
-enum { AF_NETLINK = 16, AF_PACKET = 17, AF_VSOCK = 40 };
-#define UNIX_NAME_LIMIT 108
 #define IPV4_IN_IPV6 "\0\0\0\0\0\0\0\0\0\0\xff\xff"
 #define IPV4_OFFSET 12
 #define IPV4_SIZE 4
 
 /* Where the fields of a socket address lie. The port is big-endian. */
 enum { UNIX_NAME_AT = 2, PORT_AT = 2, IPV4_AT = 4, IPV6_AT = 8 };
-
-/* A socket address in the terms of an address_rule. */
-struct endpoint {
-    uint16_t family, port;
-    uint8_t address[16];
-    char name[UNIX_NAME_LIMIT + 1];
-};
 
 static struct endpoint parse(enum address_use use, const void *address, size_t size) {
     uint8_t bytes[UNIX_NAME_AT + UNIX_NAME_LIMIT] = {};
@@ -58,37 +48,7 @@ static bool matches(const struct address_rule *rule, const struct endpoint *endp
            pattern_matches(policy_data(rule->name), endpoint->name, strlen(endpoint->name));
 }
 
-/* Spells the endpoint as a manifest does. False if it has no spelling, so that only `true` in place
- * of the list can allow it. */
-static bool describe(const struct endpoint *endpoint, char *text, size_t capacity) {
-    const uint8_t *bytes = endpoint->address;
-    switch (endpoint->family) {
-    case AF_UNIX:
-        return format(text, capacity, "unix:%s", endpoint->name);
-    case AF_NETLINK:
-        return format(text, capacity, "netlink");
-    case AF_PACKET:
-        return format(text, capacity, "packet");
-    case AF_VSOCK:
-        return format(text, capacity, "vsock");
-    case AF_INET6:
-        break;
-    default:
-        return false;
-    }
-    if (memcmp(bytes, IPV4_IN_IPV6, IPV4_OFFSET) == 0)
-        return format(text, capacity, "%u.%u.%u.%u:%u", bytes[12], bytes[13], bytes[14], bytes[15],
-                      endpoint->port);
-    size_t length = 0;
-    for (size_t i = 0; i < sizeof endpoint->address; i += 2)
-        length += format(text + length, capacity - length, "%c%x", i ? ':' : '[',
-                         bytes[i] << 8 | bytes[i + 1]);
-    return format(text + length, capacity - length, "]:%u", endpoint->port);
-}
-
 long policy_check_address(enum address_use use, const void *address, size_t size) {
-    static const struct refusal binding = {"listen", "to listen on", "network", "listen"};
-    static const struct refusal connecting = {"connect", "to connect to", "network", "connect"};
     bool binds = use == ADDRESS_BIND;
     if (policy_has(binds ? POLICY_ANY_LISTEN : POLICY_ANY_CONNECT) ||
         current_process()->runs_starter)
@@ -105,9 +65,8 @@ long policy_check_address(enum address_use use, const void *address, size_t size
     const struct path_rule *rule = policy_path_rule(endpoint.name);
     if (!binds && rule && rule->protection == PATH_ABSENT && rule->length)
         return -ENOENT;
-    char text[UNIX_NAME_LIMIT + 16];
-    bool has_name = describe(&endpoint, text, sizeof text);
-    return refuse(binds ? &binding : &connecting, has_name ? text : NULL) ? 0 : -EACCES;
+    size_t used = offsetof(struct endpoint, name) + strlen(endpoint.name);
+    return refuse_subject(binds ? REFUSED_LISTEN : REFUSED_CONNECT, &endpoint, used) ? 0 : -EACCES;
 }
 
 long policy_check_implied_bind(const void *address, size_t size) {

@@ -1,6 +1,7 @@
 /* What the manifest allows. Each check reports its own refusal, and the line that would mend it. */
 #pragma once
 #include "abi/policy.h"
+#include "abi/refusal.h"
 #include "base/base.h"
 #include "state/enclave.h"
 
@@ -21,10 +22,15 @@ static inline bool policy_seals_pipes(void) {
     return policy_has(POLICY_LOCKED) && !policy_has(POLICY_EXEC_OUTSIDE) && !policy()->learning_log;
 }
 
+/* Has the loader say what was refused; the subject may be NULL. Returns true if the image is
+ * learning, so that the loader logs it instead, and it is allowed. */
+bool refuse_subject(enum refusal cause, const void *subject, size_t size);
+/* The same, for a subject that is text. */
+bool refuse(enum refusal cause, const char *subject);
+
 bool policy_allows_generated_code(void);
 /* `path` is that of the mapped file, or NULL. */
 bool policy_allows_shared_memory(const char *path);
-bool policy_allows_sharing_child(void);
 bool policy_allows_host_signal(int signal);
 
 static inline bool policy_denies_syscall(uint64_t number) {
@@ -33,9 +39,6 @@ static inline bool policy_denies_syscall(uint64_t number) {
 }
 
 bool policy_allows_syscall_group(enum syscall_group group);
-
-/* Reports a denied call and returns its errno. */
-long policy_refuse_syscall(const char *name);
 
 /* NUL-ended strings in the arena: the arguments, then the environment. */
 struct start_strings {
@@ -57,9 +60,6 @@ bool policy_has_rule_below(const char *directory);
 static inline bool is_temporary(const struct path_rule *rule) {
     return rule && rule->key_binding == KEY_TEMPORARY;
 }
-
-/* For a host path that no rule covers. */
-bool policy_allows_unnamed_path(const char *path, bool changes, bool opens);
 
 /* For a host file, to be mapped as code or to be executed. */
 bool policy_allows_unmeasured_code(const char *path);

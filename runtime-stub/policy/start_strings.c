@@ -2,7 +2,6 @@
 #include "boundary/arena.h"
 #include "boundary/report.h"
 #include "policy/patterns.h"
-#include "policy/refusal.h"
 
 static bool any_matches(struct policy_list patterns, const char *text, size_t length) {
     for (size_t i = 0; i < patterns.count; i++)
@@ -12,10 +11,9 @@ static bool any_matches(struct policy_list patterns, const char *text, size_t le
 }
 
 static void check_argument(const char *argument) {
-    static const struct refusal refusal = {"argument", "the argument", "arguments", "allowed"};
     if (!policy_has(POLICY_ANY_ARGUMENT) &&
         !any_matches(policy()->allowed_arguments, argument, strlen(argument)) &&
-        !refuse(&refusal, argument))
+        !refuse(REFUSED_ARGUMENT, argument))
         abort_enclave("the program was not started");
 }
 
@@ -47,19 +45,6 @@ static size_t total_size(struct policy_list list) {
     return size;
 }
 
-/* Where the host may add no argument, it may still type the command as it runs outside. */
-static size_t size_of_repeated_arguments(const struct start_strings *strings) {
-    struct policy_list fixed = policy()->fixed_arguments;
-    if (policy_has(POLICY_ANY_ARGUMENT) || policy()->allowed_arguments.count ||
-        strings->argument_count != fixed.count)
-        return 0;
-    const char *next = strings->bytes;
-    for (size_t i = 0; i < fixed.count; i++, next += strlen(next) + 1)
-        if (strcmp(next, policy_string(fixed, i)) != 0)
-            return 0;
-    return (size_t)(next - strings->bytes);
-}
-
 void policy_filter_start_strings(struct start_strings *strings, const char *path) {
     struct policy_list arguments = policy()->fixed_arguments, variables = policy()->fixed_variables;
     const char *settings =
@@ -70,11 +55,10 @@ void policy_filter_start_strings(struct start_strings *strings, const char *path
     if (*settings)
         start_strings_append(&kept, settings, &kept.argument_count);
     start_strings_append(&kept, path, &kept.argument_count);
-    size_t repeated = size_of_repeated_arguments(strings);
-    const char *next = strings->bytes + repeated;
+    const char *next = strings->bytes;
     for (size_t i = 0; i < arguments.count; i++)
         start_strings_append(&kept, policy_string(arguments, i), &kept.argument_count);
-    for (size_t i = 0; !repeated && i < strings->argument_count; i++, next += strlen(next) + 1) {
+    for (size_t i = 0; i < strings->argument_count; i++, next += strlen(next) + 1) {
         check_argument(next);
         start_strings_append(&kept, next, &kept.argument_count);
     }

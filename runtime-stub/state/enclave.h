@@ -11,6 +11,7 @@ struct enclave {
     bool debug;    /* likewise */
     bool trace, has_debugger;
     uint16_t highest_processor; /* the host's word */
+    bool has_tsc; /* likewise; on an SGX1 processor, the program's RDTSC counts nanoseconds */
     struct untrusted_process *untrusted_process;
     uint64_t untrusted_image, untrusted_blob_table;
     /* The thread for whose fork all others rest. It is the enclave's and not the process's, since a

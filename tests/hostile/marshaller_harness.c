@@ -181,6 +181,11 @@ long forward_syscall_with(uint64_t, const uint64_t[6], unsigned) {
     return 0;
 }
 
+long ocall(enum ocall_code, uint64_t, uint64_t, uint64_t) {
+    require(false, "a call made an OCALL of another kind");
+    return 0;
+}
+
 long ocall_syscall(uint64_t number, const uint64_t arguments[6], struct answer_rule rule) {
     struct request request = {number, arguments, staging, staging_used};
     const char *leak = find_leak(&request);

@@ -1,4 +1,5 @@
 /* Entries out of order, forged faults and signals, and addresses that are not the host's. */
+#include "enclave/boot.h"
 #include "liar.h"
 
 static long enter_slot(uint64_t tcs, uint64_t code) {
@@ -130,6 +131,7 @@ static void serve_with_clock_going_back(struct host_thread *thread) {
     step_back = MIN(step_back + 1000000000, sample->monotonic_nanoseconds);
     sample->monotonic_nanoseconds -= step_back;
     sample->boottime_nanoseconds -= step_back;
+    untrusted_process.clock.sample = *sample;
 }
 
 static void serve_with_open_descriptor(struct host_thread *thread) {

@@ -1,5 +1,4 @@
 /* clock SEED: the runtime's clock on a host that gives seeded, wild times. */
-#include "cpu/clock.h"
 
 #include <linux/time.h>
 #include <x86intrin.h>
@@ -9,7 +8,10 @@
 #include "harness.h"
 #include "marshal/forward.h"
 #include "marshal/program_memory.h"
+#include "state/enclave.h"
 
+static struct untrusted_process host;
+struct enclave enclave = {.has_tsc = true, .untrusted_process = &host};
 static unsigned samples;
 
 /* It drifts upwards, or one large value would end all change. */
@@ -22,6 +24,9 @@ long ocall_exchange(enum ocall_code, uint64_t, uint64_t, const void *, size_t, v
     uint64_t tsc = seeded_below(10) ? __rdtsc() : seeded_word() >> seeded_below(64);
     *(struct clock_sample *)output =
         (struct clock_sample){tsc, wild_time(), wild_time(), wild_time()};
+    host.clock = (struct clock_line){seeded_below(4), *(struct clock_sample *)output,
+                                     .rate = seeded_below(1ULL << RATE_FRACTION_BITS),
+                                     .horizon = seeded_below(10000)};
     samples++;
     return 0;
 }
@@ -46,7 +51,6 @@ int main(int, char **arguments) {
     uint64_t latest[COUNT_OF(clocks)] = {};
     unsigned advances = 0;
     seed_state = strtoull(arguments[1], NULL, 0);
-    clock_start(&(struct clock_sample){.tsc = __rdtsc()});
     while (samples < 20000) {
         size_t which = seeded_below(COUNT_OF(clocks));
         uint64_t time[2];
@@ -56,8 +60,8 @@ int main(int, char **arguments) {
         CHECK(now >= latest[which]);
         advances += now > latest[which];
         latest[which] = now;
-        if (seeded_below(50) == 0) /* ends the horizon, however long the host has made it */
-            clock_start(&(struct clock_sample){.tsc = seeded_below(2) * __rdtsc()});
+        if (seeded_below(50) == 0)
+            enclave.has_tsc = seeded_below(2);
     }
     printf("%u\n", advances);
     return 0;

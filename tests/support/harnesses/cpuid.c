@@ -2,12 +2,11 @@
  * registers, then how often the host was asked in all, and the last subleaf that it saw. */
 #include "boundary/locking.h"
 #include "boundary/ocall.h"
-#include "cpu/clock.h"
 #include "cpu/cpu.h"
 #include "harness.h"
 #include "state/enclave.h"
 
-struct enclave enclave;
+struct enclave enclave = {.has_tsc = true};
 static uint8_t fill;
 static uint64_t questions, last_subleaf;
 
@@ -15,13 +14,7 @@ void lock_acquire(struct lock *) {
 }
 void lock_release(struct lock *) {
 }
-void clock_start(const struct clock_sample *) {
-}
 void crypto_start(bool, bool) {
-}
-
-bool tsc_is_readable(void) {
-    return true;
 }
 
 long ocall_exchange(enum ocall_code, uint64_t, uint64_t subleaf, const void *, size_t, void *output,
