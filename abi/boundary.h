@@ -168,6 +168,8 @@ enum ocall_code {
     OCALL_UNKNOWN_VARIANT,
     /* (descriptor): returns 1 if Linux could cut a large send on it short. */
     OCALL_MAY_SEND_LESS,
+    /* (descriptor): adds 1 to that eventfd, as the kernel does when an AIO request ends. */
+    OCALL_COUNT_EVENT,
     OCALL_CODE_COUNT
 };
 

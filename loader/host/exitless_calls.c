@@ -92,10 +92,11 @@ bool exitless_may_run(uint64_t number, uint32_t fd) {
 }
 
 long exitless_run_call(uint64_t number, const uint64_t arguments[6]) {
-    /* A socket's name may lie in a temporary directory. */
+    /* A socket's name may lie in a temporary directory, or be closed to the caller by Landlock. */
     bool has_name = number == __NR_getsockname || number == __NR_getpeername ||
                     (number == __NR_sendto && arguments[4]);
-    if (!exitless_may_run(number, arguments[0]) || (has_name && temporary_names.outer)) {
+    bool needs_caller = has_name && (temporary_names.outer || current_process()->uses_landlock);
+    if (!exitless_may_run(number, arguments[0]) || needs_caller) {
         return OCALL_NOT_STARTED;
     }
     long result = host_syscall((long)number, arguments[0], arguments[1], arguments[2], arguments[3],

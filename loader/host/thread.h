@@ -27,6 +27,7 @@ struct host_process {
     uint32_t mailbox;                 /* its index plus 1, or 0 */
     uint64_t last_ticket_to_take;     /* while the enclave collects its notes, and otherwise 0 */
     bool lack_of_mailbox_was_reported;
+    bool uses_landlock; /* so its threads may differ in their rights */
     bool is_vfork_child;
     bool has_written_stats;
     struct lock stats_lock;

@@ -16,6 +16,7 @@
 #include "host/signals.h"
 #include "host/stats.h"
 #include "host/store.h"
+#include "serve/event_counter.h"
 #include "serve/page_changes.h"
 #include "serve/pipes/guards.h"
 #include "serve/pipes/relay.h"
@@ -314,6 +315,11 @@ OCALL(pipe_receive) {
     return pipe_receive(thread, (int)arguments[0]);
 }
 
+OCALL(count_event) {
+    count_event((int)arguments[0]);
+    return 0;
+}
+
 static long (*const servers[OCALL_CODE_COUNT])(struct host_thread *, const uint64_t *) = {
     [OCALL_SYSCALL] = serve_syscall,
     [OCALL_INTERNAL_SYSCALL] = serve_internal_syscall,
@@ -365,6 +371,7 @@ static long (*const servers[OCALL_CODE_COUNT])(struct host_thread *, const uint6
     [OCALL_VERDICT] = serve_verdict,
     [OCALL_UNKNOWN_VARIANT] = serve_unknown_variant,
     [OCALL_MAY_SEND_LESS] = serve_may_send_less,
+    [OCALL_COUNT_EVENT] = serve_count_event,
 };
 
 /* Frees the staging pages of a large call. The enclave reads its answer after the OCALL has

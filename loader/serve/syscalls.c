@@ -8,11 +8,14 @@
 #include "enclave/image_policy.h"
 #include "host/device.h"
 #include "host/signals.h"
+#include "host/stats.h"
 #include "host/syscall_window.h"
 #include "serve/descriptor_guards.h"
+#include "serve/landlock.h"
 #include "serve/plain_writes.h"
 
 #define ID_UNCHANGED UINT32_MAX
+#define NO_SUCH_OPTION (-1)
 #define LARGE_CALL_SIZE 0x20000
 #define SHORTEST_PAUSE_NANOSECONDS 1000
 #define LONGEST_PAUSE_NANOSECONDS 500000
@@ -45,6 +48,20 @@ static long guard_timer_create(long number, const uint64_t *arguments) {
     return result;
 }
 
+/* For an option that the table lacks, the runtime sends only whether there is a length. The kernel
+ * is asked for an option that cannot exist, at the same level. */
+static long guard_socket_option(long number, const uint64_t *arguments) {
+    if (arguments[4] > 1 || arguments[3] > 1 || !arguments[4]) {
+        return GUARD_PROCEED;
+    }
+    stats_count_unknown_variant(number,
+                                (uint64_t)(uint16_t)arguments[1] << 32 | (uint32_t)arguments[2]);
+    uint32_t value = 0;
+    uint32_t length = sizeof value;
+    long error = host_syscall(number, arguments[0], arguments[1], NO_SUCH_OPTION, &value, &length);
+    return error < 0 ? error : -ENOPROTOOPT;
+}
+
 static long (*const guards[])(long number, const uint64_t *arguments) = {
     [__NR_close] = guard_descriptor,         [__NR_dup] = guard_descriptor,
     [__NR_fcntl] = guard_descriptor,         [__NR_flock] = guard_descriptor,
@@ -61,12 +78,14 @@ static long (*const guards[])(long number, const uint64_t *arguments) = {
     [__NR_setresgid] = guard_change_of_ids,  [__NR_setfsgid] = guard_loss_of_rights,
     [__NR_setgroups] = guard_loss_of_rights, [__NR_capset] = guard_loss_of_rights,
     [__NR_chroot] = guard_loss_of_rights,    [__NR_pivot_root] = guard_loss_of_rights,
-    [__NR_setns] = guard_loss_of_rights,     [__NR_landlock_restrict_self] = guard_loss_of_rights,
+    [__NR_setns] = guard_loss_of_rights,     [__NR_landlock_restrict_self] = guard_landlock,
+    [__NR_getsockopt] = guard_socket_option,
 };
 
 bool changes_rights(uint64_t number) {
     return number < COUNT_OF(guards) &&
-           (guards[number] == guard_loss_of_rights || guards[number] == guard_change_of_ids);
+           (guards[number] == guard_loss_of_rights || guards[number] == guard_change_of_ids ||
+            guards[number] == guard_landlock);
 }
 
 static long run_guard(uint64_t number, const uint64_t *arguments) {

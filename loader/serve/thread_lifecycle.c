@@ -110,7 +110,9 @@ long thread_exit(struct host_thread *thread, int status) {
     if (thread != process->leader) {
         end_thread(thread, status);
     }
-    if (__atomic_load_n(&process->exec_stage, __ATOMIC_ACQUIRE) != EXEC_PREPARED) {
+    /* Landlock binds a thread, so the leader cannot finish the exec of another. */
+    if (__atomic_load_n(&process->exec_stage, __ATOMIC_ACQUIRE) != EXEC_PREPARED ||
+        process->uses_landlock) {
         process->leader = NULL;
         end_thread(thread, status);
     }

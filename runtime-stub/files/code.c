@@ -89,6 +89,11 @@ static long ask_host_to_execute(const struct place *place, int directory, const 
     return ask_host_for(place, directory, path, MAY_EXECUTE);
 }
 
+static long may_execute(const struct place *place) {
+    unsigned rights = LANDLOCK_ACCESS_FS_EXECUTE | LANDLOCK_ACCESS_FS_READ_FILE;
+    return landlock_allows(place->path, rights) ? 0 : -EACCES;
+}
+
 long files_find_code(int directory, const char *path, bool follow,
                      const struct catalog_entry **found) {
     struct place place;
@@ -97,7 +102,7 @@ long files_find_code(int directory, const char *path, bool follow,
         return result;
     *found = code_at(&place);
     if (*found)
-        return place.wants_directory ? -ENOTDIR : 0;
+        return place.wants_directory ? -ENOTDIR : may_execute(&place);
     const struct catalog_entry *entry = place_entry(&place);
     if (entry && !S_ISREG(entry->mode))
         return S_ISLNK(entry->mode) ? -ELOOP : -EACCES;
@@ -110,7 +115,7 @@ long files_find_code(int directory, const char *path, bool follow,
         format(place.path, sizeof place.path, "(the file of descriptor %d)", directory);
     if (!entry && follow && follow_host_links(&place, directory, path)) {
         *found = code_at(&place);
-        return 0;
+        return may_execute(&place);
     }
     return policy_allows_exec_outside(place.is_unknown && path[0] ? path : place.path) ? 0
                                                                                        : -EACCES;

@@ -35,6 +35,7 @@ void file_release(struct file *file) {
     if (file->operations && file->operations->release)
         file->operations->release(file);
     arena_free(file->pipe);
+    arena_free(file->landlock);
     arena_free(file);
 }
 

@@ -26,12 +26,14 @@ struct file {
     bool is_spare; /* the runtime's own descriptor of a stored file; the program cannot close it */
     unsigned __int128 directory_id; /* of a stored directory, if it is known */
     bool was_given_to_epoll;
+    bool brings_cookies;                /* a netlink socket that was given to mq_notify */
     bool is_listed_by_host;             /* a directory whose position is the host's */
     const struct catalog_entry *entry;  /* the image's entry for the path, or NULL */
     const struct path_rule *rule;       /* the manifest's rule for the path, or NULL */
     void *state;                        /* the type's own */
     struct registration *registrations; /* with any epoll */
     struct epoll *epoll;                /* if it is one */
+    struct landlock *landlock;          /* if it is a ruleset */
     struct pipe_end *pipe;              /* if it is a sealed one; it is the host's otherwise */
     char path[];                        /* absolute and normal; a chroot does not change it */
 };

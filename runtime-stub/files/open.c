@@ -1,6 +1,7 @@
 /* open, creat, openat and openat2. */
 #include <linux/openat2.h>
 
+#include "files/calls.h"
 #include "files/place.h"
 #include "marshal/program_memory.h"
 
@@ -14,13 +15,40 @@ struct open_call {
     uint64_t resolve;
 };
 
+bool landlock_allows(const char *path, unsigned rights) {
+    unsigned lacking = 0;
+    for (const struct landlock *layer = current_thread()->landlock; layer && !lacking;
+         layer = layer->outer) {
+        lacking = rights & layer->handled;
+        for (size_t at = 0, length; at < layer->size; at += length + 2) {
+            length = strlen(layer->rules + at + 1);
+            if (starts_with(path, layer->rules + at + 1) && (!path[length] || path[length] == '/'))
+                lacking &= ~layer->rules[at];
+        }
+    }
+    return !lacking;
+}
+
+/* Landlock passes over a memfd, and a file that is not there gives its own error. */
+static bool landlock_forbids(struct file *file) {
+    struct stat status;
+    if (!current_thread()->landlock || file->flags & O_PATH || file->operations->adopt ||
+        file_stat(file, -1, &status))
+        return false;
+    unsigned reading =
+        S_ISDIR(status.st_mode) ? LANDLOCK_ACCESS_FS_READ_DIR : LANDLOCK_ACCESS_FS_READ_FILE;
+    return !landlock_allows(file->path,
+                            (file->flags & O_WRONLY ? 0 : reading) |
+                                (file->flags & O_ACCMODE ? LANDLOCK_ACCESS_FS_WRITE_FILE : 0));
+}
+
 static long open_inside(const struct place *place, const struct open_call *call) {
     if (place->wants_directory && call->flags & O_CREAT)
         return -EISDIR;
     struct file *file = place_file(place, call->flags | (place->wants_directory ? O_DIRECTORY : 0));
     if (!file)
         return -ENOMEM;
-    long fd = file->operations->open(file, call->mode);
+    long fd = landlock_forbids(file) ? -EACCES : file->operations->open(file, call->mode);
     return descriptor_install((int)fd, file, call->flags & O_CLOEXEC);
 }
 

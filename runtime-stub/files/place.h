@@ -1,6 +1,8 @@
 /* Where a path leads, and who serves it. This is worked out inside, from the path's text, the
  * tracked directories and the image's symbolic links: the host's view is not to be believed. */
 #pragma once
+#include <linux/landlock.h>
+
 #include "files/descriptors.h"
 #include "marshal/subjects.h"
 
@@ -37,6 +39,15 @@ struct place {
 static inline bool is_complete(const struct catalog_entry *entry) {
     return entry->flags & ENTRY_VISIBLE && (entry->flags & ENTRY_COMPLETE || !S_ISDIR(entry->mode));
 }
+
+/* A Landlock ruleset, or a copy of one that binds a thread; see threads/landlock.c. */
+struct landlock {
+    const struct landlock *outer;
+    uint64_t handled, size;
+    char rules[]; /* each is a byte of rights, and a path, which is empty for the root */
+};
+
+bool landlock_allows(const char *path, unsigned rights);
 
 /* Both return 0 or an errno. */
 long place_find(struct place *place, int directory, const char *text, bool follow);

@@ -83,6 +83,24 @@ SYSCALL_HANDLER(rt_sigsuspend) {
     return -EINTR;
 }
 
+SYSCALL_HANDLER(io_getevents);
+
+/* The wait is on a futex, which takes no mask. So the thread's own is changed meanwhile. */
+SYSCALL_HANDLER(io_pgetevents) {
+    uint64_t pair[2] = {}, old = current_thread()->signals.mask, mask = old;
+    long result = arguments[5] ? copy_from_program(pair, arguments[5], sizeof pair) : 0;
+    result = result || !pair[0] ? result : read_mask(&mask, pair[0], pair[1]);
+    if (result)
+        return result;
+    signals_set_mask(mask);
+    result = sys_io_getevents(number, arguments);
+    if ((!result || result == OCALL_NOT_STARTED) && host_signal_is_waiting(current_thread()))
+        result = -EINTR;
+    signals_set_mask(old);
+    begin_temporary_mask(mask);
+    return result;
+}
+
 long take_wanted_signal(uint64_t wanted, siginfo_t *info, uint64_t timeout, unsigned options) {
     enum { SET_ARGUMENT, INFO_ARGUMENT };
     if (take_held_signal(current_thread(), wanted, info))

@@ -1,10 +1,11 @@
 /* Timers and message queues, whose signals the program orders from the kernel. Each is due only as
  * often as it was ordered. Its value stays here, since handlers often follow that as a pointer. */
+#include <linux/mqueue.h>
 #include <linux/time.h>
 
 #include "boundary/arena.h"
-#include "boundary/locking.h"
-#include "marshal/forward.h"
+#include "boundary/ocall.h"
+#include "files/descriptors.h"
 #include "marshal/program_memory.h"
 #include "signals/sources.h"
 #include "threads/lifecycle.h"
@@ -132,6 +133,39 @@ SYSCALL_HANDLER(timer_delete) {
     return error;
 }
 
+/* With SIGEV_THREAD, the kernel sends a cookie back on a netlink socket, and libc calls a function
+ * that the cookie names. So the cookie waits here, in an order for a signal that is never
+ * relayed, and the kernel gets a token. */
+static long order_cookie(int fd, sigevent_t *event, uint64_t cookie) {
+    struct expected_signal order = {.info.si_signo = SIGKILL};
+    SCOPED_FILE(socket) = descriptor_identity(event->sigev_signo);
+    if (!socket || copy_from_program(&order.info._sifields, cookie, NOTIFY_COOKIE_LEN))
+        return socket ? -EFAULT : -EBADF;
+    socket->brings_cookies = true;
+    int token[NOTIFY_COOKIE_LEN / sizeof(int)] = {(int)new_signal_token()};
+    replace_order(SI_ASYNCNL, *token, order);
+    size_t mark = staging_mark();
+    event->sigev_value.sival_ptr = (void *)staging_push(token, sizeof token);
+    long error = host_call(__NR_mq_notify, fd, (uint64_t)event);
+    staging_release(mark);
+    if (error)
+        replace_order(SI_ASYNCNL, *token, (struct expected_signal){});
+    return error;
+}
+
+/* Gives a cookie back for its token, once. The last byte stays: it says what happened. */
+SYSCALL_HANDLER(recvfrom) {
+    long size = forward_syscall(number, arguments);
+    SCOPED_FILE(socket) = size == NOTIFY_COOKIE_LEN ? descriptor_identity((int)arguments[0]) : NULL;
+    int token;
+    if (!socket || !socket->brings_cookies || copy_from_program(&token, arguments[1], sizeof token))
+        return size;
+    siginfo_t kept = replace_order(SI_ASYNCNL, token, (struct expected_signal){}).info;
+    if (!kept.si_signo)
+        return OCALL_NOT_STARTED;
+    return copy_to_program(arguments[1], &kept._sifields, NOTIFY_COOKIE_LEN - 1) ?: size;
+}
+
 SYSCALL_HANDLER(mq_notify) {
     struct expected_signal order = {.due = 1};
     sigevent_t event;
@@ -141,7 +175,7 @@ SYSCALL_HANDLER(mq_notify) {
     if (read_event(&event, arguments[1], &order.info, fd))
         return -EFAULT;
     if (event.sigev_notify == SIGEV_THREAD)
-        return -ENOSYS;
+        return order_cookie(fd, &event, (uint64_t)order.info.si_ptr);
     struct expected_signal before = replace_order(SI_MESGQ, fd, order);
     long error = forward_syscall_with(__NR_mq_notify, (uint64_t[6]){fd, (uint64_t)&event},
                                       FORWARD_RUNTIME_POINTERS);

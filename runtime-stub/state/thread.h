@@ -35,6 +35,7 @@ struct thread {
     uint64_t fs_base; /* to start with; afterwards the processor holds it */
     uint64_t gs_base; /* the program's; 0 unless it has claimed GS */
     uint64_t clear_tid_address, set_tid_address, robust_list;
+    const struct landlock *landlock;
     struct signal_state signals;
     struct fault fault;
     uint64_t shared_changes_seen; /* `shared_changes` at its last fault in shared memory */

@@ -3,13 +3,11 @@
 #include <linux/aio_abi.h>
 #include <linux/time.h>
 
-#include "cpu/cpu.h"
-#include "files/descriptors.h"
-#include "marshal/program_memory.h"
+#include "boundary/ocall.h"
+#include "marshal/forward.h"
 #include "memory/memory.h"
-#include "state/enclave.h"
 #include "state/process.h"
-#include "threads/wait_queue.h"
+#include "threads/futex.h"
 
 #define MOST_EVENTS 0x10000   /* Linux's default for fs.aio-max-nr */
 #define RING_MAGIC 0x6f696173 /* not Linux's, so that libaio leaves the ring alone */
@@ -96,24 +94,20 @@ static long perform(const struct iocb *request, uint64_t address) {
                              : result;
 }
 
-static long read_request(uint64_t list_entry, uint64_t *address, struct iocb *request) {
-    if (copy_from_program(address, list_entry, sizeof *address) ||
-        copy_from_program(request, *address, sizeof *request))
-        return -EFAULT;
-    uint16_t command = request->aio_lio_opcode;
-    bool is_known =
-        command <= IOCB_CMD_FDSYNC || command == IOCB_CMD_PREADV || command == IOCB_CMD_PWRITEV;
-    return is_known && !request->aio_reserved2 && request->aio_offset >= 0 ? 0 : -EINVAL;
-}
-
 static long submit(uint64_t context, uint64_t list_entry) {
     uint64_t address;
     struct iocb request;
+    if (copy_from_program(&address, list_entry, sizeof address) ||
+        copy_from_program(&request, address, sizeof request))
+        return -EFAULT;
+    uint16_t command = request.aio_lio_opcode;
+    bool is_known =
+        command <= IOCB_CMD_FDSYNC || command == IOCB_CMD_PREADV || command == IOCB_CMD_PWRITEV;
     struct ring ring;
-    long error = read_request(list_entry, &address, &request);
-    struct wait_queue *queue = error ? NULL : lock_ring(context, &ring);
+    bool is_valid = is_known && !request.aio_reserved2 && request.aio_offset >= 0;
+    struct wait_queue *queue = is_valid ? lock_ring(context, &ring) : NULL;
     if (!queue)
-        return error ?: -EINVAL;
+        return -EINVAL;
     bool has_room = ring.count + ring.running < ring.capacity;
     ring.running += has_room;
     unlock_ring(context, &ring, queue);
@@ -121,8 +115,9 @@ static long submit(uint64_t context, uint64_t list_entry) {
         return -EAGAIN;
 
     struct io_event event = {request.aio_data, address, perform(&request, address), 0};
-    if (event.res == -EBADF || event.res == OCALL_NOT_STARTED || event.res == OCALL_RESTARTABLE)
-        error = event.res;
+    bool has_failed =
+        event.res == -EBADF || event.res == OCALL_NOT_STARTED || event.res == OCALL_RESTARTABLE;
+    long error = has_failed ? event.res : 0;
     queue = lock_ring(context, &ring);
     if (!queue)
         return error;
@@ -133,10 +128,8 @@ static long submit(uint64_t context, uint64_t list_entry) {
         queue_wake(context, INT32_MAX, ALL_BITS);
     }
     unlock_ring(context, &ring, queue);
-    uint64_t one = 1;
-    if (!error && request.aio_flags & IOCB_FLAG_RESFD &&
-        descriptor_is_the_hosts((int)request.aio_resfd))
-        host_call(__NR_write, request.aio_resfd, (uint64_t)&one, sizeof one);
+    if (!error && request.aio_flags & IOCB_FLAG_RESFD)
+        ocall(OCALL_COUNT_EVENT, request.aio_resfd, 0, 0);
     return error;
 }
 
@@ -154,19 +147,6 @@ SYSCALL_HANDLER(io_submit) {
     return (long)arguments[1];
 }
 
-static long read_deadline(uint64_t address, struct deadline *deadline) {
-    struct __kernel_timespec timeout;
-    *deadline = (struct deadline){CLOCK_MONOTONIC, NO_DEADLINE};
-    if (address && copy_from_program(&timeout, address, sizeof timeout))
-        return -EFAULT;
-    if (!address || timeout.tv_sec > INT32_MAX)
-        return 0;
-    deadline->nanoseconds = clock_now(CLOCK_MONOTONIC);
-    if (timeout.tv_sec >= 0)
-        deadline->nanoseconds += (uint64_t)timeout.tv_sec * SECOND + (uint32_t)timeout.tv_nsec;
-    return 0;
-}
-
 static long take_events(uint64_t context, struct ring *ring, uint64_t events, long most) {
     long taken = 0;
     for (struct io_event event; taken < most && ring->count; taken++, ring->count--) {
@@ -180,10 +160,10 @@ static long take_events(uint64_t context, struct ring *ring, uint64_t events, lo
 
 SYSCALL_HANDLER(io_getevents) {
     uint64_t context = arguments[0];
-    long least = (long)arguments[1];
-    long most = (long)arguments[2];
-    struct deadline deadline;
-    if (read_deadline(arguments[4], &deadline))
+    long least = (long)arguments[1], most = (long)arguments[2];
+    /* Linux takes a timeout that is no time for one that has run out. */
+    struct deadline deadline = {CLOCK_MONOTONIC, arguments[4] ? 0 : NO_DEADLINE};
+    if (read_deadline(arguments[4], true, &deadline) == -EFAULT)
         return -EFAULT;
     struct ring ring;
     struct wait_queue *queue = least >= 0 && least <= most ? lock_ring(context, &ring) : NULL;

@@ -7,34 +7,17 @@
 
 #include "cpu/cpu.h"
 #include "marshal/forward.h"
-#include "marshal/program_memory.h"
 
 #define BACKOFF_PAUSES 16
-
-struct request {
-    unsigned command;
-    uint64_t address, second_address;
-    uint32_t value, third_value;
-    int second_count; /* in the place of the timeout */
-    struct deadline deadline;
-};
 
 /* Linux wakes one waiter even if the count is 0 or negative. */
 static long wake_count(uint32_t value) {
     return (int)value > 0 ? (int)value : 1;
 }
 
-static long expect_value(uint64_t address, uint32_t expected) {
-    uint32_t value;
-    long error = copy_from_program(&value, address, sizeof value);
-    return error ? error : value == expected ? 0 : -EAGAIN;
-}
-
-static long wait(const struct request *request) {
-    if (!request->third_value)
-        return -EINVAL;
+static long wait(const struct futex_request *request) {
     struct wait_queue *queue = queue_lock(request->address);
-    long error = expect_value(request->address, request->value);
+    long error = futex_expect(request->address, request->value);
     if (!error)
         return queue_wait(request->address, request->third_value, request->deadline);
     queue_unlock(queue);
@@ -45,27 +28,19 @@ static long wait(const struct request *request) {
     return error;
 }
 
-static long wake(const struct request *request) {
-    if (!request->third_value)
-        return -EINVAL;
-    struct wait_queue *queue = queue_lock(request->address);
-    long woken = queue_wake(request->address, wake_count(request->value), request->third_value);
-    queue_unlock(queue);
-    return woken;
+static long wake(const struct futex_request *request) {
+    return queue_wake(request->address, wake_count(request->value), request->third_value);
 }
 
-static long requeue(const struct request *request) {
+static long requeue(const struct futex_request *request) {
     bool compares = request->command != FUTEX_REQUEUE;
     if ((int)request->value < 0 || request->second_count < 0)
         return -EINVAL;
-    queue_lock_both(request->address, request->second_address);
-    long result = compares ? expect_value(request->address, request->third_value) : 0;
-    if (!result) {
-        result = queue_wake(request->address, request->value, ALL_BITS);
-        result += queue_move(request->address, request->second_address, request->second_count);
-    }
-    queue_unlock_both(request->address, request->second_address);
-    return result;
+    long error = compares ? futex_expect(request->address, request->third_value) : 0;
+    if (error)
+        return error;
+    long woken = queue_wake(request->address, request->value, ALL_BITS);
+    return woken + queue_move(request->address, request->second_address, request->second_count);
 }
 
 static int32_t signed_field(uint32_t word, int position) {
@@ -92,43 +67,30 @@ static long operate(uint64_t address, uint32_t encoded) {
     return comparison < COUNT_OF(outcomes) ? outcomes[comparison] : -ENOSYS;
 }
 
-static long operate_and_wake(const struct request *request) {
-    queue_lock_both(request->address, request->second_address);
+static long operate_and_wake(const struct futex_request *request) {
     long passed = operate(request->second_address, request->third_value), result = passed;
     if (passed >= 0)
         result = queue_wake(request->address, wake_count(request->value), ALL_BITS);
     if (passed > 0)
         result += queue_wake(request->second_address, wake_count((uint32_t)request->second_count),
                              ALL_BITS);
-    queue_unlock_both(request->address, request->second_address);
     return result;
-}
-
-static long lock_owned(const struct request *request) {
-    return futex_lock_owned(request->address, request->deadline,
-                            request->command != FUTEX_TRYLOCK_PI);
-}
-
-static long unlock_owned(const struct request *request) {
-    return futex_unlock_owned(request->address);
 }
 
 /* FUTEX_WAIT_REQUEUE_PI. Linux moves the waiter to the lock's queue. Here it is woken and takes the
  * lock itself, with the same result. */
-static long wait_then_lock(const struct request *request) {
+static long wait_then_lock(const struct futex_request *request) {
     if (request->address == request->second_address)
         return -EINVAL;
-    long result = wait(request);
-    if (!result)
-        result = futex_lock_owned(request->second_address, request->deadline, true);
+    long result = wait(request) ?: futex_lock_owned(request);
     return result == -EINTR || result <= OCALL_NOT_STARTED ? -EAGAIN : result;
 }
 
-static long wake_to_lock(const struct request *request) {
+static long wake_to_lock(const struct futex_request *request) {
     if (request->value != 1 || request->second_count < 0 ||
         request->address == request->second_address)
         return -EINVAL;
-    struct request waking = *request;
+    struct futex_request waking = *request;
     waking.value = (uint32_t)smaller(1ULL + (uint32_t)request->second_count, INT32_MAX);
     waking.second_count = 0;
     return requeue(&waking);
@@ -143,7 +105,7 @@ static long wake_to_lock(const struct request *request) {
 #define COUNTS 0x20       /* its result counts waiters */
 
 static const struct operation {
-    long (*run)(const struct request *);
+    long (*run)(const struct futex_request *);
     unsigned traits;
 } operations[] = {
     [FUTEX_WAIT] = {wait, RELATIVE_TIMEOUT | ANY_BIT},
@@ -151,35 +113,38 @@ static const struct operation {
     [FUTEX_REQUEUE] = {requeue, SECOND_WORD | COUNTS},
     [FUTEX_CMP_REQUEUE] = {requeue, SECOND_WORD | COUNTS},
     [FUTEX_WAKE_OP] = {operate_and_wake, SECOND_WORD | COUNTS},
-    [FUTEX_LOCK_PI] = {lock_owned, ABSOLUTE_TIMEOUT},
-    [FUTEX_UNLOCK_PI] = {unlock_owned, 0},
-    [FUTEX_TRYLOCK_PI] = {lock_owned, 0},
+    [FUTEX_LOCK_PI] = {futex_lock_owned, ABSOLUTE_TIMEOUT},
+    [FUTEX_UNLOCK_PI] = {futex_unlock_owned, 0},
+    [FUTEX_TRYLOCK_PI] = {futex_lock_owned, 0},
     [FUTEX_WAIT_BITSET] = {wait, ABSOLUTE_TIMEOUT | CHOOSES_CLOCK},
     [FUTEX_WAKE_BITSET] = {wake, COUNTS},
     [FUTEX_WAIT_REQUEUE_PI] = {wait_then_lock,
                                ABSOLUTE_TIMEOUT | CHOOSES_CLOCK | SECOND_WORD | ANY_BIT},
     [FUTEX_CMP_REQUEUE_PI] = {wake_to_lock, SECOND_WORD | COUNTS},
-    [FUTEX_LOCK_PI2] = {lock_owned, ABSOLUTE_TIMEOUT | CHOOSES_CLOCK},
+    [FUTEX_LOCK_PI2] = {futex_lock_owned, ABSOLUTE_TIMEOUT | CHOOSES_CLOCK},
 };
 
-static long run_on_host(const uint64_t arguments[6], unsigned traits, const int64_t *time) {
+static long run_on_host(const uint64_t arguments[6], unsigned traits, uint64_t timeout) {
     uint64_t second = traits & SECOND_WORD ? arguments[4] : 0;
     /* The words must lie in the program's shared memory, or the call could act on the loader's. */
     if (!program_accessible_size(arguments[0], FUTEX_SIZE, PROT_READ) ||
         (second && !program_accessible_size(second, FUTEX_SIZE, PROT_READ)))
         return -EFAULT;
-    uint64_t fourth = traits & SECOND_WORD && traits & COUNTS ? arguments[3] : (uint64_t)time;
+    uint64_t fourth = traits & SECOND_WORD && traits & COUNTS ? arguments[3] : timeout;
     uint64_t last = traits & ANY_BIT || !(traits & (COUNTS | CHOOSES_CLOCK)) ? 0 : arguments[5];
     const uint64_t sent[6] = {arguments[0], arguments[1], arguments[2], fourth, second, last};
-    /* Only `time` is the runtime's. A count in the same place must never pass for it. */
-    return forward_syscall_with(__NR_futex, sent, time ? FORWARD_RUNTIME_POINTERS : 0);
+    return forward_syscall(__NR_futex, sent);
 }
 
-static uint64_t deadline_from(const int64_t time[2], bool is_relative) {
-    if (time[0] >= INT64_MAX / (int64_t)SECOND / 2)
-        return NO_DEADLINE - 1;
-    uint64_t now = is_relative ? clock_now(CLOCK_MONOTONIC) : 0;
-    return now + (uint64_t)time[0] * SECOND + (uint64_t)time[1];
+long read_deadline(uint64_t address, bool is_relative, struct deadline *deadline) {
+    uint64_t time[2];
+    if (!address || copy_from_program(time, address, sizeof time))
+        return address ? -EFAULT : 0;
+    if (time[0] > INT64_MAX || time[1] >= SECOND)
+        return -EINVAL;
+    uint64_t now = is_relative ? clock_now(deadline->clock) : 0;
+    deadline->nanoseconds = now + smaller(time[0], INT64_MAX / SECOND / 2) * SECOND + time[1];
+    return 0;
 }
 
 SYSCALL_HANDLER(futex) {
@@ -191,39 +156,40 @@ SYSCALL_HANDLER(futex) {
     if (is_realtime && !(traits & CHOOSES_CLOCK))
         return -ENOSYS;
 
-    int64_t time[2];
-    bool has_time = traits & (RELATIVE_TIMEOUT | ABSOLUTE_TIMEOUT) && arguments[3];
-    if (has_time && copy_from_program(time, arguments[3], sizeof time))
-        return -EFAULT;
-    if (has_time && (time[0] < 0 || (uint64_t)time[1] >= SECOND))
-        return -EINVAL;
-
     uint64_t address = arguments[0], second = traits & SECOND_WORD ? arguments[4] : address;
+    int clock = is_realtime || command == FUTEX_LOCK_PI ? CLOCK_REALTIME : CLOCK_MONOTONIC;
+    uint32_t third = traits & ANY_BIT ? ALL_BITS : arguments[5];
+    struct futex_request request = {
+        command, address, second, arguments[2], third, (int)arguments[3], {clock, NO_DEADLINE}};
+    uint64_t timeout = traits & (RELATIVE_TIMEOUT | ABSOLUTE_TIMEOUT) ? arguments[3] : 0;
+    long result = read_deadline(timeout, traits & RELATIVE_TIMEOUT, &request.deadline);
+    if (result)
+        return result;
+
     if (address % FUTEX_SIZE || second % FUTEX_SIZE ||
         is_host_word(address) != is_host_word(second))
         return -EINVAL;
     if (is_host_word(address))
-        return run_on_host(arguments, traits, has_time ? time : NULL);
+        return run_on_host(arguments, traits, timeout);
     /* Without FUTEX_PRIVATE_FLAG Linux looks up the word's page, so even a wake can give EFAULT. */
     if (!(arguments[1] & FUTEX_PRIVATE_FLAG) &&
         !(program_accessible_size(address, FUTEX_SIZE, PROT_READ) &&
           program_accessible_size(second, FUTEX_SIZE, PROT_READ)))
         return -EFAULT;
-    struct request request = {
-        .command = command,
-        .address = address,
-        .second_address = second,
-        .value = (uint32_t)arguments[2],
-        .third_value = traits & ANY_BIT ? ALL_BITS : (uint32_t)arguments[5],
-        .second_count = (int)arguments[3],
-        .deadline = {is_realtime || command == FUTEX_LOCK_PI ? CLOCK_REALTIME : CLOCK_MONOTONIC,
-                     has_time ? deadline_from(time, traits & RELATIVE_TIMEOUT) : NO_DEADLINE}};
-    return operations[command].run(&request);
+    if ((command == FUTEX_WAIT_BITSET || command == FUTEX_WAKE_BITSET) && !third)
+        return -EINVAL;
+    /* What never sleeps runs with its queues locked. */
+    if (!(traits & COUNTS) && command != FUTEX_UNLOCK_PI)
+        return operations[command].run(&request);
+    queue_lock_both(address, second);
+    result = operations[command].run(&request);
+    queue_unlock_both(address, second);
+    return result;
 }
 
 void futex_wake_one(uint64_t address) {
     if (is_host_word(address))
         host_call(__NR_futex, address, FUTEX_WAKE, 1);
     else
-        wake(&(struct request){.address = address, .value = 1, .third_value = ALL_BITS});
+        sys_futex(__NR_futex, (uint64_t[6]){address, FUTEX_WAKE_PRIVATE, 1});
 }

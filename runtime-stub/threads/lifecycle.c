@@ -27,6 +27,7 @@ void thread_image_capture(struct thread_image *image, const struct clone_request
         image->context.registers[RSP] = request->stack_pointer;
     image->fs_base = flags & CLONE_SETTLS ? request->tls : read_fs_base();
     image->gs_base = thread->gs_base;
+    image->landlock = thread->landlock;
     image->clear_tid_address = flags & CLONE_CHILD_CLEARTID ? request->child_tid : 0;
     image->set_tid_address = flags & CLONE_CHILD_SETTID ? request->child_tid : 0;
     image->signal_mask = thread->signals.mask;
@@ -40,6 +41,7 @@ static void apply_image(struct thread *thread, const struct thread_image *image)
     thread->context = image->context;
     thread->fs_base = image->fs_base;
     thread->gs_base = image->gs_base;
+    thread->landlock = image->landlock;
     thread->clear_tid_address = image->clear_tid_address;
     thread->set_tid_address = image->set_tid_address;
     thread->signals.mask = thread->signals.host_mask = image->signal_mask;

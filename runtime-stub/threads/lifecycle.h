@@ -23,6 +23,7 @@ struct thread_image {
     uint64_t fs_base, gs_base;
     uint64_t clear_tid_address, set_tid_address;
     uint64_t signal_mask;
+    const struct landlock *landlock; /* in the arena, which a child gets too */
     stack_t alternate_stack;
     uint8_t vector_state[VECTOR_STATE_LIMIT];
 };

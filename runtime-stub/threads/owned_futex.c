@@ -1,6 +1,5 @@
 /* Futexes that hold their owner's id: priority-inheriting locks, and the robust list. */
 #include "marshal/forward.h"
-#include "marshal/program_memory.h"
 #include "state/process.h"
 #include "threads/futex.h"
 #include "threads/lifecycle.h"
@@ -25,18 +24,18 @@ static long take_or_mark(uint64_t address) {
     return word & FUTEX_TID_MASK ? MUST_WAIT : 0;
 }
 
-long futex_lock_owned(uint64_t address, struct deadline deadline, bool may_wait) {
-    for (;;) {
+long futex_lock_owned(const struct futex_request *request) {
+    for (uint64_t address = request->second_address;;) {
         struct wait_queue *queue = queue_lock(address);
         long result = take_or_mark(address);
         /* The owner may have unlocked and ended since its id was read. */
         if (result == -ESRCH)
             result = take_or_mark(address);
-        if (result != MUST_WAIT || !may_wait) {
+        if (result != MUST_WAIT || request->command == FUTEX_TRYLOCK_PI) {
             queue_unlock(queue);
             return result == MUST_WAIT ? -EAGAIN : result;
         }
-        result = queue_wait(address, ALL_BITS, deadline);
+        result = queue_wait(address, ALL_BITS, request->deadline);
         /* Linux restarts this wait whatever the handler asks for. */
         if (result)
             return result == -ETIMEDOUT ? result : OCALL_NOT_STARTED;
@@ -58,12 +57,10 @@ static long release(uint64_t address, uint32_t tid, uint32_t mark) {
     return 0;
 }
 
-long futex_unlock_owned(uint64_t address) {
-    struct wait_queue *queue = queue_lock(address);
-    long result = release(address, (uint32_t)current_thread()->tid, 0);
+long futex_unlock_owned(const struct futex_request *request) {
+    long result = release(request->address, (uint32_t)current_thread()->tid, 0);
     if (!result)
-        queue_wake(address, 1, ALL_BITS);
-    queue_unlock(queue);
+        queue_wake(request->address, 1, ALL_BITS);
     return result;
 }
 
@@ -108,14 +105,4 @@ SYSCALL_HANDLER(set_robust_list) {
         return -EINVAL;
     current_thread()->robust_list = arguments[0];
     return 0;
-}
-
-SYSCALL_HANDLER(get_robust_list) {
-    int tid = (int)arguments[0];
-    struct thread *thread = tid ? thread_with_id(current_process(), tid) : current_thread();
-    uint64_t size = sizeof(struct robust_list_head);
-    if (!thread)
-        return -ESRCH;
-    long error = copy_to_program(arguments[2], &size, sizeof size);
-    return error ? error : copy_to_program(arguments[1], &thread->robust_list, sizeof(uint64_t));
 }

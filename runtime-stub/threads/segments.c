@@ -14,8 +14,8 @@ SYSCALL_HANDLER(arch_prctl) {
         uint64_t base = operation == ARCH_GET_FS ? read_fs_base() : thread->gs_base;
         return copy_to_program(value, &base, sizeof base);
     }
-    if (operation == ARCH_GET_CPUID)
-        return 1;
+    if (operation == ARCH_GET_CPUID || operation == ARCH_SET_CPUID)
+        return operation == ARCH_GET_CPUID ? 1 : -ENODEV;
     if (operation != ARCH_SET_FS && operation != ARCH_SET_GS)
         return -EINVAL;
     if (value >= USER_ADDRESS_END)

@@ -1,11 +1,11 @@
 #include "threads/wait_queue.h"
 
-#include <linux/futex.h>
 #include <linux/time.h>
 
 #include "boundary/untrusted.h"
 #include "cpu/cpu.h"
 #include "marshal/forward.h"
+#include "threads/futex.h"
 
 #define QUEUE_BITS 7
 /* A wake-up that comes this soon costs neither side an exit. */
@@ -79,12 +79,9 @@ static bool is_woken(const struct waiter *waiter) {
     return __atomic_load_n(&waiter->state, __ATOMIC_ACQUIRE) == WOKEN;
 }
 
-static bool has_passed(struct deadline deadline) {
-    return deadline.nanoseconds != NO_DEADLINE && clock_now(deadline.clock) >= deadline.nanoseconds;
-}
-
 static long sleep_on_host(const struct waiter *waiter, uint32_t ticket, struct deadline deadline) {
-
+    if (deadline.nanoseconds != NO_DEADLINE && clock_now(deadline.clock) >= deadline.nanoseconds)
+        return -ETIMEDOUT;
     uint64_t time[2] = {deadline.nanoseconds / SECOND, deadline.nanoseconds % SECOND};
     uint64_t timeout = deadline.nanoseconds == NO_DEADLINE ? 0 : (uint64_t)time;
     uint64_t operation =
@@ -99,16 +96,30 @@ static long sleep_on_host(const struct waiter *waiter, uint32_t ticket, struct d
 static long await_wake_up(struct waiter *waiter, struct deadline deadline) {
     for (int spin = 0; spin < SPINS && !is_woken(waiter); spin++)
         __builtin_ia32_pause();
-    for (;;) {
+    long result = 0;
+    while (!result) {
         uint32_t ticket = (uint32_t)read_untrusted(waiter->untrusted_word), state = AWAKE;
         __atomic_compare_exchange_n(&waiter->state, &state, ASLEEP, false, __ATOMIC_SEQ_CST,
                                     __ATOMIC_SEQ_CST);
         if (state == WOKEN)
             return 0;
-        long result = has_passed(deadline) ? -ETIMEDOUT : sleep_on_host(waiter, ticket, deadline);
-        if (result)
-            return result;
+        result = sleep_on_host(waiter, ticket, deadline);
     }
+    return result;
+}
+
+/* Leaves the queue, or returns true if a wake has taken the waiter out already. A requeue may move
+ * the waiter while it goes for the lock. */
+static bool withdraw(struct waiter *waiter) {
+    bool has_left = false;
+    while (!has_left && !is_woken(waiter)) {
+        struct wait_queue *queue = queue_lock(__atomic_load_n(&waiter->address, __ATOMIC_RELAXED));
+        has_left = !is_woken(waiter) && queue == queue_of(waiter->address);
+        if (has_left)
+            leave(waiter);
+        queue_unlock(queue);
+    }
+    return !has_left;
 }
 
 long queue_wait(uint64_t address, uint32_t bits, struct deadline deadline) {
@@ -119,16 +130,44 @@ long queue_wait(uint64_t address, uint32_t bits, struct deadline deadline) {
     current_thread()->is_queued = true;
     long result = await_wake_up(&waiter, deadline);
     current_thread()->is_queued = false;
-    /* A requeue may move the waiter while it goes for the lock. */
-    for (bool has_left = false; !has_left;) {
-        if (is_woken(&waiter))
-            return 0;
-        struct wait_queue *queue = queue_lock(__atomic_load_n(&waiter.address, __ATOMIC_RELAXED));
-        has_left = !is_woken(&waiter) && queue == queue_of(waiter.address);
-        if (has_left)
-            leave(&waiter);
+    return withdraw(&waiter) ? 0 : result;
+}
+
+/* The host waits on the same list, with the thread's own word in the place of each that lies
+ * inside. The deadline is absolute, so a sleep that ends for no reason just starts the call again.
+ */
+SYSCALL_HANDLER(futex_waitv) {
+    struct futex_waitv words[FUTEX_WAITV_MAX];
+    struct waiter waiters[FUTEX_WAITV_MAX];
+    uint64_t *untrusted_word = &current_thread()->untrusted->sleep_word;
+    uint32_t ticket = (uint32_t)read_untrusted(untrusted_word), count = arguments[1], seen = 0;
+    if (!arguments[0] || count > FUTEX_WAITV_MAX)
+        return -EINVAL;
+    long result = copy_from_program(words, arguments[0], count * sizeof *words);
+    for (struct futex_waitv *word = words; !result && seen < count; word++, seen++) {
+        struct wait_queue *queue = queue_lock(word->uaddr);
+        bool is_valid = (word->flags & ~FUTEX_PRIVATE_FLAG) == FUTEX_32 && !word->__reserved &&
+                        word->val <= UINT32_MAX && word->uaddr % FUTEX_SIZE == 0;
+        result = is_valid ? futex_expect(word->uaddr, word->val) : -EINVAL;
+        waiters[seen] = (struct waiter){.bits = ALL_BITS, ASLEEP, untrusted_word};
+        if (!result && !is_host_word(word->uaddr)) {
+            enter(&waiters[seen], word->uaddr);
+            *word = (struct futex_waitv){ticket, (uint64_t)untrusted_word,
+                                         .flags = FUTEX_32 | FUTEX_PRIVATE_FLAG};
+        }
         queue_unlock(queue);
     }
+    if (!result) {
+        uint64_t sent[6] = {(uint64_t)words, count, arguments[2], arguments[3], arguments[4]};
+        current_thread()->is_queued = true;
+        result = forward_syscall_with(number, sent, FORWARD_RUNTIME_POINTER(0));
+        current_thread()->is_queued = false;
+        if (result == -EAGAIN || (result >= 0 && (result >= count || waiters[result].address)))
+            result = OCALL_NOT_STARTED;
+    }
+    for (uint32_t i = 0; i < seen; i++)
+        if (waiters[i].address && withdraw(&waiters[i]))
+            result = i;
     return result;
 }
 

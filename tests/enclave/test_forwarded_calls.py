@@ -48,9 +48,10 @@ def test_edges_are_as_on_linux(group, backend):
 def test_refusals_are_named_in_the_counters():
     outcome = run_image(build_image(program("edges")), "refused").succeeded()
     errnos = re.findall(r"E[A-Z]+", outcome.stdout.decode())
-    assert errnos == ["ENOSYS", "ENOTTY", "ENOPROTOOPT", "ENOSYS"]
+    assert errnos == ["ENOSYS", "ENOTTY", "ENOPROTOOPT", "ENOPROTOOPT", "ENOSYS"]
     named = set(outcome.stats[0]["refused_syscalls"])
     assert {"io_uring_setup", "ioctl(0x1234)", "setsockopt(0x1,0x3c)", "400"} <= named
+    assert "getsockopt(0x1,0x3c)" in named
 
 
 def test_one_call_is_one_ocall():

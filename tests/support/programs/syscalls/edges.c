@@ -227,6 +227,7 @@ static void refused(void) {
     CALL(io_uring_setup, 1, text);
     CALL(ioctl, STDIN_FILENO, 0x1234, text);
     CALL(setsockopt, STDIN_FILENO, SOL_SOCKET, SO_ZEROCOPY, text, 4);
+    CALL(getsockopt, socket(AF_INET, SOCK_STREAM, 0), SOL_SOCKET, SO_ZEROCOPY, text, &(int){4});
     show_outcome("400", syscall(400), 1);
 }
 

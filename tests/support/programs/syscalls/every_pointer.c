@@ -7,6 +7,7 @@
 #include <linux/capability.h>
 #include <linux/futex.h>
 #include <linux/keyctl.h>
+#include <linux/landlock.h>
 #include <linux/openat2.h>
 #include <mqueue.h>
 #include <net/if.h>
@@ -282,6 +283,8 @@ static void scheduling(void) {
     CALL(sched_setattr, 0, attributes, 0);
     CALL(sched_rr_get_interval, 0, text);
     CALL(getcpu, attributes, attributes + 1);
+    struct futex_waitv word = {0, (uint64_t)&nodes[1], FUTEX_32};
+    CALL(futex_waitv, &word, 1, 0, &no_time, CLOCK_MONOTONIC);
     CALL(migrate_pages, 0, 65, nodes, nodes);
     CALL(set_mempolicy, 1, nodes, 65);
     CALL(get_mempolicy, &priority, nodes, 1025, NULL, 0), SHOW(priority);
@@ -320,6 +323,10 @@ static void queues(void) {
 }
 
 static void descriptions(void) {
+    uint64_t right = LANDLOCK_ACCESS_FS_READ_FILE;
+    int ruleset = CALL(landlock_create_ruleset, &right, sizeof right, 0);
+    struct landlock_path_beneath_attr rule = {right, open(".", O_PATH)};
+    CALL(landlock_add_rule, ruleset, LANDLOCK_RULE_PATH_BENEATH, &rule, 0);
     long key = QUIET_CALL(add_key, "user", "name", "value", 6, KEY_SPEC_THREAD_KEYRING);
     QUIET_CALL(request_key, "user", "name", NULL, 0);
     CALL(keyctl, KEYCTL_READ, key, text, 99), SHOW_TEXT(text);

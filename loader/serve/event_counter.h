@@ -1,0 +1,4 @@
+/* OCALL_COUNT_EVENT. */
+#pragma once
+
+void count_event(int fd);
