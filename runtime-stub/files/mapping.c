@@ -116,6 +116,9 @@ static long check_file(struct mapping *mapping, struct file *file) {
 static long map_file(struct mapping *mapping, struct file *file, const uint64_t arguments[6]) {
     int flags = (int)arguments[3];
     uint64_t size = mapping->end - mapping->start;
+    /* A file that the program both writes and shares is no code that the image could have. */
+    if (mapping->is_shared && mapping->rights & PROT_EXEC && (!file || file_is_writable(file)))
+        return memory_refuse_shared_code(false);
     long error = check_file(mapping, file);
     if (error)
         return error;

@@ -12,6 +12,7 @@
 #define LOW_MAPPINGS_START (1ULL << 30)
 #define LOW_MAPPINGS_END (1ULL << 31)
 #define FIRST_STACK_SIZE 0x21000
+#define LACK_OF(setting) "the program has run out of memory; raise " setting " in the manifest"
 
 enum region { EXECUTABLE_REGION, HEAP_REGION, MAPPING_REGION, STACK_REGION };
 
@@ -48,6 +49,7 @@ void address_space_reset(void) {
     unmap_range(0, UINT64_MAX, NULL);
     address_space()->mapping_ceiling = random_address(MAPPING_REGION);
     address_space()->new_marks = 0;
+    address_space()->obstacle = address_space()->reported_obstacle = NULL;
     unlock_memory();
 }
 
@@ -82,15 +84,14 @@ bool range_is_free(uint64_t start, uint64_t end) {
     return is_program_range(start, end) && (!mapping || mapping->start >= end);
 }
 
-static void report_lack(const char *setting) {
-    if (!address_space()->lack_was_reported)
-        report("the program has run out of memory; raise %s in the manifest", setting);
-    address_space()->lack_was_reported = true;
+void memory_note_obstacle(const char *text) {
+    address_space()->obstacle = text;
 }
 
-void memory_report_small_heap(void) {
-    if (address_space()->range_was_too_small)
-        report_lack(is_sgx1() ? "heap under [sgx1]" : "address_space under [memory]");
+void memory_explain_failure(void) {
+    struct address_space *space = address_space();
+    if (space->obstacle != space->reported_obstacle)
+        report("%s", space->reported_obstacle = space->obstacle);
 }
 
 uint64_t find_free_range(uint64_t size, uint64_t alignment, int flags) {
@@ -101,11 +102,12 @@ uint64_t find_free_range(uint64_t size, uint64_t alignment, int flags) {
         high = smaller(high, LOW_MAPPINGS_END);
     }
     uint64_t found = tree_find_gap(space->mappings, low, high, size + alignment - PAGE_SIZE);
-    address_space()->range_was_too_small |= !found && program_range_end() < SGX2_ENCLAVE_SIZE;
-    /* Allocators first try to reserve a vast range, and most cope if that fails. So such a failure
-     * is reported only if the program fails too. */
+    if (!found && program_range_end() < SGX2_ENCLAVE_SIZE)
+        memory_note_obstacle(is_sgx1() ? LACK_OF("heap under [sgx1]")
+                                       : LACK_OF("address_space under [memory]"));
+    /* Allocators first try to reserve a vast range, and most cope if that fails. */
     if (!found && is_sgx1() && !(flags & MAP_NORESERVE))
-        memory_report_small_heap();
+        memory_explain_failure();
     return align_up(found, alignment);
 }
 
@@ -117,7 +119,8 @@ bool memory_may_grow(uint64_t size, uint64_t writable_size) {
     if (!writable_size)
         return true;
     if (manifest()->memory_limit && now.writable_size + writable_size > manifest()->memory_limit) {
-        report_lack("limit under [memory]");
+        memory_note_obstacle(LACK_OF("limit under [memory]"));
+        memory_explain_failure();
         return false;
     }
     return now.writable_size + writable_size <= soft_limit(RLIMIT_DATA, UINT64_MAX);

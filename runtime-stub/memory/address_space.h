@@ -19,7 +19,7 @@ struct address_space {
     bool stands_in_for_inside; /* some host memory does, in a learning run */
     bool is_inherited;         /* through fork */
     bool gs_is_claimed;
-    bool range_was_too_small, lack_was_reported;
+    const char *obstacle, *reported_obstacle;
 };
 
 static inline struct address_space *address_space(void) {
@@ -91,4 +91,3 @@ void read_measured_pages(const struct mapping *mapping, uint64_t start, uint64_t
 long remap_shared(const struct mapping *mapping, const uint64_t arguments[6]);
 void forget_range(uint64_t start, uint64_t end); /* changes only the map */
 long call_on_shared(long number, uint64_t start, uint64_t end, uint64_t argument);
-bool refuse_shared_code(bool is_anonymous); /* reports, and returns false */

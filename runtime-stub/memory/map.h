@@ -8,6 +8,8 @@ long memory_read_request(const uint64_t arguments[6], struct mapping *mapping);
 /* Whether a new memfd or anonymous shared mapping lies inside, where no child can share it. */
 bool memory_stays_inside(void);
 
+long memory_refuse_shared_code(bool is_anonymous); /* returns the errno */
+
 /* Each of these returns the address or an errno, and takes over the mapping's source. */
 long memory_map_anonymous(struct mapping *mapping, const uint64_t arguments[6]);
 /* Inside the enclave. `mapping` gets the address that was chosen. */

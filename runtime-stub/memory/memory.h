@@ -64,8 +64,10 @@ enum fault_outcome memory_handle_fault(uint64_t address, int access);
 uint64_t original_address(uint64_t address);
 uint64_t trampoline_address(uint64_t address);
 
-/* For a program that is failing: advises a larger range, once, if a mapping did not fit. */
-void memory_report_small_heap(void);
+/* Most programs cope with a refused mapping. So its cause, a constant text, is only noted, and is
+ * said once if the program goes on to fail. */
+void memory_note_obstacle(const char *text);
+void memory_explain_failure(void);
 
 /* Switches the gate for a program that sets its own GS, here and in its fork children. */
 void memory_note_gs_claim(void);

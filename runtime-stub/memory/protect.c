@@ -2,13 +2,12 @@
 #include "marshal/forward.h"
 #include "marshal/guarded.h"
 #include "memory/address_space.h"
+#include "memory/map.h"
 #include "policy/policy.h"
 
 #define KNOWN_RIGHTS (PAGE_RIGHTS | PROT_SEM | PROT_GROWSDOWN)
 
 static bool may_become_code(const struct mapping *mapping, int rights) {
-    if (mapping->kind == MAPPING_HOST)
-        return refuse_shared_code(!mapping->source && !mapping->is_segment);
     if (mapping->kind == MAPPING_COPIED && !(mapping->rights & PROT_EXEC))
         return policy_allows_unmeasured_code(mapping->source->path);
     if (mapping->kind == MAPPING_MEASURED && mapping->entry->flags & ENTRY_CODE &&
@@ -18,6 +17,8 @@ static bool may_become_code(const struct mapping *mapping, int rights) {
 }
 
 static long check_rights(const struct mapping *mapping, int rights) {
+    if (rights & PROT_EXEC && mapping->kind == MAPPING_HOST)
+        return memory_refuse_shared_code(!mapping->source && !mapping->is_segment);
     if (rights & PROT_EXEC && !may_become_code(mapping, rights))
         return -EACCES;
     return rights & mapping->forbidden_rights ? -EACCES : 0;

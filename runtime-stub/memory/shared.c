@@ -13,12 +13,13 @@ long call_on_shared(long number, uint64_t start, uint64_t end, uint64_t argument
     return host_call(number, start, end - start, argument);
 }
 
-bool refuse_shared_code(bool is_anonymous) {
-    report("code cannot run from shared memory, which lies outside the enclave; %s",
-           is_anonymous
-               ? "if no other process needs it, add to the manifest: [memory] shared = false"
-               : "nor can one page have two views, so set the program to map its code once");
-    return false;
+long memory_refuse_shared_code(bool is_anonymous) {
+    memory_note_obstacle(
+        is_anonymous ? "the program was refused code in shared memory, which lies outside the "
+                       "enclave; if no child needs it, add to the manifest: [memory] shared = false"
+                     : "the program was refused code in a shared mapping, since no page of an "
+                       "enclave can have two views; if it needs that, set it to map its code once");
+    return -EACCES;
 }
 
 void forget_range(uint64_t start, uint64_t end) {
@@ -57,12 +58,13 @@ bool memory_stays_inside(void) {
 
 static long check_request(uint64_t fixed_address, bool is_code, const char *name) {
     bool stands_in = !name && address_space()->stands_in_for_inside;
-    if ((!stands_in && !policy_allows_shared_memory(name)) ||
-        (is_code && !refuse_shared_code(false)))
+    if (is_code)
+        return memory_refuse_shared_code(false);
+    if (!stands_in && !policy_allows_shared_memory(name))
         return -EACCES;
     if (fixed_address && fixed_address < manifest()->enclave_size) {
         report("shared memory cannot lie at 0x%lx, inside the enclave; let the system choose its "
-               "address, or end the enclave below it with [memory] address_space",
+               "address (Java's ZGC cannot, so choose another collector)",
                fixed_address);
         return -EINVAL;
     }

@@ -84,7 +84,7 @@ static void give_back(const struct thread *thread, const siginfo_t *info) {
 }
 
 void die_by_signal(int signal) {
-    memory_report_small_heap();
+    memory_explain_failure();
     process_release_shared_state();
     ocall_final(OCALL_DIE, (uint64_t)signal);
 }

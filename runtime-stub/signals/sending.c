@@ -5,6 +5,7 @@
 #include "boundary/report.h"
 #include "files/descriptors.h"
 #include "marshal/program_memory.h"
+#include "memory/memory.h"
 #include "signals/sources.h"
 #include "threads/lifecycle.h"
 #include "threads/relatives.h"
@@ -38,6 +39,8 @@ static long send(uint64_t number, const uint64_t arguments[6], struct sending to
         deliver_signal_after_call(current_thread(), &info);
         return 0;
     }
+    if (to.signal == SIGABRT && to.tid == current_thread()->tid)
+        memory_explain_failure();
     bool has_info = to.info_index && arguments[to.info_index];
     if (has_info && copy_from_program(&info, arguments[to.info_index], SENT_INFO_SIZE))
         return -EFAULT;

@@ -241,7 +241,7 @@ SYSCALL_HANDLER(exit) {
 
 SYSCALL_HANDLER(exit_group) {
     if (arguments[0] & 0xff)
-        memory_report_small_heap();
+        memory_explain_failure();
     process_release_shared_state();
     ocall_final(OCALL_EXIT, arguments[0] & 0xff);
 }

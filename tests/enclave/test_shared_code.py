@@ -1,5 +1,7 @@
 """Code in anonymous shared memory, which runs as long as no other process has that memory."""
 
+import signal
+
 import pytest
 
 from support import assert_same_as_native, build_image, compile_program, compile_text, run_image
@@ -59,3 +61,34 @@ def test_it_is_generated_code():
     image = build_image(compile_text(JIT, *LATE), manifest="code.generated = false")
     outcome = run_image(image)
     assert outcome.status == 2 and b"generated = true" in outcome.stderr
+
+
+TWO_VIEWS = r"""
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+int main(int count, char **words) {
+    int fd = words[1][0] == 'm' ? memfd_create("code", 0) : open("code", O_RDWR | O_CREAT, 0700);
+    ftruncate(fd, 4096);
+    if (mmap(NULL, 4096, PROT_READ | PROT_EXEC, MAP_SHARED, fd, 0) != MAP_FAILED)
+        return 9;
+    if (words[2][0] == 'a')
+        abort();
+    return atoi(words[2]);
+}
+"""
+
+
+@pytest.mark.parametrize(("ending", "status"), [("1", 1), ("abort", -signal.SIGABRT), ("0", 0)])
+@pytest.mark.parametrize(
+    ("file", "manifest"), [("memfd", None), ("file", None), ("memfd", "memory.shared = false")]
+)
+def test_two_views_are_explained_unless_the_program_copes(file, manifest, ending, status, tmp_path):
+    image = build_image(compile_text(TWO_VIEWS, "-w"), manifest=manifest)
+    outcome = run_image(image, file, ending, cwd=tmp_path)
+    assert outcome.status == status
+    assert [b"two views" in line for line in outcome.stderr.splitlines()] == [True] * bool(status)
+    assert b"insecure" not in outcome.stderr
