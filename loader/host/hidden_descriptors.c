@@ -106,6 +106,19 @@ long hidden_adopt(enum hidden_handle handle, int fd) {
     return result;
 }
 
+void hidden_reserve(enum hidden_handle handle) {
+    struct rlimit64 limit = {};
+    hidden_lock();
+    if (!table()->fds[handle] && host_syscall(__NR_getrlimit, RLIMIT_NOFILE, &limit) == 0 &&
+        limit.rlim_max >= USUAL_CEILING) {
+        long fd = duplicate_high(handle, hidden_descriptor(HIDDEN_LOADER));
+        if (fd >= 0) {
+            hidden_record(handle, (int)fd);
+        }
+    }
+    hidden_unlock();
+}
+
 long hidden_adopt_channel(int fd) {
     enum hidden_handle handle = HIDDEN_FIRST_CHANNEL;
     while (handle < HIDDEN_HANDLE_COUNT && table()->fds[handle]) {

@@ -16,6 +16,8 @@ enum hidden_handle {
     HIDDEN_PIPES,
     HIDDEN_PIPE_WATCHER,
     HIDDEN_TEMPORARY,
+    HIDDEN_FIRST_RESERVE, /* these hold numbers for a channel: see channel_reserve_descriptors */
+    HIDDEN_LAST_RESERVE = HIDDEN_FIRST_RESERVE + 2,
     HIDDEN_DEVICE,
     HIDDEN_FIRST_CHANNEL, /* this and the rest are for the channels of fork and exec */
     HIDDEN_HANDLE_COUNT = 256
@@ -31,6 +33,8 @@ struct hidden_descriptors {
 
 /* Moves `fd` high, close-on-exec. It is closed even on failure. */
 long hidden_adopt(enum hidden_handle handle, int fd);
+/* Holds a number under `handle`, if that is closed and the hard limit is not tight. */
+void hidden_reserve(enum hidden_handle handle);
 /* For a descriptor that is already high. */
 void hidden_record(enum hidden_handle handle, int fd);
 

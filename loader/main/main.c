@@ -96,6 +96,7 @@ int loader_main(int argument_count, char **arguments, char **environment) {
     } else {
         temporary_folder_create();
         temporary_ways_create();
+        channel_reserve_descriptors();
     }
     const struct untrusted_boot *boot =
         is_exec_child ? boot_for_child(BOOT_EXEC_CHILD) : boot_for_program(arguments, environment);

@@ -21,7 +21,7 @@ static long flush(struct file *file, int fd) {
 }
 
 static long forget(int fd) {
-    return flush(descriptor_remove(fd), fd);
+    return flush(descriptor_remove(fd, &(bool){}), fd);
 }
 
 static bool is_stored(int fd) {
@@ -69,13 +69,16 @@ static void end_closing(struct file *file) {
 /* No signal may keep the host's call from starting, since the table already shows it as done. */
 SYSCALL_HANDLER(close) {
     int fd = (int)arguments[0];
-    bool guarded = is_stored(fd), is_placeholder = !guarded && descriptor_is_served_inside(fd);
+    bool was_closed, guarded = is_stored(fd);
+    bool is_placeholder = !guarded && descriptor_is_served_inside(fd);
     if (guarded && is_spare(fd))
         return -EBADF;
     long synced = guarded ? sync_before_close(fd) : 0;
     struct file *file = guarded ? begin_closing(fd) : NULL;
-    long flushed = forget(fd) ?: synced;
-    long closed = host_call(__NR_close, fd);
+    long flushed = flush(descriptor_remove(fd, &was_closed), fd) ?: synced;
+    /* A second close could hit a file that the host has just opened for another thread, and that
+     * the table is about to take for open. */
+    long closed = was_closed && current_files()->has_threads ? -EBADF : host_call(__NR_close, fd);
     if (guarded)
         end_closing(file);
     return flushed || is_placeholder ? flushed : closed;

@@ -229,13 +229,14 @@ long descriptor_install(int fd, struct file *file, bool close_on_exec) {
     return -EMFILE;
 }
 
-struct file *descriptor_remove(int fd) {
+struct file *descriptor_remove(int fd, bool *was_closed) {
     struct files *files = current_files();
     if (!files->has_threads)
         files->vacant_streams |= stream_bit(fd);
     /* A program may close every number up to the limit, which must not make a cell for each. */
     uintptr_t cell = find_cell(files, fd) ? CELL_CLOSED : 0;
     exchange_cell(files, fd, &cell);
+    *was_closed = cell & CELL_CLOSED;
     return file_in(cell);
 }
 

@@ -66,7 +66,7 @@ bool descriptor_is_pipe(int fd);
 long descriptor_install(int fd, struct file *file, bool close_on_exec);
 /* Marks it as closed, and hands over its reference, if any. Call it before the host closes `fd`,
  * since another thread may be given that number at once. */
-struct file *descriptor_remove(int fd);
+struct file *descriptor_remove(int fd, bool *was_closed);
 uintptr_t descriptor_bits(int fd);
 void descriptor_set_close_on_exec(int fd, bool close_on_exec);
 /* For the host's descriptor that an exec may have closed. Its path is kept in case it did not. */

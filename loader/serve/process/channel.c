@@ -9,7 +9,14 @@ static long open_socket_pair(void *ends) {
     return host_syscall(__NR_socketpair, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends);
 }
 
-long channel_open(struct host_thread *thread) {
+void channel_reserve_descriptors(void) {
+    for (enum hidden_handle handle = HIDDEN_FIRST_RESERVE; handle <= HIDDEN_LAST_RESERVE;
+         handle++) {
+        hidden_reserve(handle);
+    }
+}
+
+static long open_ends(struct host_thread *thread) {
     int ends[2] = {};
     hidden_lock();
     bool is_open = with_spare_descriptors(open_socket_pair, ends) == 0;
@@ -24,6 +31,18 @@ long channel_open(struct host_thread *thread) {
     thread->channel = own;
     thread->channel_child = 0;
     return other;
+}
+
+long channel_open(struct host_thread *thread) {
+    long other = open_ends(thread);
+    if (other >= 0) {
+        return other;
+    }
+    for (enum hidden_handle handle = HIDDEN_FIRST_RESERVE; handle <= HIDDEN_LAST_RESERVE;
+         handle++) {
+        hidden_close(handle);
+    }
+    return open_ends(thread);
 }
 
 static long transfer(struct host_thread *thread, long call, uint64_t address, uint64_t size,
@@ -54,4 +73,5 @@ void channel_close(struct host_thread *thread, bool abandon_child) {
     hidden_close(thread->channel);
     thread->channel = HIDDEN_NONE;
     thread->channel_child = 0;
+    channel_reserve_descriptors();
 }

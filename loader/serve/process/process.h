@@ -16,6 +16,8 @@ long exec_on_host(struct host_thread *thread, int directory, int flags, uint64_t
 /* In a loader that exec_new_enclave started: takes over its descriptors. False in any other. */
 bool handover_accept(struct host_thread *thread);
 
+/* Linux forks with no descriptor free, so the numbers that a channel needs are held back. */
+void channel_reserve_descriptors(void);
 /* Gives the thread one end of a new channel, and returns the handle of the other. */
 long channel_open(struct host_thread *thread);
 long channel_send(struct host_thread *thread, uint64_t address, uint64_t size);

@@ -53,6 +53,39 @@ CASE(every_number_can_be_taken) {
         CHECK_EQUAL(write(fd, ".", 1), 1);
 }
 
+CASE(children_start_with_no_descriptor_free) {
+    raise_limit();
+    for (int round = 0; round < 3; round++) {
+        while (dup(1) >= 0)
+            continue;
+        check_fork_works();
+        while (dup(1) >= 0)
+            continue;
+        pid_t child = vfork();
+        if (child == 0)
+            _exit(0);
+        CHECK_EQUAL(wait_status(child, 0), 0);
+    }
+}
+
+static volatile int latest_descriptor = -1;
+
+static void *close_the_latest(void *unused) {
+    for (;;)
+        close(latest_descriptor);
+}
+
+CASE(threads_close_a_number_twice_while_it_is_opened_again) {
+    start_thread(close_the_latest, NULL);
+    start_thread(close_the_latest, NULL);
+    for (int round = 0; round < 20000; round++) {
+        CHECK((latest_descriptor = dup(1)) >= 0);
+        close(latest_descriptor);
+        CHECK((latest_descriptor = open("/dev/null", O_RDONLY)) >= 0);
+        close(latest_descriptor);
+    }
+}
+
 static void *take_high_numbers(void *source) {
     for (int i = 0;; i++) {
         int fd = 1008 + i % 16;
