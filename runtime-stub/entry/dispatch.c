@@ -43,6 +43,8 @@ bool run_syscall(struct context *context) {
                                    registers[R10], registers[R8],  registers[R9]};
     registers[RCX] = context->rip;
     registers[R11] = context->rflags;
+    if (thread->user_dispatch.is_on && user_dispatch_takes_call(thread, (int)number))
+        return false;
 
     long result = dispatch_syscall(number, arguments);
 

@@ -21,6 +21,9 @@ static long clone(const struct clone_request *request) {
         return -EINVAL;
     if (flags & CLONE_SETTLS && request->tls >= USER_ADDRESS_END)
         return -EPERM;
+    /* Such a child could be killed with the enclave's locks held. On ENOSYS programs use fork. */
+    if ((flags & (CLONE_VM | CLONE_THREAD | CLONE_VFORK)) == CLONE_VM)
+        return -ENOSYS;
     if (!(flags & CLONE_THREAD))
         return create_process(request);
     if ((flags & ~(uint64_t)OPTIONAL_THREAD_FLAGS) != THREAD_FLAGS)

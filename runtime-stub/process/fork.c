@@ -193,7 +193,7 @@ long create_process(const struct clone_request *request) {
     if (!(request->flags & CLONE_VM))
         return fork_into_new_enclave(request);
     /* glibc's posix_spawn resets the handlers itself if CLONE_CLEAR_SIGHAND is refused. */
-    if (!(request->flags & CLONE_VFORK) || (request->flags & CLONE_CLEAR_SIGHAND))
+    if (request->flags & CLONE_CLEAR_SIGHAND)
         return -EINVAL;
     return lend_enclave(request);
 }

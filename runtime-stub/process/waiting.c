@@ -6,6 +6,7 @@
 #include "marshal/forward.h"
 #include "marshal/program_memory.h"
 #include "policy/policy.h"
+#include "signals/signals.h"
 #include "threads/relatives.h"
 
 #define STATUS_NOT_ENDED 0x7f /* these bits are all set if it has stopped or continued */
@@ -64,6 +65,8 @@ SYSCALL_HANDLER(waitid) {
 }
 
 SYSCALL_HANDLER(prctl) {
+    if ((int)arguments[0] == PR_SET_SYSCALL_USER_DISPATCH)
+        return user_dispatch_set(arguments[1], arguments[2], arguments[3], arguments[4]);
     long result = forward_syscall(__NR_prctl, arguments);
     if (result == 0 && (int)arguments[0] == PR_SET_CHILD_SUBREAPER)
         current_process()->adopts_orphans |= arguments[1] != 0;

@@ -75,6 +75,7 @@ void signals_reset_for_exec(void) {
     signals_reset_handlers();
     forget_expected_signals(signal_sources(), ORDER_UNTIL_EXEC);
     memset(&current_thread()->signals.alternate_stack, 0, sizeof(stack_t));
+    current_thread()->user_dispatch.is_on = false;
 }
 
 SYSCALL_HANDLER(rt_sigaction) {

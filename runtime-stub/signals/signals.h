@@ -68,5 +68,9 @@ _Noreturn void die_by_signal(int signal);
 /* Delivers a fault's signal at the current context, or ends the process by it. */
 void raise_fault(int signal, int code, uint64_t address, int trap_number);
 
+/* PR_SET_SYSCALL_USER_DISPATCH. While it is on, a call that it takes has become a SIGSYS. */
+long user_dispatch_set(uint64_t mode, uint64_t start, uint64_t size, uint64_t selector);
+bool user_dispatch_takes_call(struct thread *thread, int number);
+
 /* Delivers waiting signals, drops the runtime's stack, and goes on at the thread's context. */
 _Noreturn void return_to_program(void);

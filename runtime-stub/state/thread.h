@@ -18,6 +18,12 @@ struct fault {
     uint64_t address;
 };
 
+/* See signals/user_dispatch.c. */
+struct user_dispatch {
+    bool is_on;
+    uint64_t exempt_start, exempt_size, selector;
+};
+
 struct thread {
     /* Shared with assembly. */
     struct context context;
@@ -37,6 +43,7 @@ struct thread {
     uint64_t clear_tid_address, set_tid_address, robust_list;
     const struct landlock *landlock;
     struct signal_state signals;
+    struct user_dispatch user_dispatch;
     struct fault fault;
     uint64_t shared_changes_seen; /* `shared_changes` at its last fault in shared memory */
 

@@ -23,6 +23,11 @@ def test_segments(case, backend):
     check_case(runtime_program("segments.c"), case, backend)
 
 
+@cases_of("user_dispatch.c")
+def test_user_dispatch(case, backend):
+    check_case(runtime_program("user_dispatch.c"), case, backend)
+
+
 def test_gs_written_by_instruction(backend):
     program = runtime_program("segments.c", "-DBY_INSTRUCTION")
     check_case(program, ("each_thread_has_its_own_gs", 0), backend)
