@@ -127,7 +127,7 @@ def run(
 @click.option("--match", default="", metavar="REGEX", help="Run only these cases.")
 @json_option
 def suites(names: Sequence[str], backends: Sequence[str], match: str, report: Path | None) -> None:
-    """Run Go's and CPython's tests; fail if a case differs without a known reason."""
+    """Run Go's and CPython's tests and stress-ng; fail if a case differs without a known reason."""
     results: list[SuiteResult] = []
     unexplained = False
     for suite in (suite for suite in load_suites() if suite.name in names or not names):

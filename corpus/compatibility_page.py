@@ -89,7 +89,7 @@ def _suites(results: Report) -> Iterator[str]:
         shares.setdefault(name, {})[result["backend"]] = share
         for case in result["different"]:
             reasons.setdefault((name, suites[name].reason_for(case) or UNKNOWN), set()).add(case)
-    yield "## Go's and CPython's tests"
+    yield "## Outside suites"
     yield markdown_table(
         ("Suite", *(f"`{backend}`" for backend in backends)),
         ([name, *(row.get(each, "not run") for each in backends)] for name, row in shares.items()),

@@ -1,4 +1,4 @@
-"""Go's and CPython's own tests, compared case by case with the native run."""
+"""Go's and CPython's own tests and stress-ng's stressors, compared case by case with the native run."""
 
 from __future__ import annotations
 
@@ -15,9 +15,11 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from pathlib import Path
 
+from corpus.confinement import confined
 from corpus.images import build_image, cache_folder, simulator_settings
 from corpus.processes import StalledError, session, wait
 from corpus.stage import NOBODY
+from corpus.stress import STRESS_NG, run_stressor
 from corpus.workload import FOLDER, SYSTEM_PATH
 
 SILENCE_LIMIT = 60  # seconds without output, after which the running case counts as hung
@@ -33,6 +35,8 @@ class Suite:
     python_module: str = ""
     left_out: Sequence[str] = ()
     reasons: Mapping[str, str] = field(default_factory=dict)
+    stressors: Sequence[str] = ()
+    options: Mapping[str, str] = field(default_factory=dict)  # for single stressors
 
     def reason_for(self, case: str) -> str:
         return next((why for glob, why in self.reasons.items() if fnmatch(case, glob)), "")
@@ -55,29 +59,18 @@ class SuiteResult:
 def load_suites() -> list[Suite]:
     document = tomllib.loads((FOLDER / "suites.toml").read_text())
     include = document.pop("include")
-    return [Suite(name, include, **table) for name, table in document.items()]
+    return [Suite(name, **{"include": include, **table}) for name, table in document.items()]
 
 
 def _go(*arguments: str) -> str:
     return subprocess.check_output(["go", *arguments], text=True).strip()
 
 
-def _confined(command: Sequence[str]) -> list[str]:
-    """Without privileges and with a loopback network of its own, a suite can harm nothing."""
-    namespaces = ["unshare", "--net", "--ipc", "--uts"]
-    drop = ["setpriv", "--inh-caps=-all", "--ambient-caps=-all"]
-    if os.getuid() == 0:
-        drop += [f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
-    else:
-        namespaces += ["--map-current-user", "--keep-caps"]
-    # The shell stays as session leader, or a case that opens a terminal would get its hang-up.
-    return [*namespaces, "sh", "-c", 'ip link set lo up && "$@"; exit', "sh", *drop, *command]
-
-
 class Bench:
     """A suite's program, made ready in a scratch folder."""
 
     def __init__(self, suite: Suite, folder: Path) -> None:
+        self.suite = suite
         self.folder = folder
         self.scratch = folder / "tmp"
         self.scratch.mkdir()
@@ -89,15 +82,16 @@ class Bench:
             _go("test", "-c", "-o", str(self.program), suite.go_package)
             self.arguments: list[str] = []
             self.directory = Path(_go("env", "GOROOT"), "src", suite.go_package)
+        elif suite.stressors:
+            self.program = STRESS_NG
         else:
             self.program = PYTHON
             driver = shutil.copy(FOLDER / "sources/unittest_cases.py", folder)
             self.arguments = [str(driver), suite.python_module]
             self.directory = self.scratch
 
-    def launch(self, executable: Path, backend: str, *arguments: str) -> str:
-        """Everything printed until the process ends or falls silent."""
-        environment = {
+    def environment(self, backend: str) -> dict[str, str]:
+        return {
             "PATH": SYSTEM_PATH,
             "HOME": str(self.scratch),
             "TMPDIR": str(self.scratch),
@@ -108,7 +102,11 @@ class Bench:
             # Makes Go skip the cases that compile a new program, which no image has measured.
             "GO_GCFLAGS": "-dwarf=false",
         }
-        command = _confined([str(executable), *self.arguments, *arguments])
+
+    def launch(self, executable: Path, backend: str, *arguments: str) -> str:
+        """Everything printed until the process ends or falls silent."""
+        environment = self.environment(backend)
+        command = confined([str(executable), *self.arguments, *arguments])
         log = self.folder / "log"
         with (
             log.open("wb") as output,
@@ -140,6 +138,22 @@ class Bench:
         return results
 
 
+class StressBench(Bench):
+    """Each stressor is a case, with a process of its own."""
+
+    def list_cases(self) -> list[str]:
+        return list(self.suite.stressors)
+
+    def run(self, executable: Path, backend: str, cases: Sequence[str]) -> dict[str, CaseResult]:
+        results = {}
+        for case in cases:
+            options = self.suite.options.get(case, "").split()
+            environment = self.environment(backend)
+            verdict, output = run_stressor(executable, case, options, self.scratch, environment)
+            results[case] = CaseResult(verdict, "" if verdict == "PASS" else output[:4000])
+        return results
+
+
 def parse_results(output: str, wanted: set[str]) -> dict[str, CaseResult]:
     results: dict[str, CaseResult] = {}
     starts: dict[str, int] = {}
@@ -158,7 +172,10 @@ def parse_results(output: str, wanted: set[str]) -> dict[str, CaseResult]:
 
 def _passing_natively(suite: Suite, bench: Bench) -> list[str]:
     """Remembered for as long as the program and the kernel stay the same."""
-    identity = repr((suite.left_out, os.uname().release)).encode() + bench.program.read_bytes()
+    if not bench.program.exists():
+        raise SystemExit(f"{suite.name} needs {bench.program}; install its Debian package")
+    choice = (suite.left_out, suite.stressors, suite.options)
+    identity = repr((choice, os.uname().release)).encode() + bench.program.read_bytes()
     cached = cache_folder() / f"{suite.name}-{hashlib.sha256(identity).hexdigest()[:16]}.json"
     if not cached.exists():
         listed = bench.list_cases()
@@ -173,7 +190,7 @@ def _passing_natively(suite: Suite, bench: Bench) -> list[str]:
 
 def run_suite(suite: Suite, backends: Sequence[str], pattern: str = "") -> Iterator[SuiteResult]:
     with tempfile.TemporaryDirectory(prefix="suite-") as folder:
-        bench = Bench(suite, Path(folder))
+        bench = (StressBench if suite.stressors else Bench)(suite, Path(folder))
         cases = [case for case in _passing_natively(suite, bench) if re.search(pattern, case)]
         for backend in backends:
             executable = bench.program if backend == "native" else bench.folder / "image.sgx"

@@ -12,6 +12,7 @@ from corpus.performance_page import text_line
 from corpus.pinned import Pin
 from corpus.runner import differences, run_workload
 from corpus.stage import Stage
+from corpus.stress import judge
 from corpus.suites import load_suites, parse_results, run_suite
 from corpus.workload import KINDS, Workload, load_workloads
 from support import ROOT
@@ -28,6 +29,18 @@ def parameter(workload):
 def test_same_as_native(workload):
     results = run_workload(workload, ["sim", "strict"])
     assert {each.backend: each.details for each in results if each.verdict != "same"} == {}
+
+
+@pytest.mark.corpus
+@pytest.mark.timeout(1200)
+def test_mariadb_finds_room_for_its_8_tib_at_each_of_20_starts(backend):
+    [mariadb] = (each for each in load_workloads() if each.name == "mariadb")
+    script = """. mariadb.sh
+    for round in $(seq 20); do
+        serve; test $(sql -e 'select @@innodb_buffer_pool_size_max') = $((8 << 40)); stop
+    done"""
+    [result] = run_workload(replace(mariadb, run=script, time_limit=500), [backend])
+    assert (result.verdict, result.details, result.counters["processes"]) == ("same", [], 20)
 
 
 @pytest.mark.parametrize("name", ["sed", "mv"])
@@ -151,6 +164,20 @@ def test_a_case_that_ends_its_suite_is_blamed_alone():
     results = parse_results(output, {"TestA", "TestB", "TestC", "TestD", "TestE"})
     verdicts = {case: result.verdict for case, result in results.items()}
     assert verdicts == {"TestA": "PASS", "TestC": "FAIL", "TestD": "DIED"}
+
+
+@pytest.mark.parametrize(
+    ("status", "output", "verdict"),
+    [
+        (0, "stress-ng: metrc: [4] vm 305 1.00", "PASS"),
+        (0, "stress-ng: metrc: [4] vm 0 1.00", "SKIP"),
+        (0, "stress-ng: info:  [5] vm: skipping stressor\nstress-ng: metrc: [4] vm 1 0.1", "SKIP"),
+        (0, "stress-ng: fail:  [5] vm: bad page\nstress-ng: metrc: [4] vm 305 1.00", "FAIL"),
+        (2, "stress-ng: metrc: [4] vm 305 1.00", "FAIL"),
+    ],
+)
+def test_a_stressor_passes_only_if_it_did_work_without_a_complaint(status, output, verdict):
+    assert judge("vm", status, output) == verdict
 
 
 @pytest.mark.corpus
