@@ -1,4 +1,4 @@
-"""Go's and CPython's own tests and stress-ng's stressors, compared case by case with the native run."""
+"""Go's and CPython's own tests, and stress-ng, compared case by case with the native run."""
 
 from __future__ import annotations
 

@@ -2,6 +2,7 @@
 #include "cases.h"
 
 #include <dirent.h>
+#include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
@@ -71,18 +72,25 @@ CASE(children_start_with_no_descriptor_free) {
 static volatile int latest_descriptor = -1;
 
 static void *close_the_latest(void *unused) {
-    for (;;)
-        close(latest_descriptor);
+    for (;; sched_yield()) {
+        int fd = latest_descriptor;
+        sched_yield();
+        close(fd);
+    }
 }
 
 CASE(threads_close_a_number_twice_while_it_is_opened_again) {
     start_thread(close_the_latest, NULL);
     start_thread(close_the_latest, NULL);
-    for (int round = 0; round < 20000; round++) {
-        CHECK((latest_descriptor = dup(1)) >= 0);
-        close(latest_descriptor);
-        CHECK((latest_descriptor = open("/dev/null", O_RDONLY)) >= 0);
-        close(latest_descriptor);
+    for (int round = 0; round < 8000; round++) {
+        int shared = latest_descriptor = eventfd(0, 0);
+        sched_yield();
+        latest_descriptor = -1;
+        close(shared);
+        int first = eventfd(0, 0), second = eventfd(0, 0);
+        CHECK(shared >= 0 && first >= 0 && second >= 0);
+        close(first);
+        close(second);
     }
 }
 
