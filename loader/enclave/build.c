@@ -238,6 +238,17 @@ void enclave_build(int device, blob_mapper *map_blob) {
     map_enclave(device);
 }
 
+void enclave_renew_mapping(int device) {
+    const int rights = PROT_READ | PROT_WRITE | PROT_EXEC;
+    /* The program may have given up the right to such a mapping, and a refusal can take the old one
+     * with it. So try a page that is never used first. */
+    if (image_is_sgx1() || platform_mmap(device, RUNTIME_END - PAGE_SIZE, PAGE_SIZE, rights) < 0) {
+        return;
+    }
+    map_next(device, &(struct mapping){RUNTIME_END, image.trailer.enclave_size, rights},
+             (struct mapping){});
+}
+
 void enclave_drop_inherited(void) {
     platform_munmap(LOWEST_PAGE, image.trailer.enclave_size - LOWEST_PAGE);
 }

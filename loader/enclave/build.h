@@ -11,6 +11,10 @@ typedef long blob_mapper(const uint8_t root[ROOT_SIZE], uint64_t size);
 /* Creates, fills, initialises and maps the enclave. `device` is a fresh open of the SGX device. */
 void enclave_build(int device, blob_mapper *map_blob);
 
+/* After an exec in place, which has removed the program's pages. The kernel frees the page tables
+ * of a range only with its mapping, and the next program lies elsewhere, so this maps it anew. */
+void enclave_renew_mapping(int device);
+
 /* In a fork child: unmaps the parent's enclave. */
 void enclave_drop_inherited(void);
 

@@ -98,8 +98,11 @@ long driver_mmap(int device, uint64_t address, uint64_t size, int rights) {
     if (is_closed(device))
         return -EBADF;
     begin_operation();
-    long result = end_operation(set_host_rights(address, size, rights, false));
-    return result < 0 ? result : (long)address;
+    bool replaces = enclave.created && in_enclave(address) && (page_state(address) & PAGE_MAPPED);
+    long result = set_host_rights(address, size, rights, false);
+    if (result == 0 && replaces)
+        memory_free_page_tables(address, address + round_up(size, PAGE_SIZE));
+    return end_operation(result) < 0 ? result : (long)address;
 }
 
 long driver_mprotect(uint64_t address, uint64_t size, int rights) {

@@ -133,6 +133,11 @@ void memory_discard(uint64_t start, uint64_t end) {
         host_syscall(__NR_madvise, start, end - start, MADV_DONTNEED);
 }
 
+void memory_free_page_tables(uint64_t start, uint64_t end) {
+    if (!(page_state(start) & SECINFO_TYPE) && page_run_end(start, end, SECINFO_TYPE) == end)
+        map_blank(start, end);
+}
+
 static long try_move(uint64_t from, uint64_t to, uint64_t size, int rights) {
     long result = rights == READ_WRITE ? 0 : try_protect(from, from + size, rights);
     if (result < 0)

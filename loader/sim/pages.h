@@ -59,6 +59,8 @@ void memory_apply_rights(uint64_t start, uint64_t end);
 /* Takes all real rights away. Faults bring them back as they are needed. */
 void memory_drop_rights(uint64_t start, uint64_t end);
 void memory_discard(uint64_t start, uint64_t end);
+/* As the kernel does when a mapping is replaced, but only if the range has no page. */
+void memory_free_page_tables(uint64_t start, uint64_t end);
 
 /* EACCEPTCOPY's copy; the page's state must already be the new one. */
 void memory_stage(uint64_t address, const void *source);

@@ -47,6 +47,7 @@ struct address_space *address_space_create(void) {
 void address_space_reset(void) {
     lock_memory_to_unmap(0, UINT64_MAX);
     unmap_range(0, UINT64_MAX, NULL);
+    pages_reset();
     address_space()->mapping_ceiling = random_address(MAPPING_REGION);
     address_space()->new_marks = 0;
     address_space()->obstacle = address_space()->reported_obstacle = NULL;

@@ -8,7 +8,7 @@
 
 #define READ_WRITE (PROT_READ | PROT_WRITE)
 
-static uint64_t page_map_size;
+static uint64_t page_map_size, page_map_added; /* in use, and at the most so far */
 static const uint8_t *zero_page;
 static uint8_t *scratch;
 
@@ -34,6 +34,9 @@ static void *extend_page_map(uint64_t size) {
         abort_enclave("the program has touched more addresses than the page map can hold");
     uint64_t address = PAGE_MAP_BASE + page_map_size;
     page_map_size += size;
+    if (page_map_size <= page_map_added)
+        return memset((void *)address, 0, size);
+    page_map_added = page_map_size;
     pages_add_for_runtime(address, size);
     return (void *)address;
 }
@@ -141,4 +144,10 @@ void pages_remove(uint64_t start, uint64_t end) {
             ask_host(OCALL_REMOVE_PAGES, start, stop, 0);
         }
     }
+}
+
+void pages_reset(void) {
+    pages_remove(0, UINT64_MAX);
+    memset(page_directories, 0, sizeof page_directories);
+    page_map_size = SCRATCH_SIZE + PAGE_SIZE;
 }

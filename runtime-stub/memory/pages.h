@@ -18,6 +18,9 @@ void pages_add(uint64_t start, uint64_t end, uint8_t state, const void *content)
 void pages_set_rights(uint64_t start, uint64_t end, int rights);
 void pages_remove(uint64_t start, uint64_t end);
 
+/* Removes all pages, and frees the page map for reuse. No other thread may be there to read it. */
+void pages_reset(void);
+
 void pages_set_unsaved(uint64_t start, uint64_t end, bool is_unsaved);
 
 /* SCRATCH_SIZE page-aligned bytes, for the holder of the address space's lock. */

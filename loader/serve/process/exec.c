@@ -3,6 +3,7 @@
 #include <linux/fcntl.h>
 #include <linux/prctl.h>
 
+#include "enclave/build.h"
 #include "enclave/image_file.h"
 #include "enclave/image_policy.h"
 #include "enclave/settings.h"
@@ -182,6 +183,7 @@ long exec_in_place(struct host_thread *thread) {
 long exec_finish_in_leader(long tid) {
     die_if_signalled(current_process());
     host_syscall(__NR_munlockall);
+    enclave_renew_mapping(hidden_descriptor(HIDDEN_DEVICE));
     reset_credentials();
     return tid;
 }

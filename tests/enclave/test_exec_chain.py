@@ -1,0 +1,46 @@
+"""A process that executes again and again stays the size that it was."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support import build_image
+from support.differential import runtime_program
+
+STEP = 60
+LOCKED = 'profile = "locked"\narguments.allowed = ["*", "/**"]\nfiles.encrypted = ["{folder}/"]'
+# Where a program lies is random, and decides these few. A leak of a page in each exec is far more.
+NOISE = {"RssAnon": 96, "RssShmem": 32, "VmPTE": 48, "mappings": 8}
+
+
+def counts_of(pid):
+    """The sizes are in kB."""
+    process = Path(f"/proc/{pid}")
+    sizes = dict(re.findall(r"(\w+):\s+(\d+) kB", (process / "status").read_text()))
+    return {
+        **{name: int(sizes[name]) for name in NOISE if name in sizes},
+        "mappings": len((process / "maps").read_text().splitlines()),
+        "descriptors": len(os.listdir(process / "fd")),
+    }
+
+
+@pytest.mark.parametrize("is_busy", [False, True], ids=["plain", "locked_with_threads_and_files"])
+def test_a_chain_of_execs_leaks_nothing(is_busy, backend, tmp_path):
+    manifest = LOCKED.format(folder=tmp_path) if is_busy else None
+    image = build_image(runtime_program("exec_chain.c"), manifest=manifest)
+    command = [image, str(2 * STEP), str(STEP), *([tmp_path / "file"] if is_busy else [])]
+    environment = {**os.environ, "SGXREWRITE_BACKEND": backend}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    counts = []
+    with subprocess.Popen(command, env=environment, **pipes) as process:
+        for _ in range(3):
+            assert process.stdout.read(1) == b"\n"
+            counts.append(counts_of(process.pid))
+            process.stdin.write(b"\n")
+    assert process.returncode == 0
+    _, before, after = counts
+    grown = [name for name in before if after[name] > before[name] + NOISE.get(name, 0)]
+    assert not grown, counts
