@@ -62,7 +62,7 @@ enum ocall_code {
     OCALL_THREAD_START,
     /* (status): ends the host thread, as exit(2) does. */
     OCALL_THREAD_EXIT,
-    /* (thread id): gives that thread an ENTER_INTERRUPT if it is inside. Queues no signal. Its
+    /* (TCS address): gives its thread an ENTER_INTERRUPT if it is inside. Queues no signal. Its
      * OCALL_SYSCALL, under way or next, may end with OCALL_NOT_STARTED. */
     OCALL_THREAD_INTERRUPT,
     /* (signal, enum host_action, SA_NOCLDSTOP and SA_NOCLDWAIT). */
@@ -91,7 +91,8 @@ enum ocall_code {
     /* In a vfork child: builds the same enclave anew and enters it with BOOT_EXEC_CHILD, keeping
      * the channel. Returns only on failure. */
     OCALL_EXEC_ENCLAVE,
-    /* The other threads are about to be ended for OCALL_EXEC_IN_PLACE. */
+    /* The other threads will not run the program again, and the caller's OCALL_EXEC_IN_PLACE
+     * follows their end. Until then, OCALL_THREAD_START and OCALL_VFORK may fail. */
     OCALL_EXEC_PREPARE,
     /* Does to the host process what execve would: closes descriptors marked close-on-exec, deletes
      * timers, and makes the caller the thread whose id is the process's. Returns the caller's
@@ -145,7 +146,8 @@ enum ocall_code {
     OCALL_POSITION_FORGET,
 
     /* From now on, in this process and its descendants, a signal that would end it by
-     * HOST_ACTION_DEFAULT is queued with its number negated. The enclave answers with OCALL_DIE. */
+     * HOST_ACTION_DEFAULT is queued with its number negated. The enclave answers with OCALL_DIE.
+     * That always holds in a process that OCALL_VFORK made, until its exec. */
     OCALL_RELAY_FATAL_SIGNALS,
 
     /* From now on, the family's new pipes and socket pairs are sealed pipes. */

@@ -39,7 +39,7 @@ void reapply_signal_mask(struct host_thread *thread) {
 
 /* The kernel spares the first process of a PID namespace every signal that has no handler. */
 static bool enclave_takes_fatal_signals(const struct host_process *process) {
-    return process->relays_fatal_signals && process->pid != FIRST_PID;
+    return (process->relays_fatal_signals || process->is_vfork_child) && process->pid != FIRST_PID;
 }
 
 static bool catches_fatal_signals(const struct host_process *process) {
@@ -91,8 +91,12 @@ void relay_fatal_signals(struct host_process *process) {
     set_fatal_actions(process);
 }
 
+void catch_fatal_signals_in_vfork_child(struct host_process *process) {
+    set_fatal_actions(process);
+}
+
 void fatal_signals_after_fork(struct host_process *process, int parent) {
-    if (process->relays_fatal_signals && (process->pid == FIRST_PID || parent == FIRST_PID)) {
+    if (process->pid == FIRST_PID || parent == FIRST_PID) {
         set_fatal_actions(process);
     }
 }
@@ -114,16 +118,29 @@ void fatal_signal_was_sent(struct host_thread *thread, int target, int signal) {
     }
 }
 
-long interrupt_thread(const struct host_process *process, int tid) {
+long interrupt_thread(struct host_thread *thread) {
     siginfo_t info = {};
     info.si_signo = INTERRUPT_SIGNAL;
     info.si_code = SI_QUEUE;
     info.si_ptr = (void *)INTERRUPT_MARK;
-    long result = host_syscall(__NR_rt_tgsigqueueinfo, process->pid, tid, INTERRUPT_SIGNAL, &info);
-    if (result == -ESRCH && threads_include_vfork_child(tid)) {
-        result = host_syscall(__NR_rt_tgsigqueueinfo, tid, tid, INTERRUPT_SIGNAL, &info);
+    if (!thread) {
+        return -ESRCH;
     }
+    long result = 0;
+    __atomic_add_fetch(&thread->interrupts_under_way, 1, __ATOMIC_SEQ_CST);
+    if (!__atomic_load_n(&thread->refuses_interrupts, __ATOMIC_SEQ_CST)) {
+        result = host_syscall(__NR_rt_tgsigqueueinfo, thread->process->pid, thread->tid,
+                              INTERRUPT_SIGNAL, &info);
+    }
+    __atomic_sub_fetch(&thread->interrupts_under_way, 1, __ATOMIC_SEQ_CST);
     return result;
+}
+
+void refuse_interrupts(struct host_thread *thread, bool refuses) {
+    __atomic_store_n(&thread->refuses_interrupts, refuses, __ATOMIC_SEQ_CST);
+    while (refuses && __atomic_load_n(&thread->interrupts_under_way, __ATOMIC_SEQ_CST)) {
+        host_syscall(__NR_sched_yield);
+    }
 }
 
 long start_interrupt_timer(const struct host_thread *thread) {

@@ -14,6 +14,8 @@ long set_signal_action(struct host_process *process, int signal, enum host_actio
 void catch_fatal_signals(struct host_process *process, uint64_t ignored);
 void relay_fatal_signals(struct host_process *process);
 void fatal_signals_after_fork(struct host_process *process, int parent);
+/* It runs in its parent's enclave, so it must leave that before it dies. */
+void catch_fatal_signals_in_vfork_child(struct host_process *process);
 
 /* After the program's kill. Linux lets no thread return from one that ends its own process, but the
  * kernel may have given the signal to another thread. */
@@ -34,7 +36,9 @@ static inline void apply_signal_mask(struct host_thread *thread) {
 }
 
 /* Makes a thread look at its signals, without queueing one. */
-long interrupt_thread(const struct host_process *process, int tid);
+long interrupt_thread(struct host_thread *thread);
+/* An interrupt that is pending at a real exec would end the new program. */
+void refuse_interrupts(struct host_thread *thread, bool refuses);
 
 /* Interrupts the calling thread again and again. Returns the timer, for timer_delete. */
 long start_interrupt_timer(const struct host_thread *thread);

@@ -65,6 +65,8 @@ static void reset_thread(struct host_thread *thread, struct host_process *proces
     thread->interrupted = false;
     thread->owes_interrupt = false;
     thread->awaits_resume = false;
+    thread->uses_enclave = false;
+    thread->refuses_interrupts = false;
     thread->calls_before_exitless = 0;
     thread->pipe = (struct pipe_progress){};
     thread->counts = (struct exit_counts){};
@@ -128,13 +130,26 @@ struct host_thread *thread_create_first(void) {
     return thread;
 }
 
+/* For a thread that has given up its slot, but may not have got further yet. */
+static bool stays_for_exec(const struct host_thread *thread) {
+    struct host_process *process = thread->process;
+    if (thread->tid == 0 || process->leader != thread) {
+        return false;
+    }
+    uint32_t state;
+    while ((state = __atomic_load_n(&process->leader_state, __ATOMIC_ACQUIRE)) < LEADER_WAITS) {
+        wait_while_equal(&process->leader_state, state);
+    }
+    return state == LEADER_WAITS;
+}
+
 struct host_thread *thread_prepare(uint64_t tcs, const struct host_thread *creator) {
     if (slot_of(tcs) >= THREAD_SLOT_LIMIT) {
         return NULL;
     }
     struct host_thread *thread = slots[slot_of(tcs)];
     thread = thread ? thread : allocate_thread(tcs);
-    if (!thread) {
+    if (!thread || stays_for_exec(thread)) {
         return NULL;
     }
     thread_wait_until_gone(thread);
@@ -165,13 +180,9 @@ struct exit_counts threads_count_exits(const struct host_process *process) {
     return total;
 }
 
-bool threads_include_vfork_child(int tid) {
-    for (size_t i = 0; i < slots_in_use; i++) {
-        if (slots[i] && slots[i]->tid == (uint32_t)tid) {
-            return slots[i]->process->is_vfork_child;
-        }
-    }
-    return false;
+struct host_thread *thread_on(uint64_t tcs) {
+    struct host_thread *thread = slot_of(tcs) < THREAD_SLOT_LIMIT ? slots[slot_of(tcs)] : NULL;
+    return thread && thread->tid != 0 ? thread : NULL;
 }
 
 size_t threads_slots_in_use(void) {

@@ -12,13 +12,23 @@ struct exit_counts {
     uint64_t ocalls;
 };
 
+/* The kernel cannot give a thread the process's id without a real exec. So if another thread makes
+ * an exec in place, the leader stays, and goes on in that one's stead. */
+enum leader_state {
+    LEADER_RUNS,
+    LEADER_IS_WANTED, /* by an exec that has begun */
+    LEADER_WAITS,     /* out of the enclave, for that exec */
+    LEADER_IS_GONE,   /* it ended before any exec wanted it */
+};
+
 /* A vfork child shares the loader's memory with its parent. So state of one process is kept here,
  * not in globals. */
 struct host_process {
     int pid;
     uint32_t thread_count;
     struct host_thread *leader; /* the thread whose id is the process's; NULL once it has ended */
-    uint32_t exec_stage;        /* a futex; see serve/thread_lifecycle.c */
+    uint32_t leader_state;      /* a futex */
+    uint32_t stand_in;          /* the thread that made an exec with the leader gone, or 0 */
     uint32_t timer_id_end;      /* above the id of every POSIX timer made so far */
     uint64_t ignored_relayed_signals; /* of ALWAYS_RELAYED_SIGNALS, those the program ignores */
     uint64_t fatal_signals;           /* those whose action is the default, and ends the process */
@@ -29,6 +39,8 @@ struct host_process {
     bool lack_of_mailbox_was_reported;
     bool uses_landlock; /* so its threads may differ in their rights */
     bool is_vfork_child;
+    const struct host_thread *tied_to; /* these two are serve/process/borrowing.c's */
+    struct lock *parents_hidden_lock;
     bool has_written_stats;
     struct lock stats_lock;
     struct exit_counts ended_threads;
@@ -45,6 +57,10 @@ struct host_thread {
     volatile uint64_t applied_mask;
     volatile uint64_t interrupted; /* by OCALL_THREAD_INTERRUPT, since the last OCALL_SYSCALL */
     volatile bool owes_interrupt;  /* a signal came that the enclave could not be told of */
+
+    bool uses_enclave;       /* it is inside, or has the driver change pages */
+    bool refuses_interrupts; /* on its way to a real exec */
+    uint32_t interrupts_under_way;
 
     /* Set between ENTER_FAULT and ERESUME. An SSA frame is free, so the handler may enter. */
     volatile bool awaits_resume;
@@ -92,7 +108,8 @@ static inline void *staging_of(const struct host_thread *thread) {
 struct host_thread *thread_create_first(void);
 void thread_become_only(struct host_thread *thread);
 
-/* The record for a new thread on this TCS, once the last has left it; NULL without memory. */
+/* The record for a new thread on this TCS, once the last has left it. NULL without memory, or if
+ * the last is a leader that waits for an exec. */
 struct host_thread *thread_prepare(uint64_t tcs, const struct host_thread *creator);
 
 void thread_wait_until_gone(struct host_thread *thread);
@@ -109,7 +126,8 @@ void thread_give_counts_to_process(struct host_thread *thread);
 /* Adds up the process's threads, past and present. */
 struct exit_counts threads_count_exits(const struct host_process *process);
 
-bool threads_include_vfork_child(int tid);
+/* NULL if that TCS has no thread. */
+struct host_thread *thread_on(uint64_t tcs);
 
 /* No slot from this one on has had a thread yet. */
 size_t threads_slots_in_use(void);

@@ -55,6 +55,7 @@ void thread_run(struct host_thread *thread) {
     for (;;) {
         /* EENTER and ERESUME share this call, since an exit restores the stack of the EENTER. */
         run.tcs = thread->tcs;
+        thread->uses_enclave = true;
         long answer = platform_enter(thread->entry_code, (uint64_t)thread->shared,
                                      thread->entry_argument, leaf, &run);
         thread->awaits_resume = false;
@@ -63,6 +64,7 @@ void thread_run(struct host_thread *thread) {
             unexplained_faults = 0;
             leaf = ENCLU_EENTER;
             thread->entry_code = ENTER_RETURN;
+            thread->uses_enclave = false;
             serve_ocall(thread);
         } else if (run.function == ENCLU_EEXIT) {
             give_way_to_abort(thread);

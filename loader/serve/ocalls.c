@@ -124,7 +124,7 @@ OCALL(thread_exit) {
 }
 
 OCALL(thread_interrupt) {
-    return interrupt_thread(thread->process, (int)arguments[0]);
+    return interrupt_thread(thread_on(arguments[0]));
 }
 
 OCALL(signal_action) {
@@ -182,7 +182,7 @@ OCALL(exec_enclave) {
 }
 
 OCALL(exec_prepare) {
-    threads_prepare_exec(thread->process);
+    threads_prepare_exec(thread);
     return 0;
 }
 

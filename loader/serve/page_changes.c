@@ -2,12 +2,14 @@
 
 #include "enclave/image_file.h"
 #include "host/hidden_descriptors.h"
+#include "host/thread.h"
 #include "platform/platform.h"
 
 /* The driver may do part of a range, and report how much in `count`. One initialiser serves all
  * three requests: each begins with the offset and the length, and its outputs must be zero. */
 static long change_pages(unsigned long command, uint64_t address, uint64_t size, uint64_t value) {
     long result = 0;
+    current_thread()->uses_enclave = true;
     /* The driver takes one request at a time, and the descriptor must stay where it is. */
     hidden_lock();
     for (uint64_t done = 0; done < size && result == 0;) {

@@ -13,6 +13,8 @@
 #include "serve/descriptor_guards.h"
 #include "serve/landlock.h"
 #include "serve/plain_writes.h"
+#include "serve/process/borrowing.h"
+#include "serve/process/process.h"
 
 #define ID_UNCHANGED UINT32_MAX
 #define NO_SUCH_OPTION (-1)
@@ -48,6 +50,17 @@ static long guard_timer_create(long number, const uint64_t *arguments) {
     return result;
 }
 
+/* After an exec with the leader gone, the enclave knows a thread by an id that is not its own. */
+static long guard_signal_to_thread(long number, const uint64_t *arguments) {
+    size_t index = number == __NR_tgkill || number == __NR_rt_tgsigqueueinfo;
+    uint64_t tid = current_process()->stand_in;
+    if (tid == 0 || (int)arguments[index] != current_process()->pid) {
+        return GUARD_PROCEED;
+    }
+    return host_syscall(number, index ? arguments[0] : tid, index ? tid : arguments[1],
+                        arguments[2], arguments[3]);
+}
+
 /* For an option that the table lacks, the runtime sends only whether there is a length. The kernel
  * is asked for an option that cannot exist, at the same level. */
 static long guard_socket_option(long number, const uint64_t *arguments) {
@@ -63,23 +76,45 @@ static long guard_socket_option(long number, const uint64_t *arguments) {
 }
 
 static long (*const guards[])(long number, const uint64_t *arguments) = {
-    [__NR_close] = guard_descriptor,         [__NR_dup] = guard_descriptor,
-    [__NR_fcntl] = guard_descriptor,         [__NR_flock] = guard_descriptor,
-    [__NR_fstat] = guard_descriptor,         [__NR_ioctl] = guard_descriptor,
-    [__NR_lseek] = guard_descriptor,         [__NR_read] = guard_descriptor,
-    [__NR_write] = guard_descriptor,         [__NR_newfstatat] = guard_descriptor,
-    [__NR_statx] = guard_descriptor,         [__NR_dup2] = guard_duplicate_onto,
-    [__NR_dup3] = guard_duplicate_onto,      [__NR_prlimit64] = guard_limit,
-    [__NR_close_range] = guard_close_range,  [__NR_getdents] = guard_listing,
-    [__NR_getdents64] = guard_listing,       [__NR_timer_create] = guard_timer_create,
-    [__NR_setuid] = guard_change_of_ids,     [__NR_setreuid] = guard_change_of_ids,
-    [__NR_setresuid] = guard_change_of_ids,  [__NR_setfsuid] = guard_loss_of_rights,
-    [__NR_setgid] = guard_change_of_ids,     [__NR_setregid] = guard_change_of_ids,
-    [__NR_setresgid] = guard_change_of_ids,  [__NR_setfsgid] = guard_loss_of_rights,
-    [__NR_setgroups] = guard_loss_of_rights, [__NR_capset] = guard_loss_of_rights,
-    [__NR_chroot] = guard_loss_of_rights,    [__NR_pivot_root] = guard_loss_of_rights,
-    [__NR_setns] = guard_loss_of_rights,     [__NR_landlock_restrict_self] = guard_landlock,
+    [__NR_close] = guard_descriptor,
+    [__NR_dup] = guard_descriptor,
+    [__NR_fcntl] = guard_descriptor,
+    [__NR_flock] = guard_descriptor,
+    [__NR_fstat] = guard_descriptor,
+    [__NR_ioctl] = guard_descriptor,
+    [__NR_lseek] = guard_descriptor,
+    [__NR_read] = guard_descriptor,
+    [__NR_write] = guard_descriptor,
+    [__NR_newfstatat] = guard_descriptor,
+    [__NR_statx] = guard_descriptor,
+    [__NR_dup2] = guard_duplicate_onto,
+    [__NR_dup3] = guard_duplicate_onto,
+    [__NR_prlimit64] = guard_limit,
+    [__NR_close_range] = guard_close_range,
+    [__NR_getdents] = guard_listing,
+    [__NR_getdents64] = guard_listing,
+    [__NR_timer_create] = guard_timer_create,
+    [__NR_setuid] = guard_change_of_ids,
+    [__NR_setreuid] = guard_change_of_ids,
+    [__NR_setresuid] = guard_change_of_ids,
+    [__NR_setfsuid] = guard_loss_of_rights,
+    [__NR_setgid] = guard_change_of_ids,
+    [__NR_setregid] = guard_change_of_ids,
+    [__NR_setresgid] = guard_change_of_ids,
+    [__NR_setfsgid] = guard_loss_of_rights,
+    [__NR_setgroups] = guard_loss_of_rights,
+    [__NR_capset] = guard_loss_of_rights,
+    [__NR_chroot] = guard_loss_of_rights,
+    [__NR_pivot_root] = guard_loss_of_rights,
+    [__NR_setns] = guard_loss_of_rights,
+    [__NR_landlock_restrict_self] = guard_landlock,
     [__NR_getsockopt] = guard_socket_option,
+    [__NR_tkill] = guard_signal_to_thread,
+    [__NR_rt_sigqueueinfo] = guard_signal_to_thread,
+    [__NR_tgkill] = guard_signal_to_thread,
+    [__NR_rt_tgsigqueueinfo] = guard_signal_to_thread,
+    [__NR_prctl] = guard_parent_death_signal,
+    [__NR_setpgid] = guard_process_group,
 };
 
 bool changes_rights(uint64_t number) {

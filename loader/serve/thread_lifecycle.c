@@ -1,20 +1,15 @@
 #include "serve/thread_lifecycle.h"
 
-#include <linux/futex.h>
 #include <linux/sched.h>
-#include <linux/time_types.h>
 
 #include "enclave/settings.h"
 #include "host/exitless.h"
 #include "host/finish.h"
 #include "host/signals.h"
 #include "serve/entry_loop.h"
+#include "serve/process/borrowing.h"
 #include "serve/process/mailboxes.h"
 #include "serve/taken_ids.h"
-
-#define LEADER_POLL_NANOSECONDS 1000000
-
-enum exec_stage { EXEC_NONE, EXEC_PREPARED, EXEC_LEADER_WAITS };
 
 void thread_enter_at_start(struct host_thread *thread, const struct untrusted_boot *boot) {
     threads_note_platform_started();
@@ -36,6 +31,7 @@ static void begin_cloned_thread(void *argument) {
     thread->shared->tid = thread->tid;
     if (thread->process->leader == thread) {
         thread->process->pid = (int)thread->tid;
+        borrowing_begin(thread);
         mailbox_claim(thread->process);
     }
     reapply_signal_mask(thread);
@@ -92,6 +88,9 @@ long thread_start(struct host_thread *creator, uint64_t tcs, uint64_t flags,
 [[noreturn]] static void end_thread(struct host_thread *thread, int status) {
     struct host_process *process = thread->process;
     thread_give_counts_to_process(thread);
+    if (process->stand_in == thread->tid) {
+        process->stand_in = 0;
+    }
     if (__atomic_sub_fetch(&process->thread_count, 1, __ATOMIC_ACQ_REL) == 0) {
         die_if_signalled(process);
         exitless_retire_workers();
@@ -103,6 +102,11 @@ long thread_start(struct host_thread *creator, uint64_t tcs, uint64_t flags,
     }
 }
 
+static bool change_leader_state(struct host_process *process, uint32_t from, uint32_t to) {
+    return __atomic_compare_exchange_n(&process->leader_state, &from, to, false, __ATOMIC_SEQ_CST,
+                                       __ATOMIC_SEQ_CST);
+}
+
 long thread_exit(struct host_thread *thread, int status) {
     struct host_process *process = thread->process;
     block_all_signals();
@@ -111,37 +115,35 @@ long thread_exit(struct host_thread *thread, int status) {
         end_thread(thread, status);
     }
     /* Landlock binds a thread, so the leader cannot finish the exec of another. */
-    if (__atomic_load_n(&process->exec_stage, __ATOMIC_ACQUIRE) != EXEC_PREPARED ||
-        process->uses_landlock) {
+    if (process->uses_landlock || change_leader_state(process, LEADER_RUNS, LEADER_IS_GONE)) {
         process->leader = NULL;
+        store_and_wake(&process->leader_state, LEADER_IS_GONE);
         end_thread(thread, status);
     }
-    store_and_wake(&process->exec_stage, EXEC_LEADER_WAITS);
-    wait_while_equal(&process->exec_stage, EXEC_LEADER_WAITS);
+    store_and_wake(&process->leader_state, LEADER_WAITS);
+    wait_while_equal(&process->leader_state, LEADER_WAITS);
     reapply_signal_mask(thread);
     return process->pid;
 }
 
-void threads_prepare_exec(struct host_process *process) {
-    __atomic_store_n(&process->exec_stage, EXEC_PREPARED, __ATOMIC_SEQ_CST);
+void threads_prepare_exec(const struct host_thread *thread) {
+    if (thread != thread->process->leader) {
+        change_leader_state(thread->process, LEADER_RUNS, LEADER_IS_WANTED);
+    }
 }
 
 void threads_wait_for_exec(struct host_thread *thread) {
-    struct host_process *process = thread->process;
+    /* An enclave that sees no other thread has not asked, but the leader may still be leaving. */
+    threads_prepare_exec(thread);
     threads_wait_until_others_gone(thread);
-    /* A leader that ended before the exec began wakes nobody, hence the time limit. */
-    const struct __kernel_timespec interval = {.tv_nsec = LEADER_POLL_NANOSECONDS};
-    while (process->leader != thread && __atomic_load_n(&process->leader, __ATOMIC_ACQUIRE) &&
-           __atomic_load_n(&process->exec_stage, __ATOMIC_ACQUIRE) == EXEC_PREPARED) {
-        host_syscall(__NR_futex, &process->exec_stage, FUTEX_WAIT, EXEC_PREPARED, &interval);
-    }
+    wait_while_equal(&thread->process->leader_state, LEADER_IS_WANTED);
 }
 
 long thread_hand_over_to_leader(struct host_thread *thread) {
     struct host_process *process = thread->process;
     struct host_thread *leader = process->leader;
-    if (!leader || leader == thread) {
-        process->exec_stage = EXEC_NONE;
+    if (process->leader_state != LEADER_WAITS) {
+        process->stand_in = leader == thread ? 0 : thread->tid;
         return thread->tid;
     }
     /* A TCS is bound to no host thread, so the leader can answer this thread's OCALL. */
@@ -151,6 +153,6 @@ long thread_hand_over_to_leader(struct host_thread *thread) {
     leader->shared = shared;
     shared->tid = leader->tid;
     threads_swap_slots(thread, leader);
-    store_and_wake(&process->exec_stage, EXEC_NONE);
+    store_and_wake(&process->leader_state, LEADER_RUNS);
     end_thread(thread, 0);
 }

@@ -20,7 +20,7 @@ long thread_exit(struct host_thread *thread, int status);
  * id, so if another thread execs, the leader takes its place. These are the three steps. */
 
 /* From here on the leader waits in thread_exit, where it would have ended. */
-void threads_prepare_exec(struct host_process *process);
+void threads_prepare_exec(const struct host_thread *thread);
 /* Waits until the leader is waiting there, and the other threads have ended. */
 void threads_wait_for_exec(struct host_thread *thread);
 /* Ends the caller, and has the leader answer its OCALL. If the caller is the leader, or the leader

@@ -187,8 +187,11 @@ void plan_injected_exit(struct model_thread *thread, struct sgx_gpr *registers) 
         return;
     uint64_t steps = strict_random() % (2ULL << strict_random() % STEP_LIMIT_BITS);
     if (steps == 0) {
+        /* A real signal is deferred too, and must not come in the middle of this one. */
+        uint64_t mask = block_all_signals();
         if (!thread->in_loader_handler)
             defer_signal(thread, NULL);
+        set_signal_mask(mask);
         return;
     }
     thread->steps_left = steps;

@@ -67,13 +67,13 @@ long write_to_host(int fd, uint64_t number, const uint64_t arguments[6], unsigne
     return result;
 }
 
-/* The id of a thread that is writing to `fd`, or 0. */
-static int find_writer(int fd) {
+/* The TCS of a thread that is writing to `fd`, or 0. */
+static uint64_t find_writer(int fd) {
     SCOPED_LOCK(&claims_lock);
     const struct claim *claim = writes;
     while (claim && claim->fd != fd)
         claim = claim->next;
-    return claim ? claim->thread->tid : 0;
+    return claim ? thread_tcs_address(claim->thread) : 0;
 }
 
 void host_writes_suspend(int fd) {
@@ -81,9 +81,9 @@ void host_writes_suspend(int fd) {
     if (!needs_claims())
         return;
     __atomic_add_fetch(&suspensions, 1, __ATOMIC_SEQ_CST);
-    for (int tid, previous = 0; (tid = find_writer(fd)); previous = tid) {
-        if (tid == previous) /* it may be blocked, on a full pipe for one */
-            ocall(OCALL_THREAD_INTERRUPT, (uint64_t)tid, 0, 0);
+    for (uint64_t tcs, previous = 0; (tcs = find_writer(fd)); previous = tcs) {
+        if (tcs == previous) /* it may be blocked, on a full pipe for one */
+            ocall(OCALL_THREAD_INTERRUPT, tcs, 0, 0);
         host_call(__NR_nanosleep, (uint64_t)millisecond);
     }
 }

@@ -13,6 +13,7 @@
 #define OPTIONAL_THREAD_FLAGS                                                                      \
     (CLONE_SYSVSEM | CLONE_SETTLS | CLONE_PARENT_SETTID | CLONE_CHILD_SETTID |                     \
      CLONE_CHILD_CLEARTID | CLONE_DETACHED | CLONE_UNTRACED | CLONE_IO | CLONE_PARENT)
+#define PID_NAMESPACE_LEVELS 32
 
 static long clone(const struct clone_request *request) {
     uint64_t flags = request->flags;
@@ -62,9 +63,11 @@ SYSCALL_HANDLER(clone3) {
             return -E2BIG;
     if (fields->exit_signal > SIGNAL_COUNT || !fields->stack != !fields->stack_size ||
         fields->flags & (CLONE_DETACHED | (CSIGNAL & ~CLONE_NEWTIME) | CLONE_INTO_CGROUP) ||
-        (fields->flags & (CLONE_THREAD | CLONE_PARENT) && fields->exit_signal) || fields->set_tid ||
-        fields->set_tid_size)
+        (fields->flags & (CLONE_THREAD | CLONE_PARENT) && fields->exit_signal) ||
+        !fields->set_tid != !fields->set_tid_size || fields->set_tid_size > PID_NAMESPACE_LEVELS)
         return -EINVAL;
+    if (fields->set_tid) /* as for a caller that may not choose ids */
+        return -EPERM;
     return clone(&(struct clone_request){.flags = fields->flags,
                                          .exit_signal = (int)fields->exit_signal,
                                          .stack_pointer = fields->stack + fields->stack_size,

@@ -115,9 +115,7 @@ static long exec_in_new_enclave(struct exec_plan *plan) {
 }
 
 static _Noreturn void exec_in_place(struct exec_plan *plan) {
-    if (current_process()->threads->count > 1)
-        ocall(OCALL_EXEC_PREPARE, 0, 0, 0);
-    threads_end_others();
+    threads_end_others(true);
     current_thread()->tid = current_process()->pid;
     thread_release_futexes(current_thread());
     address_space_reset();

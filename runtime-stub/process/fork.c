@@ -163,10 +163,14 @@ static long lend_enclave(const struct clone_request *request) {
     int pidfd;
     long pid = -EAGAIN;
     if (thread) {
+        /* Do not rest before the check below: a stopper would wait for a killed child for ever. */
+        current_thread()->is_resting = true;
         pid = ask_for_process(OCALL_VFORK, request, thread_tcs_address(thread), &pidfd);
         /* The child must be out for good, or the host could run both on the program's one stack. */
         if (!thread_reclaim(thread))
             abort_enclave("a vfork child was killed while it ran in its parent's enclave");
+        current_thread()->is_resting = false;
+        thread_rest_if_asked(current_thread());
     }
     if (pid > 0) {
         if (!child->process.vfork_parent || !child->process.pid)

@@ -50,7 +50,8 @@ static bool take_host_signal(struct thread *thread, siginfo_t *info) {
             untrusted->signal_queue[thread->signals.taken % SIGNAL_QUEUE_SIZE];
         copy_from_untrusted(info, (uint64_t)untrusted_info, sizeof *info);
         /* The host can end the process at any time, so this needs no admission. */
-        if (info->si_signo < 0 && current_files()->has_stored_files) {
+        if (info->si_signo < 0 &&
+            (current_files()->has_stored_files || thread->process->borrows_enclave)) {
             write_untrusted(&untrusted->signals_taken, ++thread->signals.taken);
             die_by_signal((int)-(unsigned)info->si_signo);
         }

@@ -76,6 +76,10 @@ static inline uint64_t current_slot_index(void) {
     return ((uint64_t)current_thread() - THREAD_SLOTS_BASE) / THREAD_SLOT_SIZE;
 }
 
+static inline uint64_t thread_tcs_address(const struct thread *thread) {
+    return (uint64_t)thread - SLOT_THREAD_BLOCK + SLOT_TCS;
+}
+
 /* The XSAVE image of the program's vector state, valid while `vector_state_saved`. */
 static inline uint8_t *saved_vector_state(struct thread *thread) {
     return (uint8_t *)thread + THREAD_VECTOR_STATE;

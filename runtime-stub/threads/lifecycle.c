@@ -226,7 +226,7 @@ void process_release_shared_state(void) {
     /* Other threads may hold robust locks that another process waits for, or go on storing through
      * a mapping that has been written back. */
     if (current_files()->has_stored_files || memory_next_mapping(manifest()->enclave_size, &shared))
-        threads_end_others();
+        threads_end_others(false);
     thread_release_robust_futexes(thread);
     if (thread->process->borrows_enclave)
         thread_release_futexes(thread);

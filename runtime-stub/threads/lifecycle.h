@@ -6,7 +6,7 @@ struct thread_group {
     struct lock lock;
     struct thread *first;
     uint32_t count;
-    struct thread *survivor; /* during an exec: the thread for which all others end */
+    struct thread *survivor; /* during an exec or exit: the thread for which all others end */
 };
 
 struct clone_request {
@@ -39,8 +39,6 @@ struct thread *thread_prepare(struct process *process, const struct thread_image
  * False for a thread that is still inside. */
 bool thread_reclaim(struct thread *thread);
 
-uint64_t thread_tcs_address(const struct thread *thread);
-
 /* Makes the caller the one thread of `process`, whatever its group held; `threads` may be NULL.
  * A child passes the image of its parent, anyone else NULL. The thread's id must be the process's,
  * if that is known. */
@@ -50,8 +48,8 @@ void thread_become_only(struct process *process, const struct thread_image *imag
 void threads_stop_others(void);
 void threads_resume_others(void);
 
-/* For an exec: returns once the caller is alone. It has then the process's id. */
-void threads_end_others(void);
+/* Returns once the caller is alone. Of several callers, all but the first end. */
+void threads_end_others(bool is_for_exec);
 
 /* Ends the caller if another thread is in threads_end_others. */
 void thread_end_if_asked(struct thread *thread);

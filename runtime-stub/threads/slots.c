@@ -17,10 +17,6 @@ static uint64_t slot_address(uint32_t index) {
     return THREAD_SLOTS_BASE + (uint64_t)index * THREAD_SLOT_SIZE;
 }
 
-uint64_t thread_tcs_address(const struct thread *thread) {
-    return (uint64_t)thread - SLOT_THREAD_BLOCK + SLOT_TCS;
-}
-
 static void add_slot(uint32_t index) {
     uint64_t slot = slot_address(index);
     pages_add_for_runtime(slot + SLOT_STACK, SLOT_USED_END - SLOT_STACK);

@@ -1,6 +1,7 @@
-"""Build the lying loader and the marshaller's harness from tests/hostile/."""
+"""Build the lying loader, the dawdling one and the marshaller's harness from tests/hostile/."""
 
 import functools
+import re
 
 from buildsupport import native
 from sgxrewrite import load_table
@@ -37,6 +38,21 @@ def lying_loader():
         *native.compile_objects(native.LOADER),
         *objects_of(SHARED, native.RUNTIME.flags),
         *objects_of([f"{FOLDER}/loader/*.[cS]"], (*native.LOADER.flags, *LIAR_FLAGS)),
+        *("-o", loader),
+    )
+    return loader
+
+
+@functools.cache
+def dawdling_loader():
+    loader = scratch_folder() / "dawdler"
+    source = f"{FOLDER}/dawdling_loader.c"
+    wrapped = re.findall(r"__wrap_(\w+)", (ROOT / source).read_text())
+    native.run(
+        *native.LOADER.link,
+        *(f"-Wl,--wrap={name}" for name in wrapped),
+        *native.compile_objects(native.LOADER),
+        *objects_of([source], native.LOADER.flags),
         *("-o", loader),
     )
     return loader

@@ -2,6 +2,7 @@
 #include <linux/capability.h>
 #include <linux/fcntl.h>
 #include <linux/prctl.h>
+#include <linux/wait.h>
 
 #include "enclave/build.h"
 #include "enclave/image_file.h"
@@ -14,6 +15,7 @@
 #include "host/temporary_folder.h"
 #include "serve/descriptor_guards.h"
 #include "serve/pipes/table.h"
+#include "serve/process/borrowing.h"
 #include "serve/process/mailboxes.h"
 #include "serve/process/positions.h"
 #include "serve/process/process.h"
@@ -130,7 +132,9 @@ long exec_new_enclave(struct host_thread *thread) {
     char handover_text[HANDOVER_TEXT_SIZE];
     format_handover(handover_text, sizeof handover_text, &handover);
     set_close_on_exec(&handover, 0);
+    untie_from_parent(thread->process);
     long error = exec_loader(image.name, handover_text);
+    tie_to_parent(thread->process);
     platform_after_failed_exec();
     set_close_on_exec(&handover, FD_CLOEXEC);
     set_signal_mask(mask);
@@ -171,6 +175,7 @@ static void reset_credentials(void) {
 long exec_in_place(struct host_thread *thread) {
     struct host_process *process = thread->process;
     threads_wait_for_exec(thread);
+    family_note_exec(process);
     close_descriptors_for_exec();
     exitless_retire_workers();
     exitless_forget_descriptors();
@@ -186,6 +191,16 @@ long exec_finish_in_leader(long tid) {
     enclave_renew_mapping(hidden_descriptor(HIDDEN_DEVICE));
     reset_credentials();
     return tid;
+}
+
+long guard_process_group([[maybe_unused]] long number, const uint64_t *arguments) {
+    int pid = (int)arguments[0];
+    siginfo_t info = {};
+    bool is_too_late =
+        pid > 0 && (int)arguments[1] >= 0 && family_saw_exec_by(pid) &&
+        host_syscall(__NR_waitid, P_PID, pid, &info, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0 &&
+        host_syscall(__NR_getsid, pid) == host_syscall(__NR_getsid, 0);
+    return is_too_late ? -EACCES : GUARD_PROCEED;
 }
 
 static char *list_strings(char *next, char **list, uint64_t count) {
@@ -222,11 +237,17 @@ long exec_on_host(struct host_thread *thread, int directory, int flags, uint64_t
     set_relayed_actions(ignored, PLATFORM_IGNORE);
     const uint64_t call[6] = {directory, (uint64_t)path, (uint64_t)arguments, (uint64_t)environment,
                               flags};
-    /* The new program inherits the mask, so signals are let in for this last moment. */
+    untie_from_parent(thread->process);
+    refuse_interrupts(thread, true);
+    /* The new program inherits the mask, so signals are let in for this last moment. One that it
+     * blocks would stay pending, so an interrupt is let in first. */
+    set_signal_mask(~ALWAYS_RELAYED_SIGNALS);
     set_signal_mask(thread->shared->signal_mask);
     long error =
         syscall_unless_signalled(__NR_execveat, call, thread->shared, &thread->interrupted);
     block_all_signals();
+    refuse_interrupts(thread, false);
+    tie_to_parent(thread->process);
     thread->interrupted = false;
     set_relayed_actions(ignored, PLATFORM_HANDLE);
     platform_after_failed_exec();

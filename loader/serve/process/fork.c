@@ -7,6 +7,7 @@
 #include "host/signals.h"
 #include "host/store.h"
 #include "platform/platform.h"
+#include "serve/process/borrowing.h"
 #include "serve/process/mailboxes.h"
 #include "serve/process/positions.h"
 #include "serve/process/process.h"
@@ -101,13 +102,10 @@ long process_vfork(struct host_thread *thread, uint64_t flags, uint64_t tcs,
         .relays_fatal_signals = thread->process->relays_fatal_signals,
         .is_vfork_child = true,
     };
-    hidden_lock();
-    child->process->hidden = thread->process->hidden;
-    hidden_unlock();
-    hidden_reset_locks(&child->process->hidden);
-
+    borrowing_prepare(child->process, thread, flags);
     long pid =
         thread_clone(child, (flags & HOST_FLAGS) | CLONE_VFORK, cleared_pidfd_word(thread), taken);
+    borrowing_end(child, thread->process);
     child->tid = 0;    /* the kernel does not clear it if the child dumped core */
     positions_claim(); /* the child may have made slots, before its exec */
     hidden_close(childs_end);

@@ -35,6 +35,7 @@ static struct mailboxes {
     struct {
         int pid;           /* as its owner sees it; only a hint */
         uint32_t note_end; /* no place from here on has been used */
+        bool has_executed; /* in place, which the kernel does not see */
     } owners[MAILBOX_COUNT];
     struct mailbox all[MAILBOX_COUNT];
 } *family; /* NULL if it could not be made; signals then go without notes */
@@ -63,6 +64,7 @@ static bool try_to_claim(struct host_process *process, uint32_t index) {
     }
     memset(family->all[index].states, FREE, family->owners[index].note_end * sizeof(uint64_t));
     family->owners[index].pid = process->pid;
+    family->owners[index].has_executed = false;
     __atomic_fetch_max(&family->mailbox_end, index + 1, __ATOMIC_SEQ_CST);
     process->mailbox = index + 1;
     return true;
@@ -104,6 +106,22 @@ static int owner_of(uint32_t index) {
 bool family_has_process(int pid) {
     for (uint32_t index = 0; family && index < family->mailbox_end; index++) {
         if (owner_of(index) == pid) {
+            return true;
+        }
+    }
+    return false;
+}
+
+void family_note_exec(const struct host_process *process) {
+    if (process->mailbox) {
+        family->owners[process->mailbox - 1].has_executed = true;
+    }
+}
+
+bool family_saw_exec_by(int pid) {
+    for (uint32_t index = 0; family && index < family->mailbox_end; index++) {
+        if (family->owners[index].has_executed && family->owners[index].pid == pid &&
+            owner_of(index) == pid) {
             return true;
         }
     }

@@ -15,6 +15,10 @@ void mailbox_keep(const struct host_process *process);
 /* Whether that process has a mailbox. */
 bool family_has_process(int pid);
 
+/* The kernel does not know of an exec in place, so the family keeps that. */
+void family_note_exec(const struct host_process *process);
+bool family_saw_exec_by(int pid);
+
 long note_ticket(void);
 long note_post(const struct signal_note *note);
 /* With the result of the call that follows a post. A signal that was refused leaves no note. */

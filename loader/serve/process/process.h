@@ -12,6 +12,8 @@ long exec_in_place(struct host_thread *thread);
  * on. Returns `tid`. */
 long exec_finish_in_leader(long tid);
 long exec_on_host(struct host_thread *thread, int directory, int flags, uint64_t *counts);
+/* setpgid, which Linux refuses for a child of the same session once that has made an exec. */
+long guard_process_group(long number, const uint64_t *arguments);
 
 /* In a loader that exec_new_enclave started: takes over its descriptors. False in any other. */
 bool handover_accept(struct host_thread *thread);

@@ -284,3 +284,89 @@ CASE(spawn_works_after_closing_everything_and_setuid) {
     setuid(65534);
     spawn("nothing");
 }
+
+static void *fork_beside_a_busy_thread(void *done) {
+    pid_t child = fork();
+    if (child == 0)
+        _exit(0);
+    CHECK_EQUAL(wait_status(child, 0), 0);
+    *(volatile bool *)done = true;
+    return NULL;
+}
+
+SEQUEL(be_signalled_and_stopped) {
+    sigset_t set = set_of(SIGUSR1);
+    change_mask(SIG_BLOCK, SIGUSR1);
+    raise(SIGUSR1);
+    CHECK_EQUAL(sigtimedwait(&set, NULL, &(struct timespec){}), SIGUSR1);
+    volatile bool done = false;
+    start_thread(fork_beside_a_busy_thread, (void *)&done);
+    while (!done) {
+    }
+}
+
+static pthread_t first_thread;
+
+static void *exec_once_alone(void *path) {
+    join_thread(first_thread);
+    usleep(50000);
+    execv(path, (char *[]){"self", "be_signalled_and_stopped", NULL});
+    abort();
+}
+
+CASE(exec_after_the_first_thread_has_ended) {
+    first_thread = pthread_self();
+    start_thread(exec_once_alone, realpath(SELF, NULL));
+    pthread_exit(NULL);
+}
+
+CASE(a_signal_ends_a_busy_vfork_child_alone) {
+    pid_t child = vfork();
+    if (child == 0) {
+        alarm_every(20000);
+        for (;;)
+            shared_with_vfork_child++;
+    }
+    CHECK_EQUAL(wait_status(child, 0), SIGALRM);
+}
+
+SEQUEL(show_parent_death_signal) {
+    int signal = -1;
+    prctl(PR_GET_PDEATHSIG, &signal);
+    dprintf(1, "%d\n", signal);
+}
+
+static void *start_children_with_and_without_a_death_signal(void *unused) {
+    for (int signal = 0; signal <= SIGUSR1; signal += SIGUSR1) {
+        pid_t child = vfork();
+        if (child == 0) {
+            if (signal)
+                prctl(PR_SET_PDEATHSIG, signal);
+            show_parent_death_signal();
+            go_on_with("show_parent_death_signal");
+        }
+        CHECK_EQUAL(wait_status(child, 0), 0);
+    }
+    return NULL;
+}
+
+CASE(a_threads_vfork_child_has_only_the_death_signal_that_it_sets) {
+    join_thread(start_thread(start_children_with_and_without_a_death_signal, NULL));
+}
+
+SEQUEL(stop_in_own_group) {
+    CHECK_EQUAL(setpgid(0, 0), 0);
+    raise(SIGSTOP);
+}
+
+CASE(a_childs_group_cannot_be_set_after_its_exec) {
+    for (int executes = 1; executes >= 0; executes--) {
+        pid_t child = fork();
+        if (child == 0)
+            executes ? go_on_with("stop_in_own_group") : stop_in_own_group();
+        CHECK(WIFSTOPPED(wait_status(child, WUNTRACED)));
+        CHECK_FAILS(setpgid(child, getpgrp()), executes ? EACCES : 0);
+        kill(child, SIGKILL);
+        wait_status(child, 0);
+    }
+}

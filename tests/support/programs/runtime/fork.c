@@ -247,6 +247,15 @@ CASE(a_refused_fork_leaves_no_child) {
     CHECK_FAILS(waitpid(-1, NULL, WNOHANG | __WALL), ECHILD);
 }
 
+CASE(clone3_lets_no_ordinary_user_choose_an_id) {
+    pid_t id = 1;
+    struct clone_args request = {.set_tid = (uintptr_t)&id};
+    setuid(65534);
+    CHECK_FAILS(syscall(SYS_clone3, &request, sizeof request), EINVAL);
+    request.set_tid_size = 1;
+    CHECK_FAILS(syscall(SYS_clone3, &request, sizeof request), EPERM);
+}
+
 CASE(clone3_gives_a_pidfd_and_sets_both_ids) {
     int pidfd = -1;
     pid_t in_parent = 0, in_child = 0;
