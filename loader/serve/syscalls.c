@@ -12,6 +12,7 @@
 #include "host/syscall_window.h"
 #include "serve/descriptor_guards.h"
 #include "serve/landlock.h"
+#include "serve/numa.h"
 #include "serve/plain_writes.h"
 #include "serve/process/borrowing.h"
 #include "serve/process/process.h"
@@ -109,6 +110,8 @@ static long (*const guards[])(long number, const uint64_t *arguments) = {
     [__NR_setns] = guard_loss_of_rights,
     [__NR_landlock_restrict_self] = guard_landlock,
     [__NR_getsockopt] = guard_socket_option,
+    [__NR_mbind] = guard_mbind,
+    [__NR_get_mempolicy] = guard_get_mempolicy,
     [__NR_tkill] = guard_signal_to_thread,
     [__NR_rt_sigqueueinfo] = guard_signal_to_thread,
     [__NR_tgkill] = guard_signal_to_thread,

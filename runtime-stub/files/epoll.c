@@ -14,11 +14,11 @@
 #include "marshal/program_memory.h"
 
 #define BUCKET_COUNT 4001
-#define MOST_EVENTS 1024
+#define FEW_EVENTS 1024
 #define EVENTS_ARGUMENT 1 /* of the three calls that wait */
 #define TIMEOUT_ARGUMENT 3
-#define SERIAL_BITS 42 /* of a token; the rest is the id of the process that made it */
-#define ALL_DROPPED (MOST_EVENTS + 1) /* in place of a count */
+#define SERIAL_BITS 42        /* of a token; the rest is the id of the process that made it */
+#define ALL_DROPPED INT32_MAX /* in place of a count */
 #define MILLISECOND (1000 * MICROSECOND)
 
 struct registration {
@@ -32,7 +32,7 @@ struct registration {
 };
 
 struct epoll {
-    uint64_t serial, batch;
+    uint64_t serial, batch, count;
     /* A fork child shares the host's epoll. It knows the tokens of others up to the fork. */
     int pid;
     uint64_t inherited_serial;
@@ -61,6 +61,7 @@ static void remove_registration(struct registration *old) {
         return;
     *link_to_token(old->epoll, old->token) = old->next_in_bucket;
     *link_in_file(old->file, old->epoll, old->fd) = old->next_of_file;
+    old->epoll->count--;
     arena_free(old);
 }
 
@@ -111,6 +112,7 @@ static long change(struct epoll *epoll, struct file *file, const uint64_t argume
         NULL,  file->registrations, epoll, file, fd, event.events | EPOLLERR | EPOLLHUP,
         token, .cookie = event.data};
     file->registrations = *link_to_token(epoll, token) = added;
+    epoll->count++;
     return 0;
 }
 
@@ -140,10 +142,15 @@ static bool was_issued(const struct epoll *epoll, uint64_t token) {
     return token % (1ULL << SERIAL_BITS) <= (is_own ? epoll->serial : epoll->inherited_serial);
 }
 
-/* Puts the cookies back, and returns how many events are left. Linux reports a registration once in
- * a batch, a one-shot one once in all, and only for the events that it asks for. */
-static size_t redeem_tokens(struct epoll *epoll, struct epoll_event *events, size_t count) {
-    size_t kept = 0;
+/* Puts the cookies back, and gives the program the events that are left. Linux reports a
+ * registration once in a batch, a one-shot one once in all, and only for the events that it asks
+ * for. */
+static long give_events(struct file *instance, uint64_t address, struct epoll_event *events,
+                        size_t count) {
+    lock_acquire(&registrations_lock);
+    instance->was_given_to_epoll = true;
+    struct epoll *epoll = instance->epoll = instance->epoll ?: arena_require(sizeof *epoll);
+    long kept = 0;
     epoll->batch++;
     note_process(epoll);
     for (size_t i = 0; i < count; i++) {
@@ -158,27 +165,24 @@ static size_t redeem_tokens(struct epoll *epoll, struct epoll_event *events, siz
         found->last_batch = epoll->batch;
         found->events = found->events & EPOLLONESHOT ? 0 : found->events;
     }
-    return kept;
+    lock_release(&registrations_lock);
+    return kept ? copy_to_program(address, events, kept * sizeof *events) ?: kept : ALL_DROPPED;
 }
 
 static long wait_once(struct file *instance, uint64_t number, const uint64_t arguments[6]) {
-    struct epoll_event events[MOST_EVENTS];
-    size_t size = smaller((int)arguments[2], MOST_EVENTS) * sizeof *events;
-    size_t room = program_accessible_size(arguments[1], size, PROT_WRITE) / sizeof *events;
+    size_t most = larger(FEW_EVENTS, instance->epoll ? instance->epoll->count : 0);
+    struct epoll_event few[FEW_EVENTS];
+    size_t size = smaller((int)arguments[2], most) * sizeof *few;
+    size_t room = program_accessible_size(arguments[1], size, PROT_WRITE) / sizeof *few;
+    struct epoll_event *events = size > sizeof few ? arena_require(size) : few;
     uint64_t copies[6] = {arguments[0], room ? (uint64_t)events : 0,
                           room ?: 1,    arguments[3],
                           arguments[4], arguments[5]};
     long result = forward_syscall_with(number, copies, FORWARD_RUNTIME_POINTER(EVENTS_ARGUMENT));
-    if (result <= 0 || !room)
-        return result > 0 ? -EFAULT : result;
-    lock_acquire(&registrations_lock);
-    instance->was_given_to_epoll = true;
-    instance->epoll = instance->epoll ?: arena_require(sizeof *instance->epoll);
-    size_t count = redeem_tokens(instance->epoll, events, result);
-    lock_release(&registrations_lock);
-    if (!count)
-        return ALL_DROPPED;
-    return copy_to_program(arguments[1], events, count * sizeof *events) ?: (long)count;
+    if (result > 0)
+        result = room ? give_events(instance, arguments[1], events, result) : -EFAULT;
+    arena_free(events == few ? NULL : events);
+    return result;
 }
 
 /* In nanoseconds. */

@@ -228,7 +228,7 @@ bool take_mapping(uint64_t start, uint64_t end, struct mapping *taken) {
     return true;
 }
 
-void change_marks(uint64_t start, uint64_t end, uint8_t set, uint8_t clear) {
+void change_marks(uint64_t start, uint64_t end, uint64_t set, uint64_t clear) {
     for (struct mapping part; take_mapping(start, end, &part); start = part.end) {
         part.marks = (part.marks & ~clear) | set;
         add_mapping(&part);

@@ -62,7 +62,7 @@ void add_mapping(const struct mapping *mapping);
 /* Takes the part within the range out of the first mapping there. False if there is none. Its pages
  * stay, and the caller holds the source. */
 bool take_mapping(uint64_t start, uint64_t end, struct mapping *taken);
-void change_marks(uint64_t start, uint64_t end, uint8_t set, uint8_t clear);
+void change_marks(uint64_t start, uint64_t end, uint64_t set, uint64_t clear);
 bool range_has_mark(uint64_t start, uint64_t end, enum mark mark);
 bool memory_is_sealed(uint64_t start, uint64_t size); /* any part; without the lock */
 /* Trampolines in the range stay. They are removed with their object's last mapping, unless that

@@ -1,5 +1,5 @@
-/* The calls that look at mapped ranges or advise on them: madvise, msync, mlock, mseal and
- * mincore. */
+/* The calls that look at mapped ranges or advise on them: madvise, msync, mlock, mseal, mincore,
+ * mbind and get_mempolicy. */
 #include "boundary/ocall.h"
 #include "boundary/untrusted.h"
 #include "marshal/forward.h"
@@ -178,4 +178,28 @@ SYSCALL_HANDLER(mincore) {
         error = error ? error : copy_to_program(destination, resident, count);
     }
     return error;
+}
+
+/* The driver places an enclave's pages by itself, so inside a policy is only kept. With no range,
+ * the loader has the kernel judge the policy, and returns it packed. */
+SYSCALL_HANDLER(mbind) {
+    uint64_t start = arguments[0], end, sent[6] = {};
+    size_t first = is_outside(start) ? 0 : 2;
+    memcpy(sent + first, arguments + first, sizeof sent - first * sizeof *sent);
+    long policy = check_range(start, arguments[1], &end) ?: forward_syscall(number, sent);
+    if (policy < 0)
+        return policy == -ENOMEM ? -EFAULT : policy;
+    SCOPED_MEMORY_LOCK();
+    change_marks(start, end, (uint64_t)policy << NUMA_SHIFT, UINT64_MAX << NUMA_SHIFT);
+    return 0;
+}
+
+/* In the place of an address inside, the loader gets the complement of the packed policy. */
+SYSCALL_HANDLER(get_mempolicy) {
+    uint64_t address = arguments[3];
+    uint64_t sent[6] = {arguments[0], arguments[1], arguments[2], address != 0, arguments[4]};
+    struct mapping mapping;
+    if (memory_next_mapping(address, &mapping) && mapping.start <= address)
+        sent[3] = is_outside(address) ? address : ~(mapping.marks >> NUMA_SHIFT);
+    return forward_syscall(number, sent);
 }

@@ -61,7 +61,7 @@ void memory_adopt(void) {
     uint64_t address = 0;
     for (struct mapping *mapping; (mapping = next_mapping(address));) {
         address = mapping->end;
-        mapping->marks &= ~MARK_LOCKED;
+        mapping->marks &= ~(uint64_t)MARK_LOCKED;
         /* The host has left such shared memory out already, and may have reused its addresses. */
         if (mapping->marks & FORK_OMIT && mapping->kind == MAPPING_HOST)
             forget_range(mapping->start, mapping->end);

@@ -23,12 +23,14 @@ enum mark {
     MARK_RUNTIME = 0x80, /* the program may not map over it */
 };
 
+#define NUMA_SHIFT 16
+
 /* Take a mapping out of the tree while its range or its rights change. */
 struct mapping {
     uint64_t start, end, offset;
     int rights, forbidden_rights;
     enum mapping_kind kind;
-    uint8_t marks;
+    uint64_t marks; /* above NUMA_SHIFT, the range's NUMA policy as the loader packs it */
     bool was_writable;
     bool is_shared;  /* as the program asked; only MAPPING_HOST lies outside */
     bool is_segment; /* of System V */

@@ -4,7 +4,6 @@
 #include <linux/time.h>
 
 #include "boundary/ocall.h"
-#include "marshal/forward.h"
 #include "memory/memory.h"
 #include "state/process.h"
 #include "threads/futex.h"
@@ -22,19 +21,19 @@ static uint64_t event_address(uint64_t context, uint64_t index) {
     return context + sizeof(struct ring) + index * sizeof(struct io_event);
 }
 
-/* NULL if this is no context of the process. */
-static struct wait_queue *lock_ring(uint64_t context, struct ring *ring) {
-    struct wait_queue *queue = queue_lock(context);
+/* False, without the lock, if this is no context of the process. */
+static bool lock_ring(uint64_t context, struct ring *ring) {
+    queue_lock(context);
     if (context < manifest()->enclave_size && !copy_from_program(ring, context, sizeof *ring) &&
         ring->magic == RING_MAGIC && ring->pid == current_process()->pid && ring->capacity)
-        return queue;
-    queue_unlock(queue);
-    return NULL;
+        return true;
+    queue_unlock(context);
+    return false;
 }
 
-static void unlock_ring(uint64_t context, const struct ring *ring, struct wait_queue *queue) {
+static void unlock_ring(uint64_t context, const struct ring *ring) {
     copy_to_program(context, ring, sizeof *ring);
-    queue_unlock(queue);
+    queue_unlock(context);
 }
 
 SYSCALL_HANDLER(io_setup) {
@@ -62,12 +61,11 @@ SYSCALL_HANDLER(io_setup) {
 
 SYSCALL_HANDLER(io_destroy) {
     struct ring ring;
-    struct wait_queue *queue = lock_ring(arguments[0], &ring);
-    if (!queue)
+    if (!lock_ring(arguments[0], &ring))
         return -EINVAL;
     ring.magic = 0;
     queue_wake(arguments[0], INT32_MAX, ALL_BITS);
-    unlock_ring(arguments[0], &ring, queue);
+    unlock_ring(arguments[0], &ring);
     return memory_unmap(arguments[0], align_up(event_address(0, ring.capacity), PAGE_SIZE));
 }
 
@@ -104,13 +102,11 @@ static long submit(uint64_t context, uint64_t list_entry) {
     bool is_known =
         command <= IOCB_CMD_FDSYNC || command == IOCB_CMD_PREADV || command == IOCB_CMD_PWRITEV;
     struct ring ring;
-    bool is_valid = is_known && !request.aio_reserved2 && request.aio_offset >= 0;
-    struct wait_queue *queue = is_valid ? lock_ring(context, &ring) : NULL;
-    if (!queue)
+    if (!is_known || request.aio_reserved2 || request.aio_offset < 0 || !lock_ring(context, &ring))
         return -EINVAL;
     bool has_room = ring.count + ring.running < ring.capacity;
     ring.running += has_room;
-    unlock_ring(context, &ring, queue);
+    unlock_ring(context, &ring);
     if (!has_room)
         return -EAGAIN;
 
@@ -118,8 +114,7 @@ static long submit(uint64_t context, uint64_t list_entry) {
     bool has_failed =
         event.res == -EBADF || event.res == OCALL_NOT_STARTED || event.res == OCALL_RESTARTABLE;
     long error = has_failed ? event.res : 0;
-    queue = lock_ring(context, &ring);
-    if (!queue)
+    if (!lock_ring(context, &ring))
         return error;
     ring.running--;
     if (!error) {
@@ -127,7 +122,7 @@ static long submit(uint64_t context, uint64_t list_entry) {
         copy_to_program(place, &event, sizeof event);
         queue_wake(context, INT32_MAX, ALL_BITS);
     }
-    unlock_ring(context, &ring, queue);
+    unlock_ring(context, &ring);
     if (!error && request.aio_flags & IOCB_FLAG_RESFD)
         ocall(OCALL_COUNT_EVENT, request.aio_resfd, 0, 0);
     return error;
@@ -135,10 +130,9 @@ static long submit(uint64_t context, uint64_t list_entry) {
 
 SYSCALL_HANDLER(io_submit) {
     struct ring ring;
-    struct wait_queue *queue = (long)arguments[1] < 0 ? NULL : lock_ring(arguments[0], &ring);
-    if (!queue)
+    if ((long)arguments[1] < 0 || !lock_ring(arguments[0], &ring))
         return -EINVAL;
-    queue_unlock(queue);
+    queue_unlock(arguments[0]);
     for (uint64_t done = 0; done < arguments[1]; done++) {
         long error = submit(arguments[0], arguments[2] + done * sizeof(uint64_t));
         if (error)
@@ -166,16 +160,15 @@ SYSCALL_HANDLER(io_getevents) {
     if (read_deadline(arguments[4], true, &deadline) == -EFAULT)
         return -EFAULT;
     struct ring ring;
-    struct wait_queue *queue = least >= 0 && least <= most ? lock_ring(context, &ring) : NULL;
     long woken = 0;
-    while (queue && !woken && ring.count < least) {
-        woken = queue_wait(context, ALL_BITS, deadline);
-        queue = lock_ring(context, &ring);
+    for (;; woken = queue_wait(context, ALL_BITS, deadline)) {
+        if (least < 0 || least > most || !lock_ring(context, &ring))
+            return -EINVAL;
+        if (woken || ring.count >= least)
+            break;
     }
-    if (!queue)
-        return -EINVAL;
     long taken = take_events(context, &ring, arguments[3], most);
-    unlock_ring(context, &ring, queue);
+    unlock_ring(context, &ring);
     if (taken || woken == -ETIMEDOUT)
         return taken;
     return woken == OCALL_RESTARTABLE ? -EINTR : woken;

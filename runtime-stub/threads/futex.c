@@ -6,7 +6,6 @@
 #include <linux/time.h>
 
 #include "cpu/cpu.h"
-#include "marshal/forward.h"
 
 #define BACKOFF_PAUSES 16
 
@@ -16,11 +15,11 @@ static long wake_count(uint32_t value) {
 }
 
 static long wait(const struct futex_request *request) {
-    struct wait_queue *queue = queue_lock(request->address);
+    queue_lock(request->address);
     long error = futex_expect(request->address, request->value);
     if (!error)
         return queue_wait(request->address, request->third_value, request->deadline);
-    queue_unlock(queue);
+    queue_unlock(request->address);
     /* Natively this failure takes as long as a system call. Locks rely on that delay: without it,
      * their threads would contend for the word. */
     for (int pause = 0; pause < BACKOFF_PAUSES; pause++)
@@ -80,15 +79,12 @@ static long operate_and_wake(const struct futex_request *request) {
 /* FUTEX_WAIT_REQUEUE_PI. Linux moves the waiter to the lock's queue. Here it is woken and takes the
  * lock itself, with the same result. */
 static long wait_then_lock(const struct futex_request *request) {
-    if (request->address == request->second_address)
-        return -EINVAL;
     long result = wait(request) ?: futex_lock_owned(request);
     return result == -EINTR || result <= OCALL_NOT_STARTED ? -EAGAIN : result;
 }
 
 static long wake_to_lock(const struct futex_request *request) {
-    if (request->value != 1 || request->second_count < 0 ||
-        request->address == request->second_address)
+    if (request->value != 1 || request->second_count < 0)
         return -EINVAL;
     struct futex_request waking = *request;
     waking.value = (uint32_t)smaller(1ULL + (uint32_t)request->second_count, INT32_MAX);
@@ -126,10 +122,6 @@ static const struct operation {
 
 static long run_on_host(const uint64_t arguments[6], unsigned traits, uint64_t timeout) {
     uint64_t second = traits & SECOND_WORD ? arguments[4] : 0;
-    /* The words must lie in the program's shared memory, or the call could act on the loader's. */
-    if (!program_accessible_size(arguments[0], FUTEX_SIZE, PROT_READ) ||
-        (second && !program_accessible_size(second, FUTEX_SIZE, PROT_READ)))
-        return -EFAULT;
     uint64_t fourth = traits & SECOND_WORD && traits & COUNTS ? arguments[3] : timeout;
     uint64_t last = traits & ANY_BIT || !(traits & (COUNTS | CHOOSES_CLOCK)) ? 0 : arguments[5];
     const uint64_t sent[6] = {arguments[0], arguments[1], arguments[2], fourth, second, last};
@@ -169,13 +161,16 @@ SYSCALL_HANDLER(futex) {
     if (address % FUTEX_SIZE || second % FUTEX_SIZE ||
         is_host_word(address) != is_host_word(second))
         return -EINVAL;
-    if (is_host_word(address))
-        return run_on_host(arguments, traits, timeout);
-    /* Without FUTEX_PRIVATE_FLAG Linux looks up the word's page, so even a wake can give EFAULT. */
-    if (!(arguments[1] & FUTEX_PRIVATE_FLAG) &&
+    /* Without FUTEX_PRIVATE_FLAG Linux looks up the word's page, so even a wake can give EFAULT.
+     * The host's words must be the program's, or the call could act on the loader's. */
+    if ((is_host_word(address) || !(arguments[1] & FUTEX_PRIVATE_FLAG)) &&
         !(program_accessible_size(address, FUTEX_SIZE, PROT_READ) &&
           program_accessible_size(second, FUTEX_SIZE, PROT_READ)))
         return -EFAULT;
+    if ((command == FUTEX_WAIT_REQUEUE_PI || command == FUTEX_CMP_REQUEUE_PI) && address == second)
+        return -EINVAL;
+    if (is_host_word(address))
+        return run_on_host(arguments, traits, timeout);
     if ((command == FUTEX_WAIT_BITSET || command == FUTEX_WAKE_BITSET) && !third)
         return -EINVAL;
     /* What never sleeps runs with its queues locked. */

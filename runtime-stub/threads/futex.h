@@ -2,6 +2,7 @@
 #pragma once
 #include <linux/futex.h>
 
+#include "marshal/forward.h"
 #include "marshal/program_memory.h"
 #include "state/enclave.h"
 #include "threads/wait_queue.h"

@@ -1,5 +1,4 @@
 /* Futexes that hold their owner's id: priority-inheriting locks, and the robust list. */
-#include "marshal/forward.h"
 #include "state/process.h"
 #include "threads/futex.h"
 #include "threads/lifecycle.h"
@@ -26,13 +25,13 @@ static long take_or_mark(uint64_t address) {
 
 long futex_lock_owned(const struct futex_request *request) {
     for (uint64_t address = request->second_address;;) {
-        struct wait_queue *queue = queue_lock(address);
+        queue_lock(address);
         long result = take_or_mark(address);
         /* The owner may have unlocked and ended since its id was read. */
         if (result == -ESRCH)
             result = take_or_mark(address);
         if (result != MUST_WAIT || request->command == FUTEX_TRYLOCK_PI) {
-            queue_unlock(queue);
+            queue_unlock(address);
             return result == MUST_WAIT ? -EAGAIN : result;
         }
         result = queue_wait(address, ALL_BITS, request->deadline);

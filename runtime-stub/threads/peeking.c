@@ -1,6 +1,5 @@
 /* The calls that look into a process. They work on the caller's own. An enclave's memory is closed
  * to every other, and an address that is meant for another process may still be a secret here. */
-#include "marshal/forward.h"
 #include "state/process.h"
 #include "threads/futex.h"
 #include "threads/lifecycle.h"

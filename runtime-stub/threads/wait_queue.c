@@ -4,7 +4,6 @@
 
 #include "boundary/untrusted.h"
 #include "cpu/cpu.h"
-#include "marshal/forward.h"
 #include "threads/futex.h"
 
 #define QUEUE_BITS 7
@@ -23,7 +22,10 @@ struct waiter {
 };
 
 /* Addresses mean the same to all threads of an enclave, and a fork child starts with no waiters. */
-static struct wait_queue queues[1 << QUEUE_BITS];
+static struct wait_queue {
+    struct lock lock;
+    struct waiter *first, *last; /* oldest first */
+} queues[1 << QUEUE_BITS];
 
 static struct wait_queue *queue_of(uint64_t address) {
     return &queues[address * 0x9e3779b97f4a7c15 >> (64 - QUEUE_BITS)];
@@ -37,13 +39,12 @@ static void rouse_sleepers(struct thread *thread) {
     }
 }
 
-struct wait_queue *queue_lock(uint64_t address) {
+void queue_lock(uint64_t address) {
     lock_acquire(&queue_of(address)->lock);
-    return queue_of(address);
 }
 
-void queue_unlock(struct wait_queue *queue) {
-    lock_release(&queue->lock);
+void queue_unlock(uint64_t address) {
+    lock_release(&queue_of(address)->lock);
     rouse_sleepers(current_thread());
 }
 
@@ -57,7 +58,7 @@ void queue_lock_both(uint64_t first, uint64_t second) {
 void queue_unlock_both(uint64_t first, uint64_t second) {
     if (queue_of(first) != queue_of(second))
         lock_release(&queue_of(second)->lock);
-    queue_unlock(queue_of(first));
+    queue_unlock(first);
 }
 
 static void enter(struct waiter *waiter, uint64_t address) {
@@ -79,33 +80,22 @@ static bool is_woken(const struct waiter *waiter) {
     return __atomic_load_n(&waiter->state, __ATOMIC_ACQUIRE) == WOKEN;
 }
 
-static long sleep_on_host(const struct waiter *waiter, uint32_t ticket, struct deadline deadline) {
-    if (deadline.nanoseconds != NO_DEADLINE && clock_now(deadline.clock) >= deadline.nanoseconds)
-        return -ETIMEDOUT;
+/* Returns 0 if there may be reason to sleep again. */
+static long sleep_on_host(struct waiter *waiter, struct deadline deadline) {
+    uint32_t ticket = (uint32_t)read_untrusted(waiter->untrusted_word), state = AWAKE;
+    __atomic_compare_exchange_n(&waiter->state, &state, ASLEEP, false, __ATOMIC_SEQ_CST,
+                                __ATOMIC_SEQ_CST);
+    bool is_timed = deadline.nanoseconds != NO_DEADLINE;
+    if (state == WOKEN || (is_timed && clock_now(deadline.clock) >= deadline.nanoseconds))
+        return state == WOKEN ? 0 : -ETIMEDOUT;
     uint64_t time[2] = {deadline.nanoseconds / SECOND, deadline.nanoseconds % SECOND};
-    uint64_t timeout = deadline.nanoseconds == NO_DEADLINE ? 0 : (uint64_t)time;
     uint64_t operation =
         FUTEX_WAIT_BITSET_PRIVATE | (deadline.clock == CLOCK_REALTIME ? FUTEX_CLOCK_REALTIME : 0);
-    const uint64_t sent[6] = {
-        (uint64_t)waiter->untrusted_word, operation, ticket, timeout, 0, ALL_BITS};
+    const uint64_t sent[6] = {(uint64_t)waiter->untrusted_word, operation, ticket,
+                              is_timed ? (uint64_t)time : 0,    0,         ALL_BITS};
     long result = forward_syscall_with(__NR_futex, sent, FORWARD_RUNTIME_POINTERS);
     return result == -EINTR || result == OCALL_NOT_STARTED || result == OCALL_RESTARTABLE ? result
                                                                                           : 0;
-}
-
-static long await_wake_up(struct waiter *waiter, struct deadline deadline) {
-    for (int spin = 0; spin < SPINS && !is_woken(waiter); spin++)
-        __builtin_ia32_pause();
-    long result = 0;
-    while (!result) {
-        uint32_t ticket = (uint32_t)read_untrusted(waiter->untrusted_word), state = AWAKE;
-        __atomic_compare_exchange_n(&waiter->state, &state, ASLEEP, false, __ATOMIC_SEQ_CST,
-                                    __ATOMIC_SEQ_CST);
-        if (state == WOKEN)
-            return 0;
-        result = sleep_on_host(waiter, ticket, deadline);
-    }
-    return result;
 }
 
 /* Leaves the queue, or returns true if a wake has taken the waiter out already. A requeue may move
@@ -113,11 +103,12 @@ static long await_wake_up(struct waiter *waiter, struct deadline deadline) {
 static bool withdraw(struct waiter *waiter) {
     bool has_left = false;
     while (!has_left && !is_woken(waiter)) {
-        struct wait_queue *queue = queue_lock(__atomic_load_n(&waiter->address, __ATOMIC_RELAXED));
-        has_left = !is_woken(waiter) && queue == queue_of(waiter->address);
+        uint64_t address = __atomic_load_n(&waiter->address, __ATOMIC_RELAXED);
+        queue_lock(address);
+        has_left = !is_woken(waiter) && address == waiter->address;
         if (has_left)
             leave(waiter);
-        queue_unlock(queue);
+        queue_unlock(address);
     }
     return !has_left;
 }
@@ -126,16 +117,19 @@ long queue_wait(uint64_t address, uint32_t bits, struct deadline deadline) {
     struct waiter waiter = {.bits = bits,
                             .untrusted_word = &current_thread()->untrusted->sleep_word};
     enter(&waiter, address);
-    queue_unlock(queue_of(address));
+    queue_unlock(address);
     current_thread()->is_queued = true;
-    long result = await_wake_up(&waiter, deadline);
+    for (int spin = 0; spin < SPINS && !is_woken(&waiter); spin++)
+        __builtin_ia32_pause();
+    long result = 0;
+    while (!result && !is_woken(&waiter))
+        result = sleep_on_host(&waiter, deadline);
     current_thread()->is_queued = false;
     return withdraw(&waiter) ? 0 : result;
 }
 
 /* The host waits on the same list, with the thread's own word in the place of each that lies
- * inside. The deadline is absolute, so a sleep that ends for no reason just starts the call again.
- */
+ * inside. The deadline is absolute, so after a false wake-up the call just starts again. */
 SYSCALL_HANDLER(futex_waitv) {
     struct futex_waitv words[FUTEX_WAITV_MAX];
     struct waiter waiters[FUTEX_WAITV_MAX];
@@ -145,17 +139,18 @@ SYSCALL_HANDLER(futex_waitv) {
         return -EINVAL;
     long result = copy_from_program(words, arguments[0], count * sizeof *words);
     for (struct futex_waitv *word = words; !result && seen < count; word++, seen++) {
-        struct wait_queue *queue = queue_lock(word->uaddr);
-        bool is_valid = (word->flags & ~FUTEX_PRIVATE_FLAG) == FUTEX_32 && !word->__reserved &&
-                        word->val <= UINT32_MAX && word->uaddr % FUTEX_SIZE == 0;
-        result = is_valid ? futex_expect(word->uaddr, word->val) : -EINVAL;
+        struct futex_waitv given = *word;
+        bool is_valid = (given.flags & ~FUTEX_PRIVATE_FLAG) == FUTEX_32 && !given.__reserved &&
+                        given.val <= UINT32_MAX && given.uaddr % FUTEX_SIZE == 0;
+        queue_lock(given.uaddr);
+        result = is_valid ? futex_expect(given.uaddr, given.val) : -EINVAL;
         waiters[seen] = (struct waiter){.bits = ALL_BITS, ASLEEP, untrusted_word};
-        if (!result && !is_host_word(word->uaddr)) {
-            enter(&waiters[seen], word->uaddr);
+        if (!result && !is_host_word(given.uaddr)) {
+            enter(&waiters[seen], given.uaddr);
             *word = (struct futex_waitv){ticket, (uint64_t)untrusted_word,
-                                         .flags = FUTEX_32 | FUTEX_PRIVATE_FLAG};
+                                         FUTEX_32 | FUTEX_PRIVATE_FLAG, 0};
         }
-        queue_unlock(queue);
+        queue_unlock(given.uaddr);
     }
     if (!result) {
         uint64_t sent[6] = {(uint64_t)words, count, arguments[2], arguments[3], arguments[4]};

@@ -12,16 +12,9 @@ struct deadline {
     uint64_t nanoseconds;
 };
 
-struct waiter;
-
-/* The waiters on all words with one hash, oldest first. */
-struct wait_queue {
-    struct lock lock;
-    struct waiter *first, *last;
-};
-
-struct wait_queue *queue_lock(uint64_t address);
-void queue_unlock(struct wait_queue *queue);
+/* One queue holds the waiters on all words with one hash. */
+void queue_lock(uint64_t address);
+void queue_unlock(uint64_t address);
 void queue_lock_both(uint64_t first, uint64_t second);
 void queue_unlock_both(uint64_t first, uint64_t second);
 

@@ -257,6 +257,8 @@ static void suit_handler(struct trial *trial) {
         arguments[1] = (uint64_t)"any mask";
         arguments[2] = sizeof(uint64_t);
     }
+    if (trial->number == __NR_mbind) /* a range that needs no mapping */
+        arguments[0] = arguments[1] = 0;
     if (trial->number == __NR_shmat)
         arguments[1] = arguments[2] = 0;
     if (trial->number == __NR_prlimit64)

@@ -3,6 +3,7 @@
 
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 
 static void control(int epoll, int operation, int fd, uint32_t events, uint64_t cookie) {
     CHECK_EQUAL(epoll_ctl(epoll, operation, fd, &(struct epoll_event){events, {.u64 = cookie}}), 0);
@@ -100,4 +101,17 @@ CASE(a_wait_ends_though_a_child_holds_a_closed_file) {
         _exit(read(ends[0], &fd, 1) != 1);
     CHECK(close(fd) == 0 && epoll_wait(epoll, &(struct epoll_event){}, 1, 20) >= 0);
     CHECK(write(ends[1], "", 1) == 1 && wait_status(child, 0) == 0);
+}
+
+CASE(one_wait_reports_thousands_of_events) {
+    enum { COUNT = 3000 };
+    static struct epoll_event events[2 * COUNT];
+    CHECK_EQUAL(setrlimit(RLIMIT_NOFILE, &(struct rlimit){4096, 4096}), 0);
+    int epoll = epoll_create1(0);
+    for (int i = 0; i < COUNT; i++)
+        control(epoll, EPOLL_CTL_ADD, eventfd(1, 0), EPOLLIN, i);
+    CHECK_EQUAL(epoll_wait(epoll, events, 2 * COUNT, 0), COUNT);
+    for (int i = 0; i < COUNT; i++)
+        CHECK_EQUAL(events[i].data.u64, i);
+    CHECK_EQUAL(epoll_wait(epoll, events, COUNT - 1, 0), COUNT - 1);
 }

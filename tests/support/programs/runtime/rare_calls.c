@@ -2,6 +2,7 @@
 #include "cases.h"
 
 #include <linux/aio_abi.h>
+#include <linux/mempolicy.h>
 #include <mqueue.h>
 #include <netinet/in.h>
 #include <poll.h>
@@ -150,5 +151,43 @@ CASE(an_unknown_socket_option_gives_the_errno_of_its_level) {
         int value;
         CHECK_EQUAL(getsockopt(fds[i / 5], levels[i % 5], 9999, &value, &(socklen_t){4}), -1);
         printf("%d ", errno);
+    }
+}
+
+static long bind_pages(char *start, int pages, int mode, uint64_t nodes) {
+    return syscall(SYS_mbind, start, pages * PAGE, mode, &nodes, 65, 0);
+}
+
+static void show_policies(const char *start, int pages) {
+    for (int i = 0; i < pages; i++) {
+        uint64_t nodes[16] = {};
+        int mode = -1;
+        long result = syscall(SYS_get_mempolicy, &mode, nodes, 1025, start + i * PAGE, MPOL_F_ADDR);
+        dprintf(1, "%d:%x:%lx ", result ? errno : 0, mode, nodes[0]);
+    }
+    dprintf(1, "\n");
+}
+
+CASE(a_range_keeps_its_numa_policy) {
+    for (int sharing = MAP_SHARED; sharing <= MAP_PRIVATE; sharing++) {
+        char *pages = mmap(NULL, 6 * PAGE, READ_WRITE, sharing | MAP_ANONYMOUS, -1, 0);
+        memset(pages, 7, 6 * PAGE);
+        CHECK_EQUAL(bind_pages(pages + PAGE, 4, MPOL_BIND, 1), 0);
+        CHECK_EQUAL(bind_pages(pages + 2 * PAGE, 1, MPOL_INTERLEAVE | MPOL_F_STATIC_NODES, 3), 0);
+        CHECK_EQUAL(bind_pages(pages + 3 * PAGE, 1, MPOL_PREFERRED, 0), 0);
+        CHECK_FAILS(bind_pages(pages, 1, MPOL_BIND, 0), EINVAL);
+        CHECK_FAILS(bind_pages(pages + 1, 1, MPOL_BIND, 1), EINVAL);
+        CHECK(!mprotect(pages, 3 * PAGE, PROT_READ) && !munmap(pages + 5 * PAGE, PAGE));
+        CHECK_FAILS(bind_pages(pages + 5 * PAGE, 1, MPOL_BIND, 1), EFAULT);
+        pid_t child = fork();
+        if (child == 0) {
+            show_policies(pages, 6);
+            _exit(!filled_with(pages, 5 * PAGE, 7));
+        }
+        CHECK_EQUAL(wait_status(child, 0), 0);
+        CHECK_EQUAL(bind_pages(pages + PAGE, 1, MPOL_DEFAULT, 0), 0);
+        mmap(pages + 4 * PAGE, PAGE, READ_WRITE, sharing | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+        show_policies(pages, 6);
+        CHECK_FAILS(syscall(SYS_get_mempolicy, NULL, NULL, 0, pages, 0), EINVAL);
     }
 }

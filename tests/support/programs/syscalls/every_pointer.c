@@ -286,6 +286,7 @@ static void scheduling(void) {
     struct futex_waitv word = {0, (uint64_t)&nodes[1], FUTEX_32};
     CALL(futex_waitv, &word, 1, 0, &no_time, CLOCK_MONOTONIC);
     CALL(migrate_pages, 0, 65, nodes, nodes);
+    CALL(mbind, (uint64_t)text & -4096, 4096, 1, nodes, 65, 0);
     CALL(set_mempolicy, 1, nodes, 65);
     CALL(get_mempolicy, &priority, nodes, 1025, NULL, 0), SHOW(priority);
 }
