@@ -43,6 +43,8 @@ struct manifest {
 #define ENTRY_VISIBLE 0x1  /* every caller gets it, not only the dynamic linker and execve */
 #define ENTRY_COMPLETE 0x2 /* a directory with no children but the listed ones */
 #define ENTRY_CODE 0x4     /* may be executed or mapped as code */
+#define ENTRY_MAPPABLE 0x8 /* no object, but may be mapped as code; with ENTRY_CODE, a script */
+#define MAY_BE_MAPPED_AS_CODE (ENTRY_CODE | ENTRY_MAPPABLE)
 
 struct catalog_entry {
     uint32_t name; /* offset in the catalog */

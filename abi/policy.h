@@ -74,5 +74,7 @@ struct policy {
     struct policy_list allowed_variables; /* patterns for names */
     /* If set, the first program is STARTER_PATH, and this comes before the program's argv[0]. */
     uint32_t starter_settings;
-    uint32_t reserved;
+    /* NAME=VALUE strings, one after the other up to an empty one. The loader adds those whose
+     * names its environment lacks. Those that the host may not set are among the fixed ones too. */
+    uint32_t default_variables;
 };

@@ -15,6 +15,7 @@ enum refusal {
     REFUSED_WRITE,
     REFUSED_RELATIVE_PATH,
     REFUSED_CODE,
+    REFUSED_NAMESAKE, /* of a measured library, which the linker may go on to find */
     REFUSED_EXEC,
     REFUSED_LISTEN,  /* an endpoint, up to the end of its name */
     REFUSED_CONNECT, /* likewise */

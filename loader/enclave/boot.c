@@ -102,11 +102,36 @@ static uint64_t append_strings(char **strings, char *destination, uint64_t *size
     return count;
 }
 
+static bool has_variable_named_as(char **environment, const char *variable) {
+    size_t length = 0;
+    while (variable[length] != '=') {
+        length++;
+    }
+    for (; *environment; environment++) {
+        if (strlen(*environment) > length && memcmp(*environment, variable, length + 1) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* As append_strings, for the defaults that the environment does not override. */
+static uint64_t append_defaults(char **environment, char *destination, uint64_t *size) {
+    uint64_t count = 0;
+    for (const char *each = default_variables(); *each; each += strlen(each) + 1) {
+        if (!has_variable_named_as(environment, each)) {
+            count += append_strings((char *[]){(char *)each, NULL}, destination, size);
+        }
+    }
+    return count;
+}
+
 const struct untrusted_boot *boot_for_program(char **arguments, char **environment) {
     arguments = without_repeated_arguments(arguments);
     uint64_t size = 0;
     append_strings(arguments, NULL, &size);
     append_strings(environment, NULL, &size);
+    append_defaults(environment, NULL, &size);
     uint64_t directory_offset = round_up(size, sizeof(uint64_t));
     char *strings = allocate_pages(directory_offset + PATH_MAX);
     if (!strings) {
@@ -115,6 +140,7 @@ const struct untrusted_boot *boot_for_program(char **arguments, char **environme
     boot.strings = (uint64_t)strings;
     boot.argument_count = append_strings(arguments, strings, &boot.strings_size);
     boot.environment_count = append_strings(environment, strings, &boot.strings_size);
+    boot.environment_count += append_defaults(environment, strings, &boot.strings_size);
 
     char *directory = strings + directory_offset;
     bool reachable = host_syscall(__NR_getcwd, directory, PATH_MAX) > 0 && directory[0] == '/';

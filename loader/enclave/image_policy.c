@@ -48,6 +48,11 @@ const char *rule_key_name(const struct path_rule *rule) {
     return policy + rule->key_name;
 }
 
+const char *default_variables(void) {
+    uint32_t offset = ((const struct policy *)policy)->default_variables;
+    return offset ? policy + offset : "";
+}
+
 const char *rule_path(const struct path_rule *rule) {
     return policy + rule->path;
 }

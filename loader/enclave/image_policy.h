@@ -21,6 +21,8 @@ const char *fixed_working_directory(void);
 const char *learning_log(void);
 /* Where the host may add no argument, a user may still type the command as it runs outside. */
 char **without_repeated_arguments(char **arguments);
+/* See `default_variables` in abi/policy.h. */
+const char *default_variables(void);
 
 const char *rule_path(const struct path_rule *rule);
 const char *rule_key_name(const struct path_rule *rule);

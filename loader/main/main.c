@@ -12,6 +12,7 @@
 #include "enclave/relocation.h"
 #include "enclave/settings.h"
 #include "host/device.h"
+#include "host/made_files.h"
 #include "host/signals.h"
 #include "host/stats.h"
 #include "host/store.h"
@@ -79,6 +80,7 @@ int loader_main(int argument_count, char **arguments, char **environment) {
     if (is_exec_child) {
         image_read(image_descriptor(), arguments[0]);
     } else {
+        note_run_start();
         arguments = open_image(arguments);
         stats_open();
         positions_create();

@@ -5,6 +5,7 @@
 
 #include "base/sockets.h"
 #include "enclave/image_policy.h"
+#include "host/made_files.h"
 
 #define SHOWN_SUBJECT_LIMIT 400
 #define IPV4_IN_IPV6 "\0\0\0\0\0\0\0\0\0\0\xff\xff"
@@ -13,6 +14,9 @@
     "to allow it, add to the manifest: [files] trusted = [\"%s\"] (or absent; or allowed, if the " \
     "host may choose what it holds)"
 #define INCLUDE_REMEDY "it is not measured: build the image with --include %s"
+#define ORIGIN_REMEDY                                                                              \
+    "no measured program or library has its bytes: build the image with --include and the file "   \
+    "or archive that they come from"
 
 /* The remedy is to put the subject in the key's list, or without a subject to set the key to true.
  */
@@ -48,8 +52,11 @@ static const struct wording wordings[] = {
     [REFUSED_CONNECT] = {"connect", "to connect to", "network", .key = "connect"},
     [REFUSED_ARGUMENT] = {"argument", "the argument", "arguments", .key = "allowed"},
 };
-static const struct wording nameless_code = {"code", "to load code from a file without a path",
-                                             "code", .key = "insecure_unmeasured"};
+/* A file that the run made has another name in the next run, so its path is no advice. */
+static const struct wording made_code = {"made", "to load code from", .remedy = ORIGIN_REMEDY};
+static const struct wording made_program = {"made", "to execute", .remedy = ORIGIN_REMEDY};
+static const struct wording nameless_code = {"made", "to load code from a file without a path",
+                                             .remedy = ORIGIN_REMEDY};
 
 static const char signal_names[][7] = {
     "",     "HUP",  "INT",  "QUIT", "ILL",    "TRAP",   "ABRT",  "BUS",  "FPE",  "KILL", "USR1",
@@ -166,14 +173,23 @@ static void say(const struct wording *wording, const char *subject, bool has_sub
     message("refused %s%s%s; %s", wording->action, shown[0] ? " " : "", shown, advice);
 }
 
+/* NULL if there is nothing to say. */
+static const struct wording *wording_for(enum refusal cause, const char *subject) {
+    bool is_code = cause == REFUSED_CODE || cause == REFUSED_NAMESAKE || cause == REFUSED_EXEC;
+    if (is_code && !subject[0])
+        return &nameless_code;
+    if (is_code && run_made(subject))
+        return cause == REFUSED_EXEC ? &made_program : &made_code;
+    return cause == REFUSED_NAMESAKE ? NULL : &wordings[cause];
+}
+
 void report_refusal(enum refusal cause, const void *subject, size_t size) {
     if (cause == REFUSED_LOOK && !*learning_log())
         cause = REFUSED_READ; /* they have the same words, which are said once */
-    const struct wording *wording =
-        cause == REFUSED_CODE && !subject ? &nameless_code : &wordings[cause];
     char text[PATH_MAX] = "";
     bool has_subject = subject && spell(text, sizeof text, cause, subject, size);
-    if (was_said_lately(wording->kind, text))
+    const struct wording *wording = wording_for(cause, text);
+    if (!wording || was_said_lately(wording->kind, text))
         return;
     if (*learning_log())
         log_use(wording->kind, text);

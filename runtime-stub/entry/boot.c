@@ -100,7 +100,7 @@ static void boot_program(const struct untrusted_boot *boot) {
 
     const struct catalog_entry *entry = NULL;
     struct program program;
-    long error = files_find_code(AT_FDCWD, path, true, &entry);
+    long error = files_find_code(AT_FDCWD, path, true, &entry, NULL);
     if (!error)
         error = entry ? program_prepare(&program, entry, path, &strings) : -ENOENT;
     if (error)

@@ -13,6 +13,9 @@ void transfer_buffer_return(uint8_t *buffer);
 long file_read(struct file *file, int fd, void *buffer, size_t size, uint64_t offset);
 long file_write(struct file *file, int fd, const void *buffer, size_t size, uint64_t *offset);
 
+/* For any descriptor. Short only at the end of the file. It is not interrupted. */
+long read_at(int fd, void *buffer, size_t size, uint64_t offset);
+
 /* Held over each use of `position`, and each change of `flags`. If other processes have the open
  * file too, these keep them out, and bring both up to date. */
 void position_acquire(struct file *file);

@@ -1,4 +1,6 @@
 /* Only measured files run as code. */
+#include "files/calls.h"
+#include "files/hooks.h"
 #include "files/place.h"
 #include "image/blob.h"
 #include "image/catalog.h"
@@ -37,45 +39,45 @@ static const struct catalog_entry *code_at(const struct place *place) {
     if (!current_process()->runs_starter && strcmp(place->path, STARTER_PATH) == 0)
         return NULL;
     const struct catalog_entry *entry = place_entry(place);
-    return entry && S_ISREG(entry->mode) && entry->flags & ENTRY_CODE ? entry : NULL;
+    return entry && entry->flags & ENTRY_CODE ? entry : NULL;
 }
 
-/* A link made after the build, as in a Python venv, exists only on the host, so the host is asked
- * where it leads. The answer counts only if it names measured code. A false one can therefore do no
- * more than pick another measured file, which under `open` the host can already do through PATH. */
-static bool follow_host_links(struct place *place, int directory, const char *text) {
-    if (policy_has(POLICY_LOCKED) || place->is_redirected)
-        return false;
-    long fd = host_call(__NR_openat, directory, (uint64_t)text, O_PATH | O_CLOEXEC);
-    if (fd < 0)
-        return false;
-    char link[32], target[PATH_CAPACITY] = {};
-    format(link, sizeof link, "/proc/self/fd/%ld", fd);
-    host_call(__NR_readlink, (uint64_t)link, (uint64_t)target, sizeof target - 1);
-    sys_close(__NR_close, (uint64_t[6]){fd});
-    struct place real;
-    if (place_find(&real, AT_FDCWD, target, true) < 0 || !code_at(&real))
-        return false;
-    /* A script's interpreter would open the link, and so read the host's copy. */
-    blob_read(&code_at(&real)->content, 0, link, 2);
-    if (starts_with(link, "#!"))
-        return false;
-    *place = real;
-    place->sees_all_files = true;
-    return true;
+/* Whether to look for a copy there: only where the program may read. */
+static bool may_hold_copy(const struct place *place) {
+    return policy_has(POLICY_ANY_FILE) || place->is_descriptor || place->source >= 0 ||
+           place_entry(place) || (!place->is_unknown && policy_path_rule(place->path)) ||
+           policy()->learning_log;
 }
 
-long refuse_unmeasured_library(struct place *place, const struct path_subject *subject) {
-    if (policy_has(POLICY_UNMEASURED_CODE))
-        return 0;
-    if (ask_host_for(place, subject->directory, subject->text, 0) < 0)
+bool tie_to_original(int fd, struct place *place, int flags) {
+    const struct catalog_entry *original = find_original(fd, place, TO_LOAD);
+    SCOPED_FILE(file) = descriptor_file_inside(fd)
+                            ?: file_create(place->path, place_entry(place) ? &measured_operations
+                                                                           : &copy_operations);
+    if (!original || !file)
+        return false;
+    file->original = original;
+    if (descriptor_refers_to(fd, file))
+        return true;
+    file->flags = flags;
+    file->entry = original;
+    return descriptor_install(fd, file_retain(file), flags & O_CLOEXEC) >= 0;
+}
+
+long open_library(struct place *place, struct path_subject *subject, int flags) {
+    if (place->source < 0 && ask_host_for(place, subject->directory, subject->text, 0) < 0)
         return -ENOENT;
-    if (follow_host_links(place, subject->directory, subject->text))
-        return 0;
+    long fd = may_hold_copy(place) ? open_place(place, subject, flags) : -EACCES;
+    if (fd >= 0 && tie_to_original((int)fd, place, flags))
+        return fd;
+    if (fd >= 0)
+        sys_close(__NR_close, (uint64_t[6]){fd});
     /* The host's copy, earlier on the search path, must not hide the image's. */
-    if (catalog_has_library_named(last_component(place->path)))
+    if (catalog_has_library_named(last_component(place->path))) {
+        refuse(REFUSED_NAMESAKE, place->path);
         return -ENOENT;
-    return policy_allows_unmeasured_code(place->path) ? 0 : -EACCES;
+    }
+    return policy_allows_unmeasured_code(place->path) ? open_place(place, subject, flags) : -EACCES;
 }
 
 /* The errno that execve would give before it looked into the file, or 0. */
@@ -94,8 +96,26 @@ static long may_execute(const struct place *place) {
     return landlock_allows(place->path, rights) ? 0 : -EACCES;
 }
 
+/* Sets *found to the program of the image that the file stands for, if any. */
+static long find_copied_program(struct place *place, int directory, const char *path,
+                                const struct catalog_entry **found) {
+    char text[PATH_CAPACITY];
+    struct path_subject subject = {.directory = directory, .text = text};
+    /* A descriptor is opened anew, since it may not be open for reading. */
+    format(text, sizeof text, path[0] ? "%s" : "%s/proc/self/fd/%d", path, directory);
+    bool may_open = place_find(place, directory, text, true) == 0 && may_hold_copy(place);
+    long fd = may_open ? open_place(place, &subject, O_CLOEXEC | O_NONBLOCK) : -EACCES;
+    if (fd < 0)
+        return 0;
+    *found = find_original((int)fd, place, TO_EXECUTE);
+    /* After ENOEXEC a shell runs the file as a script, so only an empty one may give it. */
+    bool is_empty = read_at((int)fd, text, 1, 0) == 0 && !policy_has(POLICY_LOCKED);
+    sys_close(__NR_close, (uint64_t[6]){fd});
+    return *found ? may_execute(place) : is_empty ? -ENOEXEC : 0;
+}
+
 long files_find_code(int directory, const char *path, bool follow,
-                     const struct catalog_entry **found) {
+                     const struct catalog_entry **found, char *copy_path) {
     struct place place;
     long result = place_find(&place, directory, path, follow);
     if (result < 0)
@@ -108,26 +128,21 @@ long files_find_code(int directory, const char *path, bool follow,
         return S_ISLNK(entry->mode) ? -ELOOP : -EACCES;
     if (entry && is_complete(entry) && !(entry->mode & 0111))
         return -EACCES;
-    result = entry ? 0 : ask_host_to_execute(&place, directory, path, follow);
-    if (result < 0)
-        return result;
-    if (place.is_unknown && !path[0])
-        format(place.path, sizeof place.path, "(the file of descriptor %d)", directory);
-    if (!entry && follow && follow_host_links(&place, directory, path)) {
-        *found = code_at(&place);
-        return may_execute(&place);
-    }
-    return policy_allows_exec_outside(place.is_unknown && path[0] ? path : place.path) ? 0
-                                                                                       : -EACCES;
+    if (entry && entry->flags & ENTRY_MAPPABLE && !policy_has(POLICY_EXEC_OUTSIDE))
+        return -ENOEXEC;
+    result = entry || place.source >= 0 ? 0 : ask_host_to_execute(&place, directory, path, follow);
+    result = result ?: find_copied_program(&place, directory, path, found);
+    if (*found && copy_path && path[0] && !place.is_unknown && place.source < 0)
+        format(copy_path, PATH_MAX, "%s", place.path);
+    const char *name = place.is_unknown && path[0] ? path : place.path;
+    return result || *found || policy_allows_exec_outside(name) ? result : -EACCES;
 }
 
-long find_code_to_map(const struct file *file, const struct catalog_entry **entry) {
-    /* A program that loads code by itself has opened the host's copy. It gets the image's. */
+long find_code_to_map(const struct file *file, int fd, const struct catalog_entry **entry) {
+    /* A linker that comes here with a file of the host's has already believed its headers. */
+    bool is_too_late = file && !file->operations && caller_may_be_linker(file->flags);
     struct place place;
-    if (file && place_find(&place, AT_FDCWD, file_host_path(file), true) == 0 && code_at(&place)) {
-        *entry = code_at(&place);
-        return 0;
-    }
-    bool has_name = file && !(file->operations && file->operations->adopt);
-    return policy_allows_unmeasured_code(has_name ? file->path : NULL) ? 0 : -EACCES;
+    if (!is_too_late && place_find(&place, AT_FDCWD, file ? file_host_path(file) : "/", true) == 0)
+        *entry = code_at(&place) ?: find_original(fd, &place, TO_MAP);
+    return *entry || policy_allows_unmeasured_code(file ? file->path : NULL) ? 0 : -EACCES;
 }

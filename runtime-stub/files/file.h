@@ -24,7 +24,8 @@ struct file {
     uint8_t position_key[AES_KEY_SIZE];
     int pid;       /* of a pidfd */
     bool is_spare; /* the runtime's own descriptor of a stored file; the program cannot close it */
-    unsigned __int128 directory_id; /* of a stored directory, if it is known */
+    unsigned __int128 directory_id;       /* of a stored directory, if it is known */
+    const struct catalog_entry *original; /* if a linker has opened a copy of measured code */
     bool was_given_to_epoll;
     bool brings_cookies;                /* a netlink socket that was given to mq_notify */
     bool is_listed_by_host;             /* a directory whose position is the host's */

@@ -42,6 +42,7 @@ void files_sync(enum sync_reason reason);
 void files_drop_close_on_exec(void);
 
 /* Finds a program or its interpreter; an empty path means `directory` itself. Reports a refusal.
- * Returns 0 with *found NULL if the file is the host's and the manifest lets it run outside. */
+ * Returns 0 with *found NULL if the file is the host's and the manifest lets it run outside.
+ * If the file is a copy of *found and has a path, `copy_path` gets that, unless it is NULL. */
 long files_find_code(int directory, const char *path, bool follow,
-                     const struct catalog_entry **found);
+                     const struct catalog_entry **found, char *copy_path);

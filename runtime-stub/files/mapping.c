@@ -9,8 +9,7 @@
 #define COPY_BUFFER_SIZE 0x30000
 #define USUAL_FLAGS ((MAP_SYNC - 1) | MAP_FIXED_NOREPLACE)
 
-/* Short only at the end of the file. It is not interrupted. */
-static long read_at(int fd, void *buffer, size_t size, uint64_t offset) {
+long read_at(int fd, void *buffer, size_t size, uint64_t offset) {
     SCOPED_FILE(file) = descriptor_file_inside(fd);
     size_t done = 0;
     long count = 0;
@@ -83,7 +82,7 @@ static long map_view(struct mapping *mapping, int flags, struct file *file, int 
 }
 
 /* Sets the mapping's entry if the image supplies the pages. `file` may be NULL. */
-static long check_file(struct mapping *mapping, struct file *file) {
+static long check_file(struct mapping *mapping, struct file *file, int fd) {
     int access = O_RDWR; /* the host checks its own descriptors */
     long error = 0;
     if (file && file->operations) {
@@ -92,10 +91,10 @@ static long check_file(struct mapping *mapping, struct file *file) {
         access = file->flags & O_ACCMODE;
         error = file->operations->map ? file->operations->map(file, &mapping->entry) : -ENODEV;
     }
-    const struct catalog_entry *code = NULL;
-    if (!error && mapping->rights & PROT_EXEC &&
-        !(mapping->entry && mapping->entry->flags & ENTRY_CODE))
-        error = find_code_to_map(file, &code);
+    const struct catalog_entry *code = file ? file->original : NULL;
+    if (!error && !code && mapping->rights & PROT_EXEC &&
+        !(mapping->entry && mapping->entry->flags & MAY_BE_MAPPED_AS_CODE))
+        error = find_code_to_map(file, fd, &code);
     if (error)
         return error;
     if (code) {
@@ -119,7 +118,7 @@ static long map_file(struct mapping *mapping, struct file *file, const uint64_t 
     /* A file that the program both writes and shares is no code that the image could have. */
     if (mapping->is_shared && mapping->rights & PROT_EXEC && (!file || file_is_writable(file)))
         return memory_refuse_shared_code(false);
-    long error = check_file(mapping, file);
+    long error = check_file(mapping, file, (int)arguments[4]);
     if (error)
         return error;
     /* A program that is granted MAP_SYNC takes its stores for durable, and never syncs. */

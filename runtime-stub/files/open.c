@@ -4,6 +4,7 @@
 #include "files/calls.h"
 #include "files/place.h"
 #include "marshal/program_memory.h"
+#include "policy/policy.h"
 
 /* The four calls that open a file, in one shape. */
 struct open_call {
@@ -64,6 +65,29 @@ static long open_on_host(struct place *place, struct path_subject *subject,
     return descriptor_install((int)fd, file, call->flags & O_CLOEXEC);
 }
 
+static long open_found(struct place *place, struct path_subject *subject,
+                       const struct open_call *call) {
+    bool changes = call->flags & (O_ACCMODE | O_CREAT | O_TRUNC);
+    place->is_being_opened = true;
+    long result = place_classify(place, changes);
+    if (result < 0)
+        return result;
+    /* Only the host can apply openat2's restrictions. Programs fall back to openat. */
+    if (call->resolve && (place->operations || place->is_redirected))
+        return -ENOSYS;
+    if (!place->operations) {
+        result = open_on_host(place, subject, call);
+        if (changes || call->resolve || !place_fall_back(place, result))
+            return result;
+    }
+    return open_inside(place, call);
+}
+
+long open_place(struct place *place, struct path_subject *subject, int flags) {
+    struct open_call call = {__NR_openat, (uint64_t[6]){[2] = flags}, 1, .flags = flags};
+    return open_found(place, subject, &call);
+}
+
 static long open_path(struct open_call call) {
     char text[PATH_CAPACITY];
     long result = copy_string_from_program(text, call.arguments[call.path_index], sizeof text);
@@ -71,7 +95,6 @@ static long open_path(struct open_call call) {
         return result ? result : -ENOENT;
     if (call.flags & O_PATH)
         call.flags &= O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
-    bool changes = call.flags & (O_ACCMODE | O_CREAT | O_TRUNC);
     bool exclusive = call.flags & O_CREAT && call.flags & O_EXCL;
     struct path_subject subject = {
         .directory = call.path_index ? (int)call.arguments[0] : AT_FDCWD,
@@ -83,25 +106,16 @@ static long open_path(struct open_call call) {
 
     struct place place;
     result = place_find(&place, subject.directory, walked, !(call.flags & O_NOFOLLOW || exclusive));
-    place.is_being_opened = true;
-    if (result == 0 && caller_may_be_linker(call.flags)) {
-        place.sees_all_files |= place_entry(&place) && S_ISREG(place.nearest->mode);
-        if (caller_is_linker() && !place_entry(&place))
-            result = refuse_unmeasured_library(&place, &subject);
-    }
-    if (result == 0)
-        result = place_classify(&place, changes);
-    if (result < 0)
-        return result;
-    /* Only the host can apply openat2's restrictions. Programs fall back to openat. */
-    if (call.resolve && (place.operations || place.is_redirected))
-        return -ENOSYS;
-    if (!place.operations) {
-        result = open_on_host(&place, &subject, &call);
-        if (changes || call.resolve || !place_fall_back(&place, result))
-            return result;
-    }
-    return open_inside(&place, &call);
+    if (result < 0 || !caller_may_be_linker(call.flags))
+        return result ?: open_found(&place, &subject, &call);
+    place.sees_all_files |= place_entry(&place) && S_ISREG(place.nearest->mode);
+    if (caller_is_linker() && !place_entry(&place) && !policy_has(POLICY_UNMEASURED_CODE))
+        return open_library(&place, &subject, call.flags);
+    result = open_found(&place, &subject, &call);
+    /* musl's linker cannot be told from the program, so whatever it may be opening is looked at. */
+    if (result >= 0 && current_process()->linker_is_libc && !place.operations && !place.entry)
+        tie_to_original((int)result, &place, call.flags);
+    return result;
 }
 
 SYSCALL_HANDLER(open) {

@@ -102,10 +102,19 @@ const char *proc_self_name(const char *path);
 /* The dynamic linker gets the image's files where the program gets the host's. */
 bool caller_is_linker(void);
 bool caller_may_be_linker(int open_flags);
-/* For a file that the linker wants and the image lacks: 0 if it may have the host's, or if the
- * place has been moved to a file of the image. */
-long refuse_unmeasured_library(struct place *place, const struct path_subject *subject);
+
+/* The runtime's own openat, for reading. The policy applies. */
+long open_place(struct place *place, struct path_subject *subject, int flags);
+/* For a linker's open of a path at which the image has no code. Reports a refusal. */
+long open_library(struct place *place, struct path_subject *subject, int flags);
+/* If the open file is a copy of a measured object, ties the descriptor to that, and is true. */
+bool tie_to_original(int fd, struct place *place, int flags);
+
+/* The measured code that a file, open at the place, is a copy of; or NULL. If links of the host's
+ * led to the very path of such code, the place moves there. */
+enum code_use { TO_MAP, TO_LOAD, TO_EXECUTE };
+const struct catalog_entry *find_original(int fd, struct place *place, enum code_use use);
 
 /* For PROT_EXEC on a file that was not opened as code of the image; `file` may be NULL. Sets *entry
- * if the image has code at its path. Reports a refusal. */
-long find_code_to_map(const struct file *file, const struct catalog_entry **entry);
+ * if the image has code at its path, or with its bytes. Reports a refusal. */
+long find_code_to_map(const struct file *file, int fd, const struct catalog_entry **entry);

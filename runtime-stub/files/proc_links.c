@@ -70,6 +70,9 @@ enum link_kind proc_link(const char *path, char target[PATH_CAPACITY]) {
     }
     if (!name || strcmp(name, "exe") != 0)
         return NOT_A_LINK;
-    catalog_path(current_process()->executable, target, PATH_CAPACITY);
+    if (current_process()->copy_path)
+        format(target, PATH_CAPACITY, "%s", current_process()->copy_path);
+    else
+        catalog_path(current_process()->executable, target, PATH_CAPACITY);
     return LINK_INSIDE;
 }

@@ -55,7 +55,7 @@ size_t catalog_string(uint32_t offset, char *buffer, size_t capacity) {
     return length;
 }
 
-static int compare_name(const char *name, const struct catalog_entry *entry) {
+int catalog_compare_name(const char *name, const struct catalog_entry *entry) {
     for (size_t i = 0;; i++) {
         int difference = (uint8_t)name[i] - *byte_at(entry->name + i);
         if (difference || !name[i])
@@ -68,7 +68,7 @@ const struct catalog_entry *catalog_child(const struct catalog_entry *directory,
     while (low < high) {
         uint32_t middle = low + (high - low) / 2;
         const struct catalog_entry *child = catalog_entry_at(middle);
-        int order = compare_name(name, child);
+        int order = catalog_compare_name(name, child);
         if (order == 0)
             return child;
         if (order < 0)
@@ -98,15 +98,16 @@ size_t catalog_path(const struct catalog_entry *entry, char *buffer, size_t capa
     return capacity - start;
 }
 
+const struct catalog_entry *catalog_next(const struct catalog_entry *entry) {
+    /* The root's name is the first string, and so lies just past the last entry. */
+    uint64_t index = entry ? catalog_inode(entry) : 0;
+    return index < catalog_entry_at(0)->name / sizeof *entry ? catalog_entry_at(index) : NULL;
+}
+
 bool catalog_has_library_named(const char *name) {
-    /* The number of entries is not stored. Each is some directory's child, so the directories met
-     * so far tell how far to go. */
-    for (uint32_t index = 0, count = 1; index < count; index++) {
-        const struct catalog_entry *entry = catalog_entry_at(index);
-        if (S_ISDIR(entry->mode))
-            count = larger(count, entry->first_child + entry->child_count);
-        else if ((S_ISLNK(entry->mode) || entry->flags & ENTRY_CODE) && !compare_name(name, entry))
+    for (const struct catalog_entry *entry = NULL; (entry = catalog_next(entry));)
+        if ((S_ISLNK(entry->mode) || entry->flags & ENTRY_CODE) &&
+            !catalog_compare_name(name, entry))
             return true;
-    }
     return false;
 }

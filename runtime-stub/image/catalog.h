@@ -18,6 +18,12 @@ uint64_t catalog_inode(const struct catalog_entry *entry);
 /* Copies a name or a link's target, cut to fit, and returns its length. */
 size_t catalog_string(uint32_t offset, char *buffer, size_t capacity);
 
+/* The first entry after NULL, and NULL after the last. */
+const struct catalog_entry *catalog_next(const struct catalog_entry *entry);
+
+/* As strcmp. */
+int catalog_compare_name(const char *name, const struct catalog_entry *entry);
+
 /* NULL if the directory lists no such name. */
 const struct catalog_entry *catalog_child(const struct catalog_entry *directory, const char *name);
 

@@ -10,7 +10,7 @@
 static bool may_become_code(const struct mapping *mapping, int rights) {
     if (mapping->kind == MAPPING_COPIED && !(mapping->rights & PROT_EXEC))
         return policy_allows_unmeasured_code(mapping->source->path);
-    if (mapping->kind == MAPPING_MEASURED && mapping->entry->flags & ENTRY_CODE &&
+    if (mapping->kind == MAPPING_MEASURED && mapping->entry->flags & MAY_BE_MAPPED_AS_CODE &&
         !mapping->was_writable && !(rights & PROT_WRITE))
         return true;
     return policy_allows_generated_code();

@@ -127,6 +127,8 @@ static _Noreturn void exec_in_place(struct exec_plan *plan) {
 
 void exec_plan_run(struct exec_plan *plan) {
     current_process()->runs_starter = false;
+    arena_free(current_process()->copy_path);
+    current_process()->copy_path = plan->copy_path[0] ? arena_copy_string(plan->copy_path) : NULL;
     signals_reset_for_exec();
     program_start(&plan->program, plan->name, &plan->strings);
     arena_free(plan);
@@ -150,7 +152,8 @@ static void name_program(char name[EXEC_NAME_CAPACITY], int directory, const cha
 static long try_exec(struct exec_plan *plan, int directory, const char *path, int flags,
                      const uint64_t lists[2]) {
     const struct catalog_entry *entry;
-    long result = files_find_code(directory, path, !(flags & AT_SYMLINK_NOFOLLOW), &entry);
+    long result =
+        files_find_code(directory, path, !(flags & AT_SYMLINK_NOFOLLOW), &entry, plan->copy_path);
     if (result == 0)
         result = collect_strings(&plan->strings, lists[0], lists[1]);
     if (result < 0)

@@ -13,7 +13,7 @@ struct exec_plan {
     struct program program;
     struct start_strings strings;
     uint64_t signal_mask;
-    char name[EXEC_NAME_CAPACITY];
+    char name[EXEC_NAME_CAPACITY], copy_path[PATH_MAX];
 };
 
 /* What a process with `borrows_enclave` is part of. */

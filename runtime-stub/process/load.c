@@ -49,7 +49,7 @@ static bool open_elf(struct elf_file *file, const struct catalog_entry *entry) {
 }
 
 static long find_interpreter(const char *path, const struct catalog_entry **entry) {
-    long error = files_find_code(AT_FDCWD, path, true, entry);
+    long error = files_find_code(AT_FDCWD, path, true, entry, NULL);
     return error ? error : *entry ? 0 : -EACCES;
 }
 

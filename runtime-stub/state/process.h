@@ -58,6 +58,7 @@ struct process {
 
     /* Set by each exec. The ranges lie on the program's first stack. */
     const struct catalog_entry *executable;
+    char *copy_path; /* of the copy that stood for the executable, or NULL */
     uint64_t arguments_start, arguments_end, environment_end;
     uint64_t auxiliary_vector, auxiliary_vector_size;
     /* The dynamic linker's pages; empty for a static program. */

@@ -48,7 +48,7 @@ def _file_lines(file: FileInfo, all_sites: bool) -> Iterator[str]:
     if file.kind == "symlink":
         yield f"link {'':>10}  {file.path} -> {file.link_target}"
     elif file.kind == "file":
-        role = "code" if file.code else "data"
+        role = "code" if file.code else "both" if file.mappable else "data"
         yield f"{role} {readable_size(file.size):>10}  {file.path}  ({file.reason})"
     for site in file.sites:
         if all_sites or not site.patched:

@@ -98,6 +98,10 @@ class Linkage:
     has_text_relocations: bool = False
     strings: range = range(0)  # file offsets of the dynamic string table
 
+    @property
+    def is_library(self) -> bool:
+        return self.interpreter is None and bool(self.needed or self.soname)
+
 
 def page_down(address: int) -> int:
     return address & -PAGE_SIZE

@@ -36,7 +36,8 @@ def read_stated_policy(image: Image) -> Manifest:
     _check_strings(stated)
     types = field_types(Manifest)
     fields = {name: typed(each, types[name], f"stated {name}") for name, each in stated.items()}
-    if any("=" in name for name in fields.get("fixed_environment", ())):
+    variables = (*fields.get("fixed_environment", ()), *fields.get("default_environment", ()))
+    if any("=" in name for name in variables):
         raise ValueError("the policy that it states has a name with = in it")
     identity, compiled = image.sigstruct.identity, image.manifest
     manifest = Manifest(
@@ -109,5 +110,5 @@ def _trusted_paths(image: Image) -> Iterator[str]:
             continue
         if entry.flags & abi.ENTRY_COMPLETE:
             yield posixpath.join(path, "")
-        elif stat.S_ISREG(entry.mode) and entry.flags == abi.ENTRY_VISIBLE:
+        elif stat.S_ISREG(entry.mode) and entry.flags & ~abi.ENTRY_MAPPABLE == abi.ENTRY_VISIBLE:
             yield path

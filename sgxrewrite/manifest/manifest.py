@@ -100,6 +100,7 @@ class Manifest:
     tls_names: tuple[str, ...] = ()
 
     address_space: int | None = None  # in bytes
+    default_environment: dict[str, str] = field(default_factory=dict)
 
     @property
     def needs_starter(self) -> bool:

@@ -41,6 +41,7 @@ KEYS: dict[str, tuple[str, Callable[[object], object]]] = {
     "arguments.fixed": ("fixed_arguments", list_of(values.text)),
     "arguments.allowed": ("allowed_arguments", all_or_list_of(values.text)),
     "environment.fixed": ("fixed_environment", values.variables),
+    "environment.defaults": ("default_environment", values.variables),
     "environment.allowed": ("allowed_environment", all_or_list_of(values.variable_name)),
     "network.connect": ("connect", all_or_list_of(values.address)),
     "network.listen": ("listen", all_or_list_of(values.address)),

@@ -45,7 +45,8 @@ def compile_policy(
     """
     version = version or current_version()
     body = _Body(version.header_size)
-    variables = (f"{name}={value}" for name, value in sorted(manifest.fixed_environment.items()))
+    variables = _assignments(_unreachable_defaults(manifest) | manifest.fixed_environment)
+    defaults = "".join(f"{each}\0" for each in _assignments(manifest.default_environment))
     signals = SIGNAL_NUMBERS if manifest.host_signals is True else manifest.host_signals
     # The body is laid out in the order of these arguments. For an earlier version a later
     # field has its default, which must add nothing to the body.
@@ -63,6 +64,7 @@ def compile_policy(
         working_directory=body.add_string(manifest.working_directory),
         learning_log=body.add_string(manifest.learning_log),
         starter_settings=body.add_string(starter_settings(manifest)),
+        default_variables=body.add_string(defaults or None),
         flags=_flags(manifest) & ((1 << version.flag_count) - 1),
         host_signals=sum({1 << (SIGNAL_NUMBERS[name] - 1) for name in signals}),
         denied_syscalls=_denied_syscalls(manifest).to_bytes(64, "little"),
@@ -95,6 +97,20 @@ class _Body:
 
 def _listed(allowed: Allowed) -> list[str]:
     return [] if allowed is True else sorted(set(allowed))
+
+
+def _assignments(variables: Mapping[str, str]) -> list[str]:
+    return [f"{name}={value}" for name, value in sorted(variables.items())]
+
+
+def _unreachable_defaults(manifest: Manifest) -> dict[str, str]:
+    """Those that the host may not override. The runtime sets them, and the loader the rest."""
+    if manifest.allowed_environment is True:
+        return {}
+    names = manifest.allowed_environment
+    prefixes = tuple(each[:-1] for each in names if each.endswith("*"))
+    defaults = manifest.default_environment.items()
+    return {it: value for it, value in defaults if it not in names and not it.startswith(prefixes)}
 
 
 def _flags(manifest: Manifest) -> int:

@@ -32,7 +32,7 @@ _FIELDS_1 = frozenset(
 )
 _FIELDS_2 = _FIELDS_1 | {"allowed_syscalls", "temporary_directories"}
 _FIELDS_2 |= {"secrets_server", "secrets_ca", "secret_keys", "secret_environment", "secret_files"}
-_FIELDS_2 |= {"tls_key", "tls_certificate", "tls_names"}
+_FIELDS_2 |= {"tls_key", "tls_certificate", "tls_names", "default_environment"}
 # Literal numbers, since those of support/abi.py move on.
 VERSIONS = {
     1: PolicyVersion(header_size=144, flag_count=10, fields=_FIELDS_1),

@@ -85,6 +85,9 @@ def _variable_faults(manifest: Manifest) -> Iterator[Fault]:
         if name in manifest.fixed_environment:
             cause = f"{quoted(name)} is also in environment.fixed"
             yield "secrets.environment", BadValue(cause, "take it out there", name)
+        elif name in manifest.default_environment:
+            cause = f"{quoted(name)} is also in environment.defaults"
+            yield "secrets.environment", BadValue(cause, "take it out there", name)
         elif allowed is True or any(_matches(pattern, name) for pattern in allowed):
             remedy = "set environment.allowed to a list that does not cover it"
             cause = f"the host could also set {quoted(name)}"

@@ -18,6 +18,7 @@ _FILE_FIELDS = (
     "modified",
     "link_target",
     "code",
+    "mappable",
     "visible",
     "complete",
     "hash_root",

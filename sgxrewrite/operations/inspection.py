@@ -53,6 +53,7 @@ class FileInfo:
     complete: bool  # a directory that shows none of the host's files
     reason: str
     sites: tuple[Site, ...]
+    mappable: bool = False  # included, and neither an object nor a script: it may be mapped as code
 
 
 @dataclass(frozen=True)
@@ -175,4 +176,5 @@ def _describe_file(image: Image, path: str, entry: CatalogEntry) -> FileInfo:
         complete=bool(entry.flags & abi.ENTRY_COMPLETE),
         reason=notes.reason,
         sites=tuple(Site(*row) for row in notes.sites),
+        mappable=entry.flags & (abi.ENTRY_MAPPABLE | abi.ENTRY_CODE) == abi.ENTRY_MAPPABLE,
     )

@@ -12,6 +12,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import PurePath
 from typing import TYPE_CHECKING, NamedTuple
@@ -110,15 +111,23 @@ class Pipeline:
             self.key_guard.check(path, entry.source)
         return store_entry(path, entry, sink)
 
+    def _with_switches(self, switches: Mapping[str, str]) -> Manifest:
+        """A variable that the manifest sets in any way keeps the user's value."""
+        own = self.manifest.default_environment
+        taken = {*self.manifest.fixed_environment, *self.manifest.secret_environment}
+        added = {name: value for name, value in switches.items() if name not in taken}
+        return replace(self.manifest, default_environment=added | own)
+
     @contextmanager
     def write_image(
         self, path: StrPath, program_path: str, files: FileSet, shared: SharedStore | None = None
     ) -> Iterator[Sigstruct]:
         """The image takes the name `path` only if the caller's block succeeds."""
-        check_starter_rules(self.manifest, files.links)
+        manifest = self._with_switches(files.switches)
+        check_starter_rules(manifest, files.links)
         settings = EnclaveSettings.create(
             program_path,
-            self.manifest,
+            manifest,
             files.links,
             sgx1=self.sgx1,
             debug=self.debug,

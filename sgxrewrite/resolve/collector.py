@@ -8,15 +8,18 @@ import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from sgxrewrite.elf.reader import ElfError, Linkage
-from sgxrewrite.resolve.implicit import ImplicitLoads
+from sgxrewrite.resolve.archives import PackedObject
+from sgxrewrite.resolve.implicit import ImplicitLoads, Implied
 from sgxrewrite.resolve.ld_cache import LD_CACHE_PATH, encode_ld_cache
-from sgxrewrite.resolve.linker import Linker
+from sgxrewrite.resolve.linker import Linker, Loaded
+from sgxrewrite.resolve.packed import path_for, suits
 from sgxrewrite.resolve.place import find_input, place_include, place_programs
 from sgxrewrite.resolve.root import Root
 from sgxrewrite.resolve.system import MUSL_PATH_FILE, System
+from sgxrewrite.resolve.traits import Trait, traits_of
 from sgxrewrite.resolve.tree import FileSet, Tree
 from sgxrewrite.resolve.view import Resolved, View, is_within
-from sgxrewrite.support.abi import ENTRY_CODE, ENTRY_COMPLETE, ENTRY_VISIBLE
+from sgxrewrite.support.abi import ENTRY_CODE, ENTRY_COMPLETE, ENTRY_MAPPABLE, ENTRY_VISIBLE
 from sgxrewrite.support.errors import AnyPath, SgxRewriteError, printable
 
 # The enclave follows only recorded links, and programs use both names of these folders.
@@ -87,6 +90,8 @@ class Collector:
         self._first_linker: Linker | None = None
         self._data_added: set[str] = set()
         self._modules_tried: set[str] = set()
+        self._unpacked: set[bytes] = set()
+        self._traits: dict[Trait, list[str]] = {}  # with the names of the objects that have each
 
     def include(
         self, includes: Iterable[AnyPath], trusted: Iterable[AnyPath], holes: Iterable[str]
@@ -106,7 +111,7 @@ class Collector:
         """Add a program and all that it loads, or raise and add nothing."""
         scripts, linkers = self._load_program(path, given, reason, depth=0)
         for script, script_reason in scripts:
-            self._add(script, ENTRY_CODE | ENTRY_VISIBLE, script_reason)
+            self._add(script, ENTRY_CODE | ENTRY_MAPPABLE | ENTRY_VISIBLE, script_reason)
         for linker in linkers:
             self._add_objects(linker)
         self._first_linker = self._first_linker or linkers[-1]
@@ -118,6 +123,7 @@ class Collector:
 
     def finish(self, program_path: str) -> FileSet:
         self._add_included_code()
+        self._look_into_code()
         for path in MERGED_FOLDERS:
             if (node := self._view.node(path)) and node.link_target:
                 self.add_folder(path)
@@ -132,7 +138,9 @@ class Collector:
             listing = os.fsencode("\n".join(folders) + "\n")
             self._tree.add_generated(MUSL_PATH_FILE, listing, "where the libraries are")
         entries = self._tree.sorted_entries()
-        return FileSet(program_path, entries, self._inputs(), list(dict.fromkeys(self._warnings)))
+        warnings = list(dict.fromkeys([*self._warnings, *self._trait_warnings()]))
+        switches = {name: it.variables[name] for it in self._traits for name in it.variables}
+        return FileSet(program_path, entries, self._inputs(), warnings, switches)
 
     def _inputs(self) -> list[str]:
         inputs = set(self._view.files_read)
@@ -185,9 +193,10 @@ class Collector:
         return real_path != path and any(is_within(real_path, hole) for hole in self._holes)
 
     def _linkage_if_code(self, path: str, real_path: str) -> Linkage | None:
-        """Mark an object or script as code and return its linkage; None for any other file."""
+        """Mark an object or script as code and return its linkage. Any other file is mappable."""
         linkage = self._system.linkage(real_path)
         if isinstance(linkage, ElfError):
+            self._add(path, ENTRY_MAPPABLE, "")
             if self._system.script_line(real_path) is None:
                 return None
             linkage = Linkage()
@@ -276,18 +285,26 @@ class Collector:
             shown = loaded.parent is None and not self._view.root.is_host
             self._add(loaded.path, ENTRY_CODE | (ENTRY_VISIBLE if shown else 0), loaded.reason)
             implied = self._implicit.of(loaded, linker.is_musl)
-            for load, wanted in (
-                (linker.load_by_name, implied.names),
-                (linker.load_plugin, implied.paths),
-            ):
-                for name in sorted(wanted.keys() - tried, key=os.fsencode):
-                    tried.add(name)
-                    load(name, wanted[name])
-            for path in implied.indexes:
-                self._add(path, 0, "list of character set converters")
-            if not self._view.root.is_host:
-                self._add_runtime_data(implied.data)
+            self._add_implied(linker, implied, tried)
+            for name in implied.probed:
+                linker.load_by_name(name, f"loaded by {posixpath.basename(loaded.path)}", loaded)
         self._note_searched(linker, linker.searched)
+
+    def _add_implied(self, linker: Linker, implied: Implied, tried: set[str]) -> None:
+        for load, wanted in (
+            (linker.load_by_name, implied.names),
+            (linker.load_plugin, implied.paths),
+        ):
+            for name in sorted(wanted.keys() - tried, key=os.fsencode):
+                tried.add(name)
+                load(name, wanted[name])
+        for path in implied.indexes:
+            self._add(path, 0, "list of character set converters")
+        # These are visible, since their runtime reads their headers with a plain `open`.
+        for path in filter(self._view.regular_file, implied.mapped):
+            self._add(path, ENTRY_MAPPABLE | ENTRY_VISIBLE, implied.mapped[path])
+        if not self._view.root.is_host:
+            self._add_runtime_data(implied.data)
 
     def _add_runtime_data(self, paths: dict[str, str]) -> None:
         for path, reason in paths.items():
@@ -328,15 +345,70 @@ class Collector:
 
     def _is_library(self, path: str) -> bool:
         linkage = self._system.linkage(self._view.regular_file(path) or path)
-        if isinstance(linkage, ElfError):
-            return False
-        return linkage.interpreter is None and bool(linkage.needed or linkage.soname)
+        return not isinstance(linkage, ElfError) and linkage.is_library
 
     def _add_plugin(self, path: str) -> None:
         if (linker := self._first_linker) is not None:
             start = len(linker.objects)
             self._warn_of(linker.load_plugin(path, "included"))
             self._add_objects(linker, start)
+
+    def _look_into_code(self) -> None:
+        """For archives and traits, in all that is code or included."""
+        seen: set[str] = set()
+        while paths := sorted(self._tree.entries.keys() - seen, key=os.fsencode):
+            seen.update(paths)
+            for path in paths:
+                entry = self._tree.entries[path]
+                if entry.source and entry.flags & ENTRY_CODE:
+                    self._note_traits(self._view.shown_name(path), self._system.traits(path))
+                if entry.source and entry.flags & (ENTRY_CODE | ENTRY_MAPPABLE):
+                    self._add_archive(path)
+
+    def _add_archive(self, path: str) -> None:
+        packed, linker = self._system.packed(path), self._first_linker
+        assert linker is not None
+        shown = self._view.shown_name(path)
+        for problem in packed.problems[:1]:
+            cause = f"the libraries in it cannot all be measured: {problem}"
+            self._warn_of([SgxRewriteError(shown, cause, "unpack them, and include those too")])
+        objects = [each for each in packed.objects if suits(each, linker.is_musl)]
+        names = {posixpath.basename(each.name) for each in objects}
+        names |= {each.linkage.soname for each in objects if each.linkage.soname}
+        for each in objects:
+            if each.content not in self._unpacked:
+                self._unpacked.add(each.content)
+                self._add_packed_object(each, path, names, linker)
+        library = packed.python_library
+        if library and library not in names | self._spare.keys() | self._preferred.keys():
+            cause = f"it is packed by PyInstaller, and its {library} is not in it"
+            self._warn_of([SgxRewriteError(shown, cause, "include the folder that holds it")])
+
+    def _add_packed_object(
+        self, packed: PackedObject, archive: str, beside: set[str], linker: Linker
+    ) -> None:
+        path, reason = path_for(packed, self._tree.entries), f"{packed.name} in {archive}"
+        shown = f"{packed.name} in {self._view.shown_name(archive)}"
+        self._tree.add_unpacked(path, packed.content, reason)
+        self._note_traits(shown, traits_of(packed.content, packed.linkage))
+        loaded = Loaded(path, path, packed.linkage, reason, linker.objects[0])
+        start = len(linker.objects)
+        for name in linker.load_needs_of(loaded, beside):
+            cause = f"it needs the library {name}, which was not found"
+            self._warn_of([SgxRewriteError(shown, cause, "if it is used, install or include that")])
+        implied = self._implicit.of_packed(loaded, packed.content, linker.is_musl)
+        self._add_implied(linker, implied, self._modules_tried)
+        self._add_objects(linker, start)
+
+    def _note_traits(self, name: str, traits: Iterable[Trait]) -> None:
+        for trait in traits:
+            self._traits.setdefault(trait, []).append(name)
+
+    def _trait_warnings(self) -> Iterator[str]:
+        for trait, (first, *others) in self._traits.items():
+            if trait.warning:
+                more = f" (and {len(others):,} more)" if others else ""
+                yield f"{printable(first)}{more}: {trait.warning}"
 
     def _warn_of(self, problems: list[SgxRewriteError]) -> None:
         self._warnings += map(str, problems)

@@ -28,6 +28,7 @@ class Runtime:
     code: tuple[str, ...]
     data: tuple[str, ...] = ()  # needed too where the host lacks the runtime
     named_folders: bytes | None = None
+    mapped: tuple[str, ...] = ()  # its code that is not ELF
 
 
 RUNTIMES = (
@@ -63,6 +64,26 @@ RUNTIMES = (
         data=("ruby", "../ruby"),
     ),
     Runtime("PHP extension", r"php(?:-cgi|-fpm)?[.\d]*", ("../lib*/php/*/*.so",)),
+    Runtime(
+        ".NET runtime library",
+        r"dotnet",
+        ("host/fxr/*/*.so", "shared/*/*/*.so"),
+        data=("host", "shared"),
+        mapped=("shared/*/*/*.dll",),
+    ),
+    Runtime(
+        ".NET runtime library",
+        r"libcoreclr\.so",
+        ("libclrjit.so", "libSystem.*.so"),
+        mapped=("*.dll",),
+    ),
+    Runtime(
+        "Lisp core",
+        r"sbcl",
+        (),
+        data=("../lib*/sbcl",),
+        mapped=("../lib*/sbcl/sbcl.core",),
+    ),
     Runtime("R library", r"libR\.so", ("../library/*/libs/*.so", "../modules/*.so")),
     Runtime("Lua module", r"lua(5\.\d)", ("../lib/*/lua/{0}/**/*.so", "../lib*/lua/{0}/**/*.so")),
     Runtime("gawk extension", r"gawk", ("../lib/*/gawk/*.so", "../lib*/gawk/*.so")),
@@ -84,6 +105,14 @@ RUNTIMES = (
     ),
 )
 
+# What .NET's libraries give to `dlopen`. They try each version, and take the first that is there.
+PROBED_NAMES = {
+    "libSystem.Globalization.Native.so": tuple(
+        f"libicu{part}.so.{version}" for part in ("uc", "i18n") for version in range(50, 100)
+    ),
+    "libSystem.Security.Cryptography.Native.OpenSsl.so": ("libssl.so.3", "libssl.so.1.1"),
+}
+
 # A program reaches these parts of glibc only through a function whose name has one of these parts.
 UNWINDER_USERS = (b"pthread_cancel\0", b"pthread_exit\0", b"thrd_exit\0", b"backtrace\0")
 NAME_SERVICE_USERS = (
@@ -102,23 +131,28 @@ class Implied:
 
     names: dict[str, str] = field(default_factory=dict)
     paths: dict[str, str] = field(default_factory=dict)
+    probed: tuple[str, ...] = ()  # names that are looked for along its own search path
     data: dict[str, str] = field(default_factory=dict)
+    mapped: dict[str, str] = field(default_factory=dict)
     # glibc maps these as shared memory, which a locked image would refuse of a host file.
     indexes: list[str] = field(default_factory=list)
 
 
 def _runtime_parts(
     view: View, path: str, data: FileBytes
-) -> Iterator[tuple[Runtime, list[str], list[str]]]:
-    """Each runtime that an object is part of, with the paths of its code and of its data."""
+) -> Iterator[tuple[Runtime, list[str], list[str], list[str]]]:
+    """Each runtime that an object is part of, with its `code`, `mapped` and `data` as paths."""
     own_folder, name = posixpath.split(path)
     for runtime in RUNTIMES:
         if match := re.fullmatch(runtime.file_name, name):
             folders = [own_folder]
             if runtime.named_folders:
                 folders = sorted(map(os.fsdecode, set(re.findall(runtime.named_folders, data))))
-            code = list(_matches(view, folders, runtime.code, match))
-            yield runtime, code, list(_matches(view, folders, runtime.data, match))
+            code, mapped, homes = (
+                list(_matches(view, folders, patterns, match))
+                for patterns in (runtime.code, runtime.mapped, runtime.data)
+            )
+            yield runtime, code, mapped, homes
 
 
 def _matches(
@@ -133,7 +167,7 @@ def runtime_homes(view: View, objects: Iterable[str]) -> Iterator[str]:
     """The folders and files, without links, that the known runtimes among these objects own."""
     for path in filter(None, map(view.regular_file, objects)):
         with map_file(view.host_path(path)) as data:
-            homes = [it for _, _, paths in _runtime_parts(view, path, data) for it in paths]
+            homes = [it for *_, paths in _runtime_parts(view, path, data) for it in paths]
         yield from (found.path for found in map(view.resolve, homes) if found)
 
 
@@ -147,13 +181,20 @@ class ImplicitLoads:
     def of(self, loaded: Loaded, is_musl: bool) -> Implied:
         key = loaded.real_path, is_musl
         if key not in self._known:
-            implied = Implied()
+            implied = Implied(probed=PROBED_NAMES.get(posixpath.basename(loaded.path), ()))
             with map_file(self._view.host_path(loaded.real_path)) as data:
                 if not is_musl and loaded.linkage.soname != "libc.so.6":
                     self._add_glibc_parts(loaded, data, implied)
                 self._add_runtime_parts(loaded, data, implied)
             self._known[key] = implied
         return self._known[key]
+
+    def of_packed(self, loaded: Loaded, data: FileBytes, is_musl: bool) -> Implied:
+        """An archive brings the other parts of its runtime itself."""
+        implied = Implied()
+        if not is_musl:
+            self._add_glibc_parts(loaded, data, implied)
+        return implied
 
     def _add_glibc_parts(self, loaded: Loaded, data: FileBytes, implied: Implied) -> None:
         strings = data[loaded.linkage.strings.start : loaded.linkage.strings.stop]
@@ -175,8 +216,9 @@ class ImplicitLoads:
             implied.indexes += self._converter_files("gconv-modules.cache")
 
     def _add_runtime_parts(self, loaded: Loaded, data: FileBytes, implied: Implied) -> None:
-        for runtime, code, homes in _runtime_parts(self._view, loaded.real_path, data):
+        for runtime, code, mapped, homes in _runtime_parts(self._view, loaded.real_path, data):
             implied.paths |= dict.fromkeys(code, runtime.reason)
+            implied.mapped |= dict.fromkeys(mapped, runtime.reason)
             implied.data |= dict.fromkeys(homes, runtime.reason)
 
     @cached_property

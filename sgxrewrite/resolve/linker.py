@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 
 from sgxrewrite.elf.reader import ElfError, Linkage
@@ -91,10 +91,19 @@ class Linker:
             self._open(path, reason, self.objects[0])
         return self._load_pending()
 
-    def load_by_name(self, name: str, reason: str) -> None:
+    def load_by_name(self, name: str, reason: str, caller: Loaded | None = None) -> None:
         """What `dlopen` of a name would load, if the system has it."""
-        self._search(name, reason, self.objects[0])
+        self._search(name, reason, caller or self.objects[0])
         self._load_pending()
+
+    def load_needs_of(self, packed: Loaded, at_hand: Container[str]) -> list[str]:
+        """Load what an object from an archive needs of the system. Returns the missing names."""
+        reason = f"needed by {posixpath.basename(packed.path)}"
+        interpreter = packed.linkage.interpreter
+        wanted = [*([interpreter] if interpreter else []), *packed.linkage.needed]
+        missing = [it for it in wanted if it not in at_hand and self._search(it, reason, packed)]
+        self._load_pending()
+        return missing
 
     def _shown_name(self, loaded: Loaded) -> str:
         return self.system.view.shown_name(loaded.real_path)

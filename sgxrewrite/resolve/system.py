@@ -9,7 +9,9 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 from sgxrewrite.elf.reader import ELF_MAGIC, Elf, ElfError, Linkage, map_file
+from sgxrewrite.resolve.archives import Packed, packed_in
 from sgxrewrite.resolve.ld_cache import LD_CACHE_PATH, decode_ld_cache
+from sgxrewrite.resolve.traits import Trait, traits_of
 from sgxrewrite.resolve.view import View
 
 GLIBC_FOLDERS = (
@@ -36,6 +38,8 @@ class System:
         self.library_path = fixed.get("LD_LIBRARY_PATH")
         self.program_folders = fixed["PATH"].split(":") if "PATH" in fixed else STANDARD_PATH
         self._linkages: dict[str, Linkage | ElfError] = {}
+        self._packed: dict[str, Packed] = {}
+        self._traits: dict[str, list[Trait]] = {}
 
     def linkage(self, path: str) -> Linkage | ElfError:
         """The linkage of a regular file named without links, or why it is no x86-64 object."""
@@ -46,6 +50,21 @@ class System:
                 except ElfError as error:
                     self._linkages[path] = error.with_traceback(None)
         return self._linkages[path]
+
+    def packed(self, path: str) -> Packed:
+        """What a regular file holds, if it is an archive."""
+        if path not in self._packed:
+            self._packed[path] = packed_in(self.view.host_path(path))
+        return self._packed[path]
+
+    def traits(self, path: str) -> list[Trait]:
+        """Of an object or a script."""
+        if path not in self._traits:
+            linkage = self.linkage(path)
+            with map_file(self.view.host_path(path)) as data:
+                known = Linkage() if isinstance(linkage, ElfError) else linkage
+                self._traits[path] = list(traits_of(data, known))
+        return self._traits[path]
 
     def starts_as_elf(self, path: str) -> bool:
         with map_file(self.view.host_path(path)) as data:

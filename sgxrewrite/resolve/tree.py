@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from sgxrewrite.resolve.view import APP_FOLDER, Resolved, View, is_within
-from sgxrewrite.support.abi import ENTRY_VISIBLE
+from sgxrewrite.support.abi import ENTRY_CODE, ENTRY_VISIBLE
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class FileSet:
     entries: dict[str, Entry]  # sorted by path, which has no links; every parent is there too
     inputs: list[str] = field(default_factory=list)  # files of the host that it depends on
     warnings: list[str] = field(default_factory=list)
+    switches: dict[str, str] = field(default_factory=dict)  # variables that its runtimes need
 
     @cached_property
     def links(self) -> dict[str, str]:
@@ -90,6 +91,13 @@ class Tree:
         path = posixpath.join(folder, name)
         flags = self.entries[path].flags & ENTRY_VISIBLE if path in self.entries else 0
         self.entries[path] = Entry(stat.S_IFREG | 0o644, flags, content=content, reason=reason)
+
+    def add_unpacked(self, path: str, content: bytes, reason: str) -> None:
+        """Add an object from an archive, in folders of the build's own."""
+        folder = path
+        while (folder := posixpath.dirname(folder)) not in self.entries:
+            self.entries[folder] = Entry(_stable_mode(stat.S_IFDIR))
+        self.entries[path] = Entry(stat.S_IFREG | 0o755, ENTRY_CODE, content=content, reason=reason)
 
     def sorted_entries(self) -> dict[str, Entry]:
         return {path: self.entries[path] for path in sorted(self.entries, key=os.fsencode)}

@@ -38,6 +38,7 @@ MANIFEST_SOLITARY = 0x2
 ENTRY_VISIBLE = 0x1
 ENTRY_COMPLETE = 0x2
 ENTRY_CODE = 0x4
+ENTRY_MAPPABLE = 0x8
 
 # abi/policy.h
 POLICY_LOCKED = 0x1
@@ -206,7 +207,7 @@ class PolicyRecord(NamedTuple):
     fixed_variables: PackedList
     allowed_variables: PackedList
     starter_settings: U32
-    reserved: U32 = 0
+    default_variables: U32
 
 
 class RewriteHeaderRecord(NamedTuple):

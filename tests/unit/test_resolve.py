@@ -13,7 +13,7 @@ from sgxrewrite import SgxRewriteError, build
 from sgxrewrite.resolve.collector import Resolver
 from sgxrewrite.resolve.ld_cache import LD_CACHE_PATH, decode_ld_cache, encode_ld_cache
 from sgxrewrite.resolve.root import Root
-from sgxrewrite.support.abi import ENTRY_CODE, ENTRY_COMPLETE, ENTRY_VISIBLE
+from sgxrewrite.support.abi import ENTRY_CODE, ENTRY_COMPLETE, ENTRY_MAPPABLE, ENTRY_VISIBLE
 from support import assert_same_as_native, compile_text, run, run_image
 from support.small_objects import LIBRARIES, changed_copy, make_library, make_program
 
@@ -141,9 +141,8 @@ def test_an_included_tree_is_complete_and_only_its_programs_are_code(tmp_path):
         path.removeprefix(prefix): it.flags for path, it in files.entries.items() if prefix in path
     }
     visible, code = ENTRY_VISIBLE, ENTRY_VISIBLE | ENTRY_CODE
-    assert flags == {"script": code, "sqlite3": code, "logs": 0} | dict.fromkeys(
-        ["data", "dangling", "up"], visible
-    )
+    mappable = {"script": code | ENTRY_MAPPABLE, "data": visible | ENTRY_MAPPABLE}
+    assert flags == mappable | {"sqlite3": code, "logs": 0, "dangling": visible, "up": visible}
     assert files.entries[str(tmp_path)].flags == ENTRY_VISIBLE | ENTRY_COMPLETE
     assert files.entries[f"{tmp_path}/data"].mode == stat.S_IFREG | 0o644
     assert loaded_natively("/usr/bin/sqlite3") <= sources(files)
@@ -167,7 +166,7 @@ def test_a_script_brings_its_interpreter(tmp_path):
     (tmp_path / "script").write_text("#! /usr/bin/env -S A=b gawk -f\n")
     files = collect_files(tmp_path / "script")
     assert {"/usr/bin/env", "/usr/bin/gawk"} <= sources(files)
-    assert files.entries[f"{tmp_path}/script"].flags == ENTRY_VISIBLE | ENTRY_CODE
+    assert files.entries[f"{tmp_path}/script"].flags == ENTRY_VISIBLE | ENTRY_CODE | ENTRY_MAPPABLE
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@
 #include "enclave/image_policy.h"
 #include "enclave/settings.h"
 #include "host/exitless.h"
+#include "host/made_files.h"
 #include "host/relaunch.h"
 #include "host/signals.h"
 #include "host/syscall_window.h"
@@ -27,7 +28,7 @@ struct handover {
     uint64_t kept[HIDDEN_DEVICE]; /* by handle; 0 if closed */
     uint64_t channel, mailbox;
     uint64_t ignored_relayed_signals, relays_fatal_signals;
-    uint64_t has_changed_root;
+    uint64_t has_changed_root, run_start;
     struct temporary_names temporary_names;
     uint64_t pipes_are_sealed;
     struct exit_counts counts;
@@ -89,6 +90,7 @@ bool handover_accept(struct host_thread *thread) {
     thread->counts = handover.counts;
     has_changed_root = handover.has_changed_root;
     temporary_names = handover.temporary_names;
+    run_start = handover.run_start;
     thread->process->mailbox = mailboxes_map() ? (uint32_t)handover.mailbox : 0;
     positions_map();
     if (handover.pipes_are_sealed) {
@@ -121,6 +123,7 @@ long exec_new_enclave(struct host_thread *thread) {
         .relays_fatal_signals = thread->process->relays_fatal_signals,
         .has_changed_root = has_changed_root,
         .temporary_names = temporary_names,
+        .run_start = run_start,
         .pipes_are_sealed = pipes_are_sealed,
         .counts = thread->counts,
     };

@@ -83,6 +83,16 @@ static long measured_read_link(struct file *file, int fd, char target[PATH_MAX])
     return (long)catalog_string(file->entry->link_target, target, PATH_MAX);
 }
 
+/* The host's inode, since a linker takes two copies for two libraries. */
+static long copy_stat(struct file *file, int fd, struct stat *status) {
+    long result = host_call(__NR_fstat, fd, (uint64_t)status);
+    status->st_size = (long)file->entry->content.size;
+    return result;
+}
+
+const struct file_operations copy_operations = {
+    .stat = copy_stat, .read = measured_read, .ready = always_ready, .map = measured_map};
+
 const struct file_operations measured_operations = {
     .open = measured_open,
     .stat = measured_stat,

@@ -14,7 +14,7 @@ from sgxrewrite.manifest.manifest import Manifest
 from sgxrewrite.manifest.policy_compiler import follow_links
 from sgxrewrite.manifest.working_directory import HOSTS_CHOICE
 from sgxrewrite.operations.learning import packages
-from sgxrewrite.operations.learning.files import LANGUAGE_FOLDERS, FileRules, outermost
+from sgxrewrite.operations.learning.files import LANGUAGE_FOLDERS, FileRules, is_changing, outermost
 from sgxrewrite.operations.learning.needs import Draft, Needs, literal
 from sgxrewrite.operations.learning.scene import Scene, parents
 from sgxrewrite.resolve.implicit import runtime_homes
@@ -36,10 +36,16 @@ def draft_manifest(
     """`files_of` gives the files that an image would hold under a manifest."""
     draft, rules = Draft(base), FileRules(scene, needs)
     code = needs.code(scene, "code", "exec")
-    for path in sorted(needs.of("code", "exec") - code):
-        if path in needs.subjects["write"] or not path:
-            name = printable(path) or "a file without a path"
-            draft.warnings.append(f"the run made and ran {name}, which cannot be measured")
+    if made := needs.subjects["made"] | (needs.of("code", "exec") & needs.subjects["write"]):
+        archives = _archives_with_code(needs, scene)
+        code |= archives
+        if not archives:
+            names = (printable(path) or "a file without a path" for path in sorted(made))
+            draft.warnings += [
+                f"the run made and ran {name}, which cannot be measured; "
+                "if it is a copy, include its original"
+                for name in names
+            ]
     for path in needs.subjects["write"] - {"/"}:
         rules.add_written(path)
     image = _add_wholes(draft, rules, code, needs, scene, files_of)
@@ -57,6 +63,12 @@ def draft_manifest(
     _apply(draft, rules, image, scene)
     _add_permissions(draft, rules, image, needs)
     return draft
+
+
+def _archives_with_code(needs: Needs, scene: Scene) -> set[str]:
+    """Code that a run unpacks has another path in each run, so its archive is included."""
+    read = needs.code(scene, "read")
+    return {it for it in read if not is_changing(it, scene) and scene.holds_packed_code(it)}
 
 
 def _lies_in_a_tree(folder: str, rules: Iterable[str]) -> bool:

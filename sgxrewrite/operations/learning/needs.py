@@ -17,7 +17,8 @@ from sgxrewrite.support.errors import printable
 class Needs:
     """The subjects of the log's records, by kind. See `learning_log` in abi/policy.h.
 
-    A path was opened ("read"), only asked about ("look"), or changed ("write").
+    A path was opened ("read"), only asked about ("look"), or changed ("write"). Unmeasured code
+    was loaded ("code") or executed ("exec"), unless the run had made its file ("made").
     """
 
     subjects: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))

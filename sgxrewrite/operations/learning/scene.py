@@ -14,6 +14,7 @@ from itertools import takewhile
 from pathlib import PurePosixPath
 
 from sgxrewrite.manifest.interpreters import is_source_file
+from sgxrewrite.resolve.archives import packed_in
 from sgxrewrite.resolve.root import Root
 from sgxrewrite.resolve.view import View, is_within
 
@@ -132,6 +133,10 @@ class Scene:
             with suppress(OSError), open(self._host_path(path), "rb") as file:
                 return file.read(limit)
         return b""
+
+    def holds_packed_code(self, path: str) -> bool:
+        host_path = self._host_path(path)
+        return os.access(host_path, os.R_OK) and bool(packed_in(host_path).objects)
 
     def is_script(self, path: str) -> bool:
         if is_source_file(path):

@@ -1,0 +1,37 @@
+"""`environment.defaults`, and the switches that `build` sets there for runtimes that it knows."""
+
+import pytest
+
+from sgxrewrite import inspect
+from support import compile_text, invoke
+from support.steps import LOCKED, check_steps, steps_image
+
+SWITCH = "DOTNET_EnableWriteXorExecute"
+
+
+def image_with_dotnet(manifest):
+    runtime = compile_text("int g_dacTable;", "-shared", "-fPIC")
+    return steps_image(manifest, "--include", runtime)
+
+
+@pytest.mark.parametrize(
+    ("manifest", "by_default", "if_the_host_sets_it"),
+    [
+        (None, "0", "host"),
+        (LOCKED, "0", "0"),
+        (LOCKED + 'environment.allowed = ["DOTNET_*"]', "0", "host"),
+        (f'environment.fixed = {{ {SWITCH} = "own" }}', "own", "own"),
+        (f'environment.defaults = {{ {SWITCH} = "own" }}', "own", "host"),
+        (LOCKED + f'environment.defaults = {{ {SWITCH} = "own", A = "" }}', "own", "own"),
+    ],
+)
+def test_the_users_value_wins_where_it_may(manifest, by_default, if_the_host_sets_it):
+    image, step = image_with_dotnet(manifest), ("getenv", SWITCH)
+    check_steps(image, [(step, by_default)], env={f"{SWITCH}2": "another"})
+    check_steps(image, [(step, if_the_host_sets_it)], env={SWITCH: "host"})
+
+
+def test_inspect_shows_the_switch_only_for_that_runtime():
+    shown = invoke("inspect", image_with_dotnet(None)).stdout.decode()
+    assert f'environment.defaults = {{"{SWITCH}": "0"}}' in shown
+    assert inspect(steps_image()).policy["environment"]["defaults"] == {}
