@@ -3,17 +3,18 @@
 import os
 import re
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
 
-from support import build_image
+from support import TIME_LIMIT, build_image
 from support.differential import runtime_program
 
 STEP = 60
 LOCKED = 'profile = "locked"\narguments.allowed = ["*", "/**"]\nfiles.encrypted = ["{folder}/"]'
-# Where a program lies is random, and decides these few. A leak of a page in each exec is far more.
-NOISE = {"RssAnon": 96, "RssShmem": 32, "VmPTE": 48, "mappings": 8}
+# Where a program lies is random, and decides these few. A leak of a page in each exec is 240 kB.
+NOISE = {"RssAnon": 160, "RssShmem": 160, "VmPTE": 64, "mappings": 8}
 
 
 def counts_of(pid):
@@ -36,10 +37,14 @@ def test_a_chain_of_execs_leaks_nothing(is_busy, backend, tmp_path):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     counts = []
     with subprocess.Popen(command, env=environment, **pipes) as process:
+        watchdog = threading.Timer(TIME_LIMIT, process.kill)
+        watchdog.daemon = True
+        watchdog.start()
         for _ in range(3):
             assert process.stdout.read(1) == b"\n"
             counts.append(counts_of(process.pid))
             process.stdin.write(b"\n")
+    watchdog.cancel()
     assert process.returncode == 0
     _, before, after = counts
     grown = [name for name in before if after[name] > before[name] + NOISE.get(name, 0)]

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 import subprocess
 
 import pytest
@@ -137,3 +138,15 @@ def test_a_vfork_child_that_is_killed_inside_stops_its_parent_and_hangs_no_fork(
     image = build_image(compile_text(KILLS_A_VFORK_CHILD, "-static", "-pthread"))
     for _ in range(5):
         assert_stopped(run_image(image, backend=backend), "a vfork child was killed")
+
+
+@pytest.mark.parametrize("is_locked", [False, True], ids=["open", "locked"])
+def test_no_blocked_thread_holds_up_a_fork_an_exec_or_an_exit(is_locked, backend, tmp_path):
+    program = compile_program(ROOT / FOLDER / "blocked_threads.c", "-static", "-pthread", "-w")
+    folder = scratch_folder()
+    os.mkfifo(tmp_path / "fifo")
+    manifest = LOCKED.format(folder=folder) + f'files.allowed = ["{tmp_path}/"]'
+    image = build_image(program, manifest=manifest if is_locked else None)
+    expected = run(program, tmp_path / "file", cwd=tmp_path).succeeded().stdout
+    outcome = run_image(image, folder / "file", backend=backend, cwd=tmp_path, timeout=25)
+    assert (outcome.stdout, outcome.stderr, outcome.status) == (expected, b"", 0)
