@@ -155,6 +155,7 @@ struct host_thread *thread_prepare(uint64_t tcs, const struct host_thread *creat
     thread_wait_until_gone(thread);
     reset_thread(thread, creator->process, creator->shared->signal_mask);
     thread->shared->uses_exitless = false;
+    thread->rights_history = creator->rights_history;
     thread->entry_code = ENTER_THREAD;
     thread->channel = HIDDEN_NONE;
     return thread;

@@ -28,6 +28,7 @@ struct host_process {
     uint32_t thread_count;
     struct host_thread *leader; /* the thread whose id is the process's; NULL once it has ended */
     uint32_t leader_state;      /* a futex */
+    uint64_t wanted_rights;     /* the `rights_history` of the thread that wants the leader */
     uint32_t stand_in;          /* the thread that made an exec with the leader gone, or 0 */
     uint32_t timer_id_end;      /* above the id of every POSIX timer made so far */
     uint64_t ignored_relayed_signals; /* of ALWAYS_RELAYED_SIGNALS, those the program ignores */
@@ -67,6 +68,7 @@ struct host_thread {
     uint64_t staging_peak;          /* the most that was staged since its pages were last freed */
     uint32_t missed_exitless_calls; /* calls that took an exit though a worker could run them */
     uint32_t calls_before_exitless; /* ordinary calls left until it tries the workers again */
+    uint64_t rights_history; /* a digest of the calls by which it and its creators changed rights */
     struct exit_counts counts;
     uint32_t tid; /* a futex; the kernel clears it once the thread has left its stack */
     enum hidden_handle channel;

@@ -3,6 +3,7 @@
 #include "serve/syscalls.h"
 
 #include <linux/fcntl.h>
+#include <linux/prctl.h>
 #include <linux/time_types.h>
 
 #include "enclave/image_policy.h"
@@ -126,7 +127,28 @@ bool changes_rights(uint64_t number) {
             guards[number] == guard_landlock);
 }
 
+static bool limits_rights(uint64_t number, const uint64_t *arguments) {
+    int option = number == __NR_prctl ? (int)arguments[0] : 0;
+    return option == PR_SET_NO_NEW_PRIVS || option == PR_CAPBSET_DROP ||
+           option == PR_SET_SECUREBITS ||
+           (option == PR_CAP_AMBIENT && arguments[1] != PR_CAP_AMBIENT_IS_SET);
+}
+
+/* A C library makes the same call in every thread, and must leave the same digest in each. So an
+ * address, which differs between them, does not count. */
+static void note_change_of_rights(uint64_t number, const uint64_t *arguments) {
+    enum { ODD_MULTIPLIER = 0x1000193, ARGUMENTS_THAT_COUNT = 3 };
+    uint64_t *history = &current_thread()->rights_history;
+    *history = *history * ODD_MULTIPLIER + number;
+    for (size_t i = 0; i < ARGUMENTS_THAT_COUNT; i++) {
+        *history = *history * ODD_MULTIPLIER + (arguments[i] <= UINT32_MAX ? arguments[i] : 0);
+    }
+}
+
 static long run_guard(uint64_t number, const uint64_t *arguments) {
+    if (changes_rights(number) || limits_rights(number, arguments)) {
+        note_change_of_rights(number, arguments);
+    }
     if (number < COUNT_OF(guards) && guards[number]) {
         return guards[number]((long)number, arguments);
     }

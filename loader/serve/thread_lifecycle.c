@@ -114,8 +114,9 @@ long thread_exit(struct host_thread *thread, int status) {
     if (thread != process->leader) {
         end_thread(thread, status);
     }
-    /* Landlock binds a thread, so the leader cannot finish the exec of another. */
-    if (process->uses_landlock || change_leader_state(process, LEADER_RUNS, LEADER_IS_GONE)) {
+    /* Rights belong to a thread, and the leader must not give its own to another's new program. */
+    if (change_leader_state(process, LEADER_RUNS, LEADER_IS_GONE) || process->uses_landlock ||
+        process->wanted_rights != thread->rights_history) {
         process->leader = NULL;
         store_and_wake(&process->leader_state, LEADER_IS_GONE);
         end_thread(thread, status);
@@ -128,6 +129,7 @@ long thread_exit(struct host_thread *thread, int status) {
 
 void threads_prepare_exec(const struct host_thread *thread) {
     if (thread != thread->process->leader) {
+        thread->process->wanted_rights = thread->rights_history;
         change_leader_state(thread->process, LEADER_RUNS, LEADER_IS_WANTED);
     }
 }

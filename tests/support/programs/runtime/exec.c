@@ -370,3 +370,44 @@ CASE(a_childs_group_cannot_be_set_after_its_exec) {
         wait_status(child, 0);
     }
 }
+
+SEQUEL(show_own_rights) {
+    uid_t real, effective, saved;
+    getresuid(&real, &effective, &saved);
+    printf("%d %d\n", effective, prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0));
+}
+
+static void *give_up_rights_and_exec(void *changes_user) {
+    if (changes_user)
+        syscall(SYS_setuid, 65534);
+    else
+        prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    go_on_with("show_own_rights");
+    return NULL;
+}
+
+CASE(exec_keeps_the_user_of_the_calling_thread) {
+    join_thread(start_thread(give_up_rights_and_exec, "yes"));
+}
+
+CASE(exec_keeps_the_limits_on_the_calling_threads_rights) {
+    join_thread(start_thread(give_up_rights_and_exec, NULL));
+}
+
+SEQUEL(show_first_threads_state) {
+    char path[32], state = 0;
+    sprintf(path, "/proc/self/task/%d/stat", getpid());
+    CHECK_EQUAL(fscanf(fopen(path, "r"), "%*d %*s %c", &state), 1);
+    CHECK_EQUAL(state, 'R');
+}
+
+static void *change_every_threads_user_and_exec(void *unused) {
+    setgid(65534);
+    setuid(65534);
+    go_on_with("show_first_threads_state");
+    return NULL;
+}
+
+CASE(exec_after_a_change_of_all_threads_rights_leaves_no_zombie) {
+    join_thread(start_thread(change_every_threads_user_and_exec, NULL));
+}
