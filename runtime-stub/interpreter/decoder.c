@@ -116,38 +116,31 @@ static struct operand take_branch_target(struct decoder *decoder, unsigned size)
 }
 
 static struct operand take_operand(struct decoder *decoder, enum encoding encoding) {
-    uint8_t size = decoder->instruction->size;
+    /* An operand is as wide as its operation, up to this. */
+    static const uint8_t widest[ENCODING_COUNT] = {
+        [COUNT_IN_CL] = 1, [IMMEDIATE_8] = 1, [IMMEDIATE] = 4, [RELATIVE_8] = 1,
+        [RELATIVE_32] = 4, [RM_8] = 1,        [RM_16] = 2,     [RM_32] = 4};
+    uint8_t whole = decoder->instruction->size, most = widest[encoding];
+    uint8_t size = most && most < whole ? most : whole;
     switch (encoding) {
     case ACCUMULATOR:
         return in_register(decoder, RAX, size);
     case COUNT_IN_CL:
-        return in_register(decoder, RCX, 1);
+        return in_register(decoder, RCX, size);
     case ONE:
         return constant(1);
     case IN_OPCODE:
         return in_register(decoder, register_number(decoder, decoder->opcode, REX_B), size);
-    case IMMEDIATE_8:
-        return constant(take_signed(decoder, 1));
     case IMMEDIATE_16:
         return constant((uint16_t)take_signed(decoder, 2));
-    case IMMEDIATE:
-        return constant(take_signed(decoder, smaller(size, 4)));
-    case IMMEDIATE_FULL:
+    case IMMEDIATE_8 ... IMMEDIATE_FULL:
         return constant(take_signed(decoder, size));
-    case RELATIVE_8:
-        return take_branch_target(decoder, 1);
-    case RELATIVE_32:
-        return take_branch_target(decoder, 4);
+    case RELATIVE_8 ... RELATIVE_32:
+        return take_branch_target(decoder, size);
     case REG:
         return in_register(decoder, register_number(decoder, decoder->modrm >> 3, REX_R), size);
-    case RM:
+    case RM ... RM_32:
         return in_register_or_memory(decoder, size);
-    case RM_8:
-        return in_register_or_memory(decoder, 1);
-    case RM_16:
-        return in_register_or_memory(decoder, 2);
-    case RM_32:
-        return in_register_or_memory(decoder, smaller(size, 4));
     default:
         return constant(0);
     }

@@ -1,10 +1,8 @@
 /* The instructions that an enclave forbids, and the loop around them. */
 #include "interpreter/interpreter.h"
 
-#include <asm/siginfo.h>
 #include <asm/signal.h>
 
-#include "abi/sgx.h"
 #include "interpreter/arithmetic.h"
 #include "interpreter/ordinary.h"
 #include "marshal/program_memory.h"

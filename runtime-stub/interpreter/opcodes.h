@@ -9,8 +9,8 @@ enum encoding : uint8_t {
     COUNT_IN_CL,
     ONE,
     IN_OPCODE,
+    IMMEDIATE_16, /* unsigned */
     IMMEDIATE_8,
-    IMMEDIATE_16,
     IMMEDIATE,      /* as wide as the operation, up to 32 bits */
     IMMEDIATE_FULL, /* as wide as the operation */
     RELATIVE_8,
@@ -23,6 +23,7 @@ enum encoding : uint8_t {
     RM_8,
     RM_16,
     RM_32,
+    ENCODING_COUNT
 };
 
 enum width : uint8_t {

@@ -103,19 +103,6 @@ static struct calculation run_calculation(struct step *step, uint64_t left, uint
     return values;
 }
 
-static void run_arithmetic(struct step *step) {
-    put_destination(step, run_calculation(step, get_destination(step), get_source(step)).left);
-}
-
-static void run_comparison(struct step *step) {
-    run_calculation(step, get_destination(step), get_source(step));
-}
-
-static void run_imul_immediate(struct step *step) {
-    uint64_t factor = get(step, &step->instruction->factor);
-    put_destination(step, run_calculation(step, get_source(step), factor).left);
-}
-
 /* MUL and DIV, on RDX and RAX. Their byte forms use other registers, and are rare. */
 static void run_widening(struct step *step) {
     unsigned size = step->instruction->size;
@@ -131,28 +118,6 @@ static void run_widening(struct step *step) {
     set_register(step, RDX, size, values.high);
 }
 
-static void run_mov(struct step *step) {
-    put_destination(step, get_source(step));
-}
-
-static void run_movsx(struct step *step) {
-    put_destination(step, sign_extend(get_source(step), step->instruction->source.size));
-}
-
-static void run_cmov(struct step *step) {
-    uint64_t source = get_source(step);
-    put_destination(step, condition_is_met(step) ? source : get_destination(step));
-}
-
-static void run_set(struct step *step) {
-    put_destination(step, condition_is_met(step));
-}
-
-static void run_lea(struct step *step) {
-    step->declined = step->instruction->source.kind != OPERAND_MEMORY;
-    put_destination(step, step->address);
-}
-
 static void run_xchg(struct step *step) {
     /* With memory it is locked, prefix or not. */
     if (step->instruction->destination.kind == OPERAND_MEMORY) {
@@ -164,27 +129,10 @@ static void run_xchg(struct step *step) {
     put(step, &step->instruction->source, old_destination);
 }
 
-static void run_extend_in_rax(struct step *step) {
-    put_destination(step, sign_extend(get_destination(step), step->instruction->size / 2));
-}
-
 static void run_extend_into_rdx(struct step *step) {
     unsigned size = step->instruction->size;
     bool is_negative = sign_extend(get_source(step), size) > INT64_MAX;
     set_register(step, RDX, size, is_negative ? UINT64_MAX : 0);
-}
-
-static void run_push(struct step *step) {
-    push(step, get_source(step));
-}
-
-static void run_pop(struct step *step) {
-    put_destination(step, pop(step));
-}
-
-static void run_pushf(struct step *step) {
-    /* The context's flags may come from a fault, or lack the two bits that a program always has. */
-    push(step, (step->after.rflags & ~X86_EFLAGS_RF) | X86_EFLAGS_IF | X86_EFLAGS_FIXED);
 }
 
 static void run_popf(struct step *step) {
@@ -194,65 +142,82 @@ static void run_popf(struct step *step) {
     step->after.rflags ^= changed & FLAGS_ARITHMETIC;
 }
 
-static void run_leave(struct step *step) {
-    step->after.registers[RSP] = step->after.registers[RBP];
-    step->after.registers[RBP] = pop(step);
+/* For the operations whose one effect, beside flags and the stack, is on their destination. */
+static uint64_t result_of(struct step *step) {
+    const struct instruction *instruction = step->instruction;
+    uint64_t source = instruction->operation == OP_LEA ? step->address : get_source(step);
+    switch (instruction->operation) {
+    case OP_ADD ... OP_IMUL:
+        return run_calculation(step, get_destination(step), source).left;
+    case OP_IMUL_IMMEDIATE:
+        return run_calculation(step, source, get(step, &instruction->factor)).left;
+    case OP_MOVSX:
+        return sign_extend(source, instruction->source.size);
+    case OP_CMOV:
+        return condition_is_met(step) ? source : get_destination(step);
+    case OP_SET:
+        return condition_is_met(step);
+    case OP_EXTEND_IN_RAX:
+        return sign_extend(get_destination(step), instruction->size / 2);
+    case OP_POP:
+        return pop(step);
+    default: /* MOV and LEA */
+        step->declined |=
+            instruction->operation == OP_LEA && instruction->source.kind != OPERAND_MEMORY;
+        return source;
+    }
 }
 
-static void run_jump(struct step *step) {
-    jump(step, get_source(step));
+static void run_branch(struct step *step, enum operation operation) {
+    uint64_t *registers = step->after.registers, next = step->after.rip, source = get_source(step);
+    if ((operation == OP_JUMP_IF && !condition_is_met(step)) ||
+        (operation == OP_LOOP && !--registers[RCX]))
+        return;
+    jump(step, operation == OP_RETURN ? pop(step) : source);
+    if (operation == OP_CALL)
+        push(step, next);
+    if (operation == OP_RETURN)
+        registers[RSP] += source;
 }
 
-static void run_jump_if(struct step *step) {
-    if (condition_is_met(step))
-        run_jump(step);
+static void run(struct step *step) {
+    switch (step->instruction->operation) {
+    case OP_CMP ... OP_TEST:
+        run_calculation(step, get_destination(step), get_source(step));
+        break;
+    case OP_MUL ... OP_DIV:
+        run_widening(step);
+        break;
+    case OP_XCHG:
+        run_xchg(step);
+        break;
+    case OP_EXTEND_INTO_RDX:
+        run_extend_into_rdx(step);
+        break;
+    case OP_PUSH:
+        push(step, get_source(step));
+        break;
+    case OP_PUSHF:
+        /* The context's flags may come from a fault, or lack the two bits that a program always
+         * has. */
+        push(step, (step->after.rflags & ~X86_EFLAGS_RF) | X86_EFLAGS_IF | X86_EFLAGS_FIXED);
+        break;
+    case OP_POPF:
+        run_popf(step);
+        break;
+    case OP_LEAVE:
+        step->after.registers[RSP] = step->after.registers[RBP];
+        step->after.registers[RBP] = pop(step);
+        break;
+    case OP_JUMP ... OP_RETURN:
+        run_branch(step, step->instruction->operation);
+        break;
+    case OP_NOP:
+        break;
+    default:
+        put_destination(step, result_of(step));
+    }
 }
-
-static void run_loop(struct step *step) {
-    if (--step->after.registers[RCX])
-        run_jump(step);
-}
-
-static void run_call(struct step *step) {
-    uint64_t return_address = step->after.rip;
-    run_jump(step);
-    push(step, return_address);
-}
-
-static void run_return(struct step *step) {
-    jump(step, pop(step));
-    step->after.registers[RSP] += get_source(step);
-}
-
-static void run_nop([[maybe_unused]] struct step *step) {
-}
-
-static void (*const runners[FIRST_FORBIDDEN])(struct step *step) = {
-    [OP_ADD... OP_XOR] = run_arithmetic,
-    [OP_CMP... OP_TEST] = run_comparison,
-    [OP_INC... OP_IMUL] = run_arithmetic,
-    [OP_IMUL_IMMEDIATE] = run_imul_immediate,
-    [OP_MUL... OP_DIV] = run_widening,
-    [OP_MOV] = run_mov,
-    [OP_MOVSX] = run_movsx,
-    [OP_CMOV] = run_cmov,
-    [OP_SET] = run_set,
-    [OP_LEA] = run_lea,
-    [OP_XCHG] = run_xchg,
-    [OP_EXTEND_IN_RAX] = run_extend_in_rax,
-    [OP_EXTEND_INTO_RDX] = run_extend_into_rdx,
-    [OP_PUSH] = run_push,
-    [OP_POP] = run_pop,
-    [OP_PUSHF] = run_pushf,
-    [OP_POPF] = run_popf,
-    [OP_LEAVE] = run_leave,
-    [OP_JUMP] = run_jump,
-    [OP_JUMP_IF] = run_jump_if,
-    [OP_LOOP] = run_loop,
-    [OP_CALL] = run_call,
-    [OP_RETURN] = run_return,
-    [OP_NOP] = run_nop,
-};
 
 bool run_ordinary(struct context *context, const struct instruction *instruction,
                   uint64_t segment_base) {
@@ -264,7 +229,7 @@ bool run_ordinary(struct context *context, const struct instruction *instruction
         step.address += context->registers[address->index] * address->scale;
     step.after.rip += instruction->length;
 
-    runners[instruction->operation](&step);
+    run(&step);
     if (!step.declined)
         *context = step.after;
     return !step.declined;
