@@ -172,8 +172,14 @@ enum ocall_code {
     OCALL_MAY_SEND_LESS,
     /* (descriptor): adds 1 to that eventfd, as the kernel does when an AIO request ends. */
     OCALL_COUNT_EVENT,
+    /* (descriptor): if all names in that directory start with RECORD_NAME, syncs it and removes
+     * them. Returns 1 if it did. */
+    OCALL_CLEAR_DIRECTORY,
     OCALL_CODE_COUNT
 };
+
+/* An encrypted directory's record, and the start of every other name that its format keeps. */
+#define RECORD_NAME ".sgxrwenc"
 
 /* The ids that a new thread or process must not have. Its address may be 0, for none. */
 struct taken_ids {

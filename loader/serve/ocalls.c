@@ -17,6 +17,7 @@
 #include "host/stats.h"
 #include "host/store.h"
 #include "serve/event_counter.h"
+#include "serve/own_names.h"
 #include "serve/page_changes.h"
 #include "serve/pipes/guards.h"
 #include "serve/pipes/relay.h"
@@ -255,6 +256,10 @@ OCALL(may_send_less) {
     return type == SOCK_STREAM || host_syscall(__NR_fcntl, arguments[0], F_GETPIPE_SZ) > 0;
 }
 
+OCALL(clear_directory) {
+    return clear_own_names((int)arguments[0]);
+}
+
 OCALL(debugger) {
     const uint64_t *event = (const uint64_t *)arguments[0];
     host_syscall(DEBUGGER_SYSCALL, event[0], event[1], event[2], event[3], event[4], event[5]);
@@ -372,6 +377,7 @@ static long (*const servers[OCALL_CODE_COUNT])(struct host_thread *, const uint6
     [OCALL_UNKNOWN_VARIANT] = serve_unknown_variant,
     [OCALL_MAY_SEND_LESS] = serve_may_send_less,
     [OCALL_COUNT_EVENT] = serve_count_event,
+    [OCALL_CLEAR_DIRECTORY] = serve_clear_directory,
 };
 
 /* Frees the staging pages of a large call. The enclave reads its answer after the OCALL has

@@ -1,7 +1,6 @@
 #include "boundary/locking.h"
 
 #include "boundary/ocall.h"
-#include "boundary/untrusted.h"
 #include "state/enclave.h"
 #include "state/thread.h"
 

@@ -3,7 +3,6 @@
 #include "abi/quote.h"
 #include "boundary/exitless.h"
 #include "boundary/locking.h"
-#include "boundary/untrusted.h"
 #include "state/thread.h"
 
 /* In entry.S. */
@@ -43,6 +42,7 @@ static const struct answer_rule rules[OCALL_CODE_COUNT] = {
     [OCALL_PIPE_TRANSFER] = {0, INT32_MAX, MAY_FAIL | MAY_NOT_START | MAY_BE_CUT_SHORT},
     [OCALL_PIPE_RECEIVE] = {0, 1, 0},
     [OCALL_MAY_SEND_LESS] = {0, 1, 0},
+    [OCALL_CLEAR_DIRECTORY] = {0, 1, 0},
 };
 
 void ocall_attach(uint64_t untrusted_thread) {

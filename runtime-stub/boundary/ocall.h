@@ -5,6 +5,14 @@
 /* The staging area is a stack of host memory. Take a mark, allocate, and release to the mark. */
 size_t staging_mark(void);
 void staging_release(size_t mark);
+
+static inline void release_scoped_staging(const size_t *mark) {
+    staging_release(*mark);
+}
+
+/* Releases all that is staged from here on, on every way out of the enclosing block. */
+#define SCOPED_STAGING()                                                                           \
+    [[gnu::cleanup(release_scoped_staging)]] size_t scoped_mark = staging_mark()
 /* An 8-aligned host address, or 0 if the area is full. */
 uint64_t staging_allocate(size_t size);
 /* Allocates and copies out. For the runtime's own, small, data. */

@@ -1,4 +1,3 @@
-#include "boundary/report.h"
 
 #include "boundary/ocall.h"
 

@@ -1,7 +1,6 @@
 /* What a program asks of the processor: its features, randomness and the time. */
 #pragma once
 #include "abi/boundary.h"
-#include "base/base.h"
 #include "state/context.h"
 
 #define XSAVE_LEAF 0xd /* of CPUID */

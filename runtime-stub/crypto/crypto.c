@@ -2,7 +2,16 @@
 #include "crypto/crypto.h"
 
 #include "boundary/vector_state.h"
-#include "crypto/primitives.h"
+
+/* What primitives.zig exports; the suffix is the processor level. These use vector registers. */
+typeof(sha256) sha256_plain, sha256_sha;
+typeof(aead_encrypt) aegis_encrypt_plain, aegis_encrypt_avx;
+typeof(aead_decrypt) aegis_decrypt_plain, aegis_decrypt_avx;
+typeof(aes_cmac) cmac_plain, cmac_avx;
+typeof(x25519_shared_secret) x25519_plain;
+void hkdf_plain(void *key, size_t key_size, const void *secret, size_t secret_size,
+                const void *salt, size_t salt_size, const void *info, size_t info_size);
+bool blocks_equal_plain(const void *left, const void *right, size_t block_count);
 
 static bool use_avx, use_sha;
 
@@ -26,7 +35,7 @@ void aead_encrypt(const struct cipher_context *context, void *ciphertext, const 
 bool aead_decrypt(const struct cipher_context *context, void *plaintext, const void *ciphertext,
                   size_t size, const uint8_t tag[AES_TAG_SIZE]) {
     vector_state_borrow();
-    aegis_decrypt_function *decrypt = use_avx ? aegis_decrypt_avx : aegis_decrypt_plain;
+    typeof(aead_decrypt) *decrypt = use_avx ? aegis_decrypt_avx : aegis_decrypt_plain;
     return decrypt(context, plaintext, ciphertext, size, tag);
 }
 

@@ -17,7 +17,7 @@ void sha256(uint8_t digest[SHA256_SIZE], const void *data, size_t size);
 /* What a message is encrypted under. Never use one key and nonce for two messages. */
 struct cipher_context {
     const uint8_t *key;
-    uint8_t nonce[NONCE_SIZE];
+    const void *nonce;      /* NONCE_SIZE bytes */
     const void *associated; /* authenticated, but not part of the message */
     size_t associated_size;
 };

@@ -1,4 +1,4 @@
-//! C entry points to std.crypto, declared in primitives.h.
+//! C entry points to std.crypto, declared in crypto.c.
 //! This file is built once for each processor level, and each build exports what it does best.
 
 const builtin = @import("builtin");
@@ -34,12 +34,12 @@ fn exportAes(comptime suffix: []const u8) void {
 /// `struct cipher_context` of crypto.h.
 const CipherContext = extern struct {
     key: *const [Aegis.key_length]u8,
-    nonce: [12]u8,
+    nonce: *const [12]u8,
     associated: ?[*]const u8,
     associated_size: usize,
 
     fn paddedNonce(context: *const CipherContext) [Aegis.nonce_length]u8 {
-        return context.nonce ++ [_]u8{ 0, 0, 0, 0 };
+        return context.nonce.* ++ [_]u8{ 0, 0, 0, 0 };
     }
 };
 

@@ -12,10 +12,7 @@
 #include "process/load.h"
 #include "process/spawn.h"
 #include "signals/signals.h"
-#include "state/process.h"
 #include "threads/lifecycle.h"
-
-#include <linux/fcntl.h>
 
 #define START_STRINGS_LIMIT 0x1000000
 #define SMALLEST_STACK_LIMIT 0x20000

@@ -1,6 +1,5 @@
 /* What runs at CSSA 1. It only edits the interrupted frame, so that ERESUME continues in the second
  * stage. It takes no lock, makes no OCALL, and never builds on the interrupted stack. */
-#include "abi/sgx.h"
 #include "boundary/gate.h"
 #include "boundary/hooks.h"
 #include "marshal/guarded.h"

@@ -1,5 +1,4 @@
 /* The second stage: turns a fault of the program's into a page, an emulation or a signal. */
-#include "abi/sgx.h"
 #include "boundary/gate.h"
 #include "boundary/hooks.h"
 #include "boundary/vector_state.h"

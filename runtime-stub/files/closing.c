@@ -9,15 +9,12 @@
 #define USUAL_DESCRIPTOR_LIMIT 1024
 
 /* Takes over the reference. */
-static long flush(struct file *file, int fd) {
-    long result = 0;
-    if (file && file->operations && file->operations->flush) {
-        lock_acquire(&file->lock);
-        result = file->operations->flush(file, fd);
-        lock_release(&file->lock);
-    }
-    file_release(file);
-    return result;
+static long flush(struct file *reference, int fd) {
+    SCOPED_FILE(file) = reference;
+    if (!file || !file->operations || !file->operations->flush)
+        return 0;
+    SCOPED_LOCK(&file->lock);
+    return file->operations->flush(file, fd);
 }
 
 static long forget(int fd) {
@@ -25,45 +22,30 @@ static long forget(int fd) {
 }
 
 static bool is_stored(int fd) {
-    struct file *file = descriptor_file_inside(fd);
-    bool found = file_is_stored(file);
-    file_release(file);
-    return found;
+    SCOPED_FILE(file) = descriptor_file_inside(fd);
+    return file_is_stored(file);
 }
 
 static bool is_spare(int fd) {
-    struct file *file = descriptor_file_inside(fd);
-    bool found = file && file->is_spare && !current_process()->borrows_enclave;
-    file_release(file);
-    return found;
+    SCOPED_FILE(file) = descriptor_file_inside(fd);
+    return file && file->is_spare && !current_process()->borrows_enclave;
 }
 
 static long sync_before_close(int fd) {
-    struct file *file = descriptor_file_inside(fd);
-    if (file_is_stored(file)) /* closing gives up the record locks */
-        file->operations->meet_others(file, fd);
-    long result = file_is_stored(file) ? file->operations->sync(file, fd, SYNC_CLOSING) : 0;
-    file_release(file);
-    return is_error(result) ? result : 0;
+    SCOPED_FILE(file) = descriptor_file_inside(fd);
+    if (!file_is_stored(file))
+        return 0;
+    encrypted_meet_others(file, fd); /* closing gives up the record locks */
+    return encrypted_sync(file, fd, SYNC_CLOSING);
 }
 
 /* Waits until no thread is changing the stored file that `fd` may refer to, since closing it
  * drops the process's record locks. Returns a reference to that file, or NULL. */
 static struct file *begin_closing(int fd) {
-    descriptors_pin();
+    lock_acquire(&descriptor_pin);
     struct file *file = is_stored(fd) ? descriptor_file(fd) : NULL;
-    if (file && file->operations->closing_lock(file))
-        lock_acquire(file->operations->closing_lock(file));
+    encrypted_begin_closing(file);
     return file;
-}
-
-static void end_closing(struct file *file) {
-    if (file && file->operations->closing_lock(file))
-        lock_release(file->operations->closing_lock(file));
-    descriptors_unpin();
-    if (file)
-        file->operations->after_close(file);
-    file_release(file);
 }
 
 /* No signal may keep the host's call from starting, since the table already shows it as done. */
@@ -74,13 +56,13 @@ SYSCALL_HANDLER(close) {
     if (guarded && is_spare(fd))
         return -EBADF;
     long synced = guarded ? sync_before_close(fd) : 0;
-    struct file *file = guarded ? begin_closing(fd) : NULL;
+    SCOPED_FILE(file) = guarded ? begin_closing(fd) : NULL;
     long flushed = flush(descriptor_remove(fd, &was_closed), fd) ?: synced;
     /* A second close could hit a file that the host has just opened for another thread, and that
      * the table is about to take for open. */
     long closed = was_closed && current_files()->has_threads ? -EBADF : host_call(__NR_close, fd);
     if (guarded)
-        end_closing(file);
+        encrypted_end_closing(file);
     return flushed || is_placeholder ? flushed : closed;
 }
 
@@ -99,16 +81,14 @@ SYSCALL_HANDLER(close_range) {
     if (!current_files()->has_stored_files)
         return host_call(__NR_close_range, first, last, flags);
     /* The runtime may have descriptors of its own in the range. The spare ones stay. */
-    descriptors_pin();
+    SCOPED_LOCK(&descriptor_pin);
     for (unsigned fd = first; fd <= last && fd < current_files()->descriptor_end; fd++)
         if (is_spare((int)fd)) {
             if (first < fd)
                 host_call(__NR_close_range, first, fd - 1, flags);
             first = fd + 1;
         }
-    long result = first > last ? 0 : host_call(__NR_close_range, first, last, flags);
-    descriptors_unpin();
-    return result;
+    return first > last ? 0 : host_call(__NR_close_range, first, last, flags);
 }
 
 void files_drop_close_on_exec(void) {
@@ -164,11 +144,11 @@ static long duplicate(uint64_t number, const uint64_t arguments[6], int target,
         target >= 0 && (is_stored(source) || (swaps_pipe && current_files()->has_threads));
     if (suspends)
         host_writes_suspend(target);
-    struct file *replaced = begin_closing(target);
+    SCOPED_FILE(replaced) = begin_closing(target);
     long fd = OCALL_NOT_STARTED; /* if the source has become a stored one meanwhile */
     if (suspends || target < 0 || !is_stored(source))
         fd = copy_descriptor(number, arguments, target, close_on_exec);
-    end_closing(replaced);
+    encrypted_end_closing(replaced);
     if (suspends)
         host_writes_resume();
     return fd;

@@ -23,11 +23,11 @@ static long set_status_flags(struct file *file, int changed, int flags) {
 /* Processes take turns with a file by its locks, so that is where a mapping's copy must be true. */
 long file_lock_call(struct file *file, uint64_t number, const uint64_t arguments[6]) {
     if (file_is_stored(file))
-        file->operations->meet_others(file, (int)arguments[0]);
+        encrypted_meet_others(file, (int)arguments[0]);
     long result =
         forward_syscall_with(number, arguments, FORWARD_UNHOOKED | FORWARD_RUNTIME_POINTERS);
     if (file_is_stored(file))
-        file->operations->meet_others(file, (int)arguments[0]);
+        encrypted_meet_others(file, (int)arguments[0]);
     return result;
 }
 

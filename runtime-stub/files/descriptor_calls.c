@@ -196,7 +196,7 @@ static long serve(struct file *file, int fd, uint64_t number, const uint64_t arg
     case __NR_getdents64:
         file->is_listed_by_host = file_is_stored(file);
         return file->is_listed_by_host
-                   ? file->operations->list_on_host(number, arguments)
+                   ? encrypted_list(number, arguments)
                    : list(file, fd, number == __NR_getdents, arguments[1], arguments[2]);
     case __NR_ftruncate:
         return file_truncate(file, fd, (int64_t)arguments[1]);
@@ -205,7 +205,7 @@ static long serve(struct file *file, int fd, uint64_t number, const uint64_t arg
     case __NR_fsync:
     case __NR_fdatasync:
         return file_is_stored(file)
-                   ? file->operations->sync(file, fd, number == __NR_fsync ? SYNC_ALL : SYNC_DATA)
+                   ? encrypted_sync(file, fd, number == __NR_fsync ? SYNC_ALL : SYNC_DATA)
                    : 0;
     case __NR_sync_file_range: /* it promises nothing, and the host's offsets are others */
         return 0;

@@ -1,11 +1,8 @@
 /* The cells of the descriptor table, and the references that they hold. */
-#include "files/descriptors.h"
 
 #include "boundary/arena.h"
 #include "boundary/ocall.h"
-#include "boundary/report.h"
 #include "files/calls.h"
-#include "files/epoll.h"
 #include "marshal/hooks.h"
 #include "policy/policy.h"
 

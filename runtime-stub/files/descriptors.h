@@ -1,6 +1,6 @@
 /* The descriptor table: what the runtime knows beside the host's own. */
 #pragma once
-#include "files/file.h"
+#include "files/hooks.h"
 #include "marshal/forward.h"
 #include "state/process.h"
 
@@ -76,5 +76,8 @@ void descriptor_doubt(int fd);
 struct file *directory_get(struct file **directory);
 /* Takes over the reference. */
 void directory_set(struct file **directory, struct file *file);
+
+/* As on Linux, a file's registrations end with its last descriptor, and so do an epoll's. */
+void epoll_forget(struct file *file);
 
 SYSCALL_HANDLER(close);

@@ -2,7 +2,6 @@
 #include "boundary/arena.h"
 #include "boundary/report.h"
 #include "files/calls.h"
-#include "files/hooks.h"
 #include "files/place.h"
 #include "marshal/program_memory.h"
 #include "policy/policy.h"

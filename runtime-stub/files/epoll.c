@@ -1,7 +1,6 @@
 /* epoll's `data` is mostly a pointer that the program follows, and frees once the registration has
  * ended. So the host may neither see it nor choose it, nor bring an old one back. It stays here,
  * and the host gets a token that never stands for another. */
-#include "files/epoll.h"
 
 #include <linux/eventpoll.h>
 #include <linux/mman.h>
@@ -68,13 +67,12 @@ static void remove_registration(struct registration *old) {
 void epoll_forget(struct file *file) {
     if (!file->was_given_to_epoll)
         return;
-    lock_acquire(&registrations_lock);
+    SCOPED_LOCK(&registrations_lock);
     while (file->registrations)
         remove_registration(file->registrations);
     for (size_t i = 0; file->epoll && i < BUCKET_COUNT; i++)
         while (file->epoll->buckets[i])
             remove_registration(file->epoll->buckets[i]);
-    lock_release(&registrations_lock);
     arena_free(file->epoll);
 }
 

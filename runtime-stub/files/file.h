@@ -104,26 +104,8 @@ struct file_operations {
 
     /* A stored type keeps its content, in a form of its own, in the host's file of the same path.
      * The host then lists its directories and keeps its modes, owners and times, and its
-     * descriptors are guarded as files/replacing.h says. It needs all that follows. */
+     * descriptors are guarded as files/replacing.h says. There is one, which hooks.h describes. */
     bool is_stored;
-    bool (*lies_below)(const char *directory); /* whether `serves` may hold for a path there */
-    long (*sync)(struct file *file, int fd, enum sync_reason reason);
-    /* For each name on a path: an errno, or 1 if `target` is given and the name is a link. */
-    long (*follow)(const char *path, char *target);
-    /* For a directory that is open, the working one, or with -1 a new root: 0 if it is still at its
-     * path, 1 if it is at `path` now, or an errno. */
-    long (*locate)(struct file *directory, int fd, char path[PATH_MAX]);
-    long (*list_on_host)(uint64_t number, const uint64_t arguments[6]);
-    long (*make_directory)(const struct file *file, unsigned mode);
-    long (*make_link)(const struct file *file, const char *target);
-    long (*change_name)(const struct name_change *change);
-    /* Saves what was stored through mappings, and shows in them what other processes wrote. */
-    void (*meet_others)(struct file *file, int fd);
-    /* Whether an open file's path now leads to another file, or to none. */
-    bool (*name_is_stale)(const struct file *file, int fd);
-    /* Held over a close, which drops the process's record locks on the host's file. Or NULL. */
-    struct lock *(*closing_lock)(const struct file *file);
-    void (*after_close)(const struct file *file);
 };
 
 static inline bool file_is_stored(const struct file *file) {

@@ -4,7 +4,6 @@
 #include "boundary/arena.h"
 #include "boundary/report.h"
 #include "files/calls.h"
-#include "files/hooks.h"
 #include "files/place.h"
 #include "marshal/hooks.h"
 #include "marshal/program_memory.h"
@@ -87,7 +86,7 @@ static long refuse_change(const struct path_call *call, struct file *file, int f
 __attribute__((noinline)) static long make_link(const struct file *file, uint64_t address) {
     char target[PATH_CAPACITY];
     long length = copy_string_from_program(target, address, sizeof target);
-    return length > 0 ? file->operations->make_link(file, target) : length ?: -ENOENT;
+    return length > 0 ? encrypted_make_link(file, target) : length ?: -ENOENT;
 }
 
 static long remove_name(const struct path_call *call, struct file *file) {
@@ -98,7 +97,7 @@ static long remove_name(const struct path_call *call, struct file *file) {
     if (is_dot_name(name))
         return !flags ? -EISDIR : name[1] ? -ENOTEMPTY : -EINVAL;
     struct name_change change = {__NR_unlinkat, flags, file, NULL, -1, file->flags & O_DIRECTORY};
-    return file->operations->change_name(&change);
+    return encrypted_change_name(&change);
 }
 
 /* The host keeps a stored file's mode, owner and times, so the calls on those go to it. So does
@@ -112,7 +111,7 @@ static bool serve_stored_file(struct path_call *call, struct file *file) {
         return answer(call, file_truncate(file, -1, (int64_t)call->arguments[1]));
     }
     if (call->number == __NR_mkdir || call->number == __NR_mkdirat)
-        return answer(call, file->operations->make_directory(
+        return answer(call, encrypted_make_directory(
                                 file, call->arguments[1 + (call->number == __NR_mkdirat)]));
     if (call->number == __NR_symlink || call->number == __NR_symlinkat)
         return answer(call, make_link(file, call->arguments[0]));
@@ -273,7 +272,7 @@ static bool intercept_one(struct path_call *call) {
         return true;
     /* A program that makes a whole path tries each directory on the way, and expects EEXIST. */
     bool is_taken = subject->intent == PATH_CREATE && !place.is_unknown &&
-                    (place_entry(&place) || policy_has_rule_below(place.path));
+                    (place_entry(&place) || policy_has_rule_below(place.path, PRESENT_PATHS));
     result = place_classify(&place, changes(subject) && !is_taken);
     if (result < 0)
         return answer(call, result);
@@ -315,7 +314,7 @@ static long change_name(const struct path_call *call, const struct place places[
         .from_fd = open ? fd : -1,
         .wants_directory = (!open && places[0].wants_directory) || places[1].wants_directory,
     };
-    long result = change.from && change.to ? type->change_name(&change) : -ENOMEM;
+    long result = change.from && change.to ? encrypted_change_name(&change) : -ENOMEM;
     file_release(change.from);
     file_release(change.to);
     return result;

@@ -1,7 +1,6 @@
 /* Decides who serves a path. */
 #include "files/place.h"
 
-#include "files/hooks.h"
 #include "policy/policy.h"
 
 /* Made up for a directory that the image lacks, if a rule of the manifest names a path below it. */
@@ -34,27 +33,17 @@ static const struct file_operations *type_serving(const struct place *place) {
 
 /* A new reference to the file without a name that the path leads to, or NULL. */
 static struct file *nameless_source(const struct place *place) {
-    struct file *file = descriptor_file_inside(place->source);
-    if (file && file->operations->adopt)
-        return file;
-    file_release(file);
-    return NULL;
-}
-
-const struct file_operations *stored_type(void) {
-    const struct file_operations *const *type = file_types;
-    while (!(*type)->is_stored)
-        type++;
-    return *type;
+    SCOPED_FILE(file) = descriptor_file_inside(place->source);
+    return file && file->operations->adopt ? file_retain(file) : NULL;
 }
 
 bool stored_files_lie_below(const char *directory) {
-    return stored_type()->lies_below(directory);
+    return policy_has_rule_below(directory, 1 << PATH_ENCRYPTED);
 }
 
 long locate_directory(struct file *directory, int fd, char path[PATH_CAPACITY]) {
     memcpy(path, directory->path, strlen(directory->path) + 1);
-    return current_files()->has_stored_files ? stored_type()->locate(directory, fd, path) : 0;
+    return current_files()->has_stored_files ? encrypted_locate(directory, fd, path) : 0;
 }
 
 long note_directory(struct file *directory, int fd) {
@@ -64,7 +53,8 @@ long note_directory(struct file *directory, int fd) {
 }
 
 static void supply_directory(struct place *place) {
-    if (!place->entry && (policy_has_rule_below(place->path) || !strcmp(place->path, "/dev")))
+    if (!place->entry &&
+        (policy_has_rule_below(place->path, PRESENT_PATHS) || !strcmp(place->path, "/dev")))
         place->entry = &bare_directory;
 }
 
@@ -104,9 +94,8 @@ long place_classify(struct place *place, bool changes) {
     place->rule = policy_path_rule(place->path);
     if (place->is_unknown)
         return classify_unknown(place, changes);
-    struct file *source = nameless_source(place);
+    SCOPED_FILE(source) = nameless_source(place);
     place->operations = source ? source->operations : NULL;
-    file_release(source);
     if (place->operations)
         return 0;
     if (image_decides(place)) {
@@ -154,7 +143,7 @@ long place_forward(const struct place *place, struct path_subject *subject, uint
 }
 
 struct file *place_file(const struct place *place, int flags) {
-    struct file *source = nameless_source(place);
+    SCOPED_FILE(source) = nameless_source(place);
     bool has_lost_source = place->operations && place->operations->adopt && !source;
     struct file *file = has_lost_source ? NULL : file_create(place->path, place->operations);
     if (file) {
@@ -164,14 +153,12 @@ struct file *place_file(const struct place *place, int flags) {
     }
     if (file && source && source->operations == file->operations)
         file->operations->adopt(file, source);
-    file_release(source);
     return file;
 }
 
 const char *host_path_of(const char *path) {
-    struct file *root = directory_get(&current_files()->root);
+    SCOPED_FILE(root) = directory_get(&current_files()->root);
     size_t hidden = root && starts_with(path, root->path) ? strlen(root->path) : 0;
-    file_release(root);
     if (hidden && !path[hidden])
         return "/";
     return path[hidden] == '/' ? path + hidden : path;

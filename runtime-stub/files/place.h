@@ -75,9 +75,7 @@ struct file *place_file(const struct place *place, int flags);
  * of / or /dev does not. */
 bool made_up_file_is_absent(const struct file_operations *type, const char *path);
 
-const struct file_operations *stored_type(void);
-
-/* Gives the path that a directory has now; see `locate` in file.h. A stored one is found after a
+/* Gives the path that a directory has now; see hooks.h. A stored one is found after a
  * rename only if it was noted before. */
 long locate_directory(struct file *directory, int fd, char path[PATH_CAPACITY]);
 long note_directory(struct file *directory, int fd);

@@ -1,6 +1,5 @@
 /* What stands on the host for a file that has no counterpart there. */
 #include "boundary/ocall.h"
-#include "boundary/report.h"
 #include "files/descriptors.h"
 #include "marshal/hooks.h"
 #include "policy/policy.h"

@@ -10,12 +10,6 @@ struct position_state {
 
 static_assert(sizeof(struct position_state) == sizeof((struct position_record){}.content));
 
-static struct cipher_context context_of(struct file *file, const struct position_record *record) {
-    struct cipher_context context = {.key = file->position_key};
-    memcpy(context.nonce, record->nonce, sizeof context.nonce);
-    return context;
-}
-
 void position_acquire(struct file *file) {
     lock_acquire(&file->position_lock);
     if (!file->position_slot)
@@ -23,7 +17,7 @@ void position_acquire(struct file *file) {
     struct position_record record;
     struct position_state state;
     ocall_exchange(OCALL_POSITION_LOCK, file->position_slot, 0, NULL, 0, &record, sizeof record);
-    struct cipher_context context = context_of(file, &record);
+    struct cipher_context context = {.key = file->position_key, .nonce = record.nonce};
     if (!aead_decrypt(&context, &state, record.content, sizeof state, (uint8_t *)record.tag) ||
         state.version < file->position_version)
         abort_enclave("the host gave a false or an older position for a shared open file");
@@ -37,7 +31,7 @@ void position_release(struct file *file) {
         struct position_record record;
         struct position_state state = {++file->position_version, file->position, file->flags};
         random_fill(record.nonce, sizeof record.nonce);
-        struct cipher_context context = context_of(file, &record);
+        struct cipher_context context = {.key = file->position_key, .nonce = record.nonce};
         aead_encrypt(&context, record.content, &state, sizeof state, (uint8_t *)record.tag);
         ocall_exchange(OCALL_POSITION_UNLOCK, file->position_slot, 0, &record, sizeof record, NULL,
                        0);

@@ -35,8 +35,7 @@ static enum link_kind link_to(struct file *file, int fd, char target[PATH_CAPACI
         return LINK_TO_UNKNOWN;
     long has_moved = locate_directory(file, fd, target);
     enum link_kind kind = file->operations ? LINK_INSIDE : LINK_OF_HOST;
-    if (has_moved < 0 ||
-        (!has_moved && file_is_stored(file) && file->operations->name_is_stale(file, fd)))
+    if (has_moved < 0 || (!has_moved && file_is_stored(file) && encrypted_name_is_stale(file, fd)))
         kind = LINK_STALE;
     file_release(file);
     return kind;

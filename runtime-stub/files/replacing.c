@@ -12,21 +12,14 @@ struct claim {
 };
 
 /* Outside the arena, since the other threads do not live on in a fork child. */
-static struct lock pin, claims_lock;
+struct lock descriptor_pin;
+static struct lock claims_lock;
 static struct claim *writes;
 static uint32_t suspensions;
 
 bool descriptors_are_guarded(void) {
     const struct files *files = current_files();
     return files->has_stored_files || (files->has_threads && policy_seals_pipes());
-}
-
-void descriptors_pin(void) {
-    lock_acquire(&pin);
-}
-
-void descriptors_unpin(void) {
-    lock_release(&pin);
 }
 
 static bool needs_claims(void) {

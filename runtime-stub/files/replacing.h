@@ -6,9 +6,9 @@
 
 bool descriptors_are_guarded(void);
 
-/* While they are pinned, no dup happens and no descriptor of a stored file is closed. */
-void descriptors_pin(void);
-void descriptors_unpin(void);
+/* While this is held, the descriptors are *pinned*: no dup happens and no descriptor of a stored
+ * file is closed. */
+extern struct lock descriptor_pin;
 
 /* Sends a call that changes the content of the host's descriptor `fd`. Gives OCALL_NOT_STARTED if
  * that is being replaced. `options` are those of forward_syscall_with. */

@@ -7,19 +7,13 @@ void files_sync(enum sync_reason reason) {
         return;
     memory_write_back(0, UINT64_MAX, WRITE_BACK_KEEP);
     for (int fd = 0; fd < (int)current_files()->descriptor_end; fd++) {
-        struct file *file = descriptor_file_inside(fd);
+        SCOPED_FILE(file) = descriptor_file_inside(fd);
         if (file_is_stored(file))
-            file->operations->sync(file, fd, reason);
-        file_release(file);
+            encrypted_sync(file, fd, reason);
     }
 }
 
 SYSCALL_HANDLER(sync) {
     files_sync(SYNC_CHANGES);
-    return forward_syscall(__NR_sync, arguments);
-}
-
-SYSCALL_HANDLER(syncfs) {
-    files_sync(SYNC_CHANGES);
-    return forward_syscall(__NR_syncfs, arguments);
+    return forward_syscall(number, arguments);
 }

@@ -94,7 +94,7 @@ static long follow_proc_link(struct place *place, const struct remainder *rest, 
     place->is_redirected |= kind != LINK_OF_HOST;
     place->sees_all_files |= kind != LINK_OF_HOST;
     start_at(place, target);
-    return kind == LINK_INSIDE && stored_type()->follow(place->path, target) > 0 ? -ELOOP : 0;
+    return kind == LINK_INSIDE && encrypted_follow(place->path, target) > 0 ? -ELOOP : 0;
 }
 
 /* For a link of the image, or a name that the image lacks. */
@@ -107,7 +107,7 @@ static long follow_link(struct place *place, struct remainder *rest, const char 
     if (entry)
         catalog_string(entry->link_target, target, sizeof target);
     else if (current_files()->has_stored_files)
-        is_link = stored_type()->follow(place->path, follows ? target : NULL);
+        is_link = encrypted_follow(place->path, follows ? target : NULL);
     if (is_link <= 0)
         return is_link ?: follows ? follow_proc_link(place, rest, target) : 0;
     if (++rest->links_followed > LINK_LIMIT)
@@ -149,7 +149,7 @@ static long start_at_directory(struct place *place, int directory, const char *t
                                char *scratch) {
     if (directory != AT_FDCWD && descriptor_is_closed(directory))
         return -EBADF;
-    struct file *base = directory == AT_FDCWD ? directory_get(&current_files()->working_directory)
+    SCOPED_FILE(base) = directory == AT_FDCWD ? directory_get(&current_files()->working_directory)
                                               : descriptor_file(directory);
     long has_moved = base ? locate_directory(base, directory, scratch) : 0;
     start_at(place, base && has_moved >= 0 ? scratch : "");
@@ -158,7 +158,6 @@ static long start_at_directory(struct place *place, int directory, const char *t
     place->is_redirected = base && base->operations;
     bool is_leaf = place->is_redirected &&
                    (file_is_stored(base) ? base->state != NULL : !base->operations->list);
-    file_release(base);
     return has_moved < 0 ? has_moved : is_leaf && text[0] ? -ENOTDIR : 0;
 }
 
@@ -177,7 +176,7 @@ static bool is_starters_resolver_file(const char *text) {
 long place_find(struct place *place, int directory, const char *text, bool follow) {
     memset(place, 0, offsetof(struct place, path));
     place->source = -1;
-    struct file *root_file = directory_get(&current_files()->root);
+    SCOPED_FILE(root_file) = directory_get(&current_files()->root);
     const char *root = root_file ? root_file->path : "";
     struct remainder rest;
     long result = 0;
@@ -205,6 +204,5 @@ long place_find(struct place *place, int directory, const char *text, bool follo
         place->root_length = 0;
     if (place->length == 0)
         memcpy(place->path, "/", 2);
-    file_release(root_file);
     return result;
 }

@@ -2,7 +2,6 @@
 
 #include "boundary/locking.h"
 #include "boundary/ocall.h"
-#include "boundary/untrusted.h"
 #include "crypto/crypto.h"
 #include "state/enclave.h"
 

@@ -5,9 +5,7 @@
 #include <linux/mman.h>
 
 #include "abi/debugger.h"
-#include "abi/sgx.h"
 #include "boundary/ocall.h"
-#include "boundary/untrusted.h"
 #include "image/catalog.h"
 #include "marshal/program_memory.h"
 #include "state/thread.h"
@@ -27,22 +25,18 @@ void debugger_note_mapping(const struct catalog_entry *entry, uint64_t start, ui
         return;
 
     char path[PATH_MAX];
-    size_t mark = staging_mark();
+    SCOPED_STAGING();
     uint64_t untrusted_path = staging_push(path, catalog_path(entry, path, sizeof path) + 1);
     tell_debugger((uint64_t[6]){DEBUGGER_CODE_MAPPED, untrusted_path, start, offset,
                                 offsetof(struct thread, tid)});
-    staging_release(mark);
 }
 
 bool debugger_wants_replay(int signal, int trap_number) {
     /* A replay needs RIP still on the instruction. After a trap, such as INT3, it is past it. */
     if (signal == SIGTRAP || (signal == SIGSEGV && trap_number < VECTOR_SS))
         return false;
-    size_t mark = staging_mark();
-    uint64_t answer = 0;
-    uint64_t untrusted_answer = staging_push(&answer, sizeof answer);
+    SCOPED_STAGING();
+    uint64_t untrusted_answer = staging_push(&(uint64_t){0}, sizeof(uint64_t));
     tell_debugger((uint64_t[6]){DEBUGGER_FAULT, untrusted_answer});
-    copy_from_untrusted(&answer, untrusted_answer, sizeof answer);
-    staging_release(mark);
-    return answer;
+    return read_untrusted((const void *)untrusted_answer);
 }

@@ -1,10 +1,10 @@
 /* One forwarded call on its way: staged, sent, checked, collected. Private to the marshaller. */
 #pragma once
 #include "boundary/ocall.h"
-#include "boundary/untrusted.h"
 #include "marshal/forward.h"
 #include "marshal/program_memory.h"
 #include "marshal/signatures.h"
+#include "marshal/vectors.h"
 
 /* Sent in place of a bad pointer of the program's. Nothing is ever mapped there, so the kernel
  * itself gives EFAULT, and any error that it checks for earlier still comes first. */
@@ -16,21 +16,7 @@ static_assert(UNMAPPED_ADDRESS < LOWEST_PAGE);
 #define LARGEST_STRUCTURE 512 /* the generator holds those with spans or checks to this */
 #define SOCKET_ADDRESS_CAPACITY 128
 #define CONGESTED_SEND_SIZE 0x40000
-#define MOST_PIECES 1024     /* Linux's UIO_MAXIOV, for iovec and mmsghdr */
 #define TRUNCATION_FLAG 0x20 /* MSG_TRUNC */
-
-struct piece {
-    uint64_t address, size;
-};
-
-/* The program's iovec, which the host sees as one piece. */
-struct vector {
-    struct piece *pieces; /* `few`, or a block of the arena */
-    size_t count;
-    size_t size;
-    uint64_t untrusted_data; /* 0 if the program's memory is bad */
-    struct piece few[8];
-};
 
 struct message {
     struct vector vector;
@@ -73,6 +59,11 @@ static inline bool points_to_runtime(const struct call *call, unsigned index) {
 static inline bool is_hooked(const struct call *call) {
     return !(call->options & FORWARD_UNHOOKED);
 }
+
+/* marshal.c. One call, one OCALL: stages what `signature` says, checks the answer and copies it
+ * back. Other layers reach it through forward.h. */
+long marshal(uint64_t number, const struct signature *signature, const uint64_t arguments[6],
+             unsigned options);
 
 /* copies.c: between the host and the memory at `offset` behind argument `index`. */
 long read_argument(const struct call *call, unsigned index, size_t offset, void *to, size_t size);

@@ -73,23 +73,23 @@ struct answer_rule rule_for_result(const struct call *call) {
 }
 
 /* Each of these checks the runtime's copy of the start of an answer, and returns how much of it is
- * good. `size` is all that is left of the answer, or a chunk of it. */
-typedef size_t content_check(const struct call *call, const uint8_t *bytes, size_t size, bool last);
+ * good. `size` is all that is left of the answer, or a chunk of it. `detail` is from the table
+ * below. */
+typedef size_t content_check(const struct call *call, const uint8_t *bytes, size_t size,
+                             size_t detail);
 
-static size_t check_descriptors(const struct call *call, const uint8_t *bytes, size_t size, bool) {
+static size_t check_descriptors(const struct call *call, const uint8_t *bytes, size_t size,
+                                size_t) {
     for (size_t at = 0; at < size; at += sizeof(int32_t))
         accept_descriptor(call, *(const int32_t *)(bytes + at));
     return size;
 }
 
-static size_t check_text(const struct call *call, const uint8_t *bytes, size_t size, bool last) {
-    require_possible(call, !last || bytes[size - 1] == '\0', "string");
-    return size;
-}
-
-static size_t check_names(const struct call *call, const uint8_t *bytes, size_t size, bool) {
-    for (size_t end = UTS_NAME_SIZE; end <= size; end += UTS_NAME_SIZE)
-        check_text(call, bytes, end, true);
+/* Fields of that size, or with 0 one string, which is no longer than a path. */
+static size_t check_strings(const struct call *call, const uint8_t *bytes, size_t size,
+                            size_t field_size) {
+    for (size_t end = field_size ?: size; end <= size; end += field_size ?: size)
+        require_possible(call, bytes[end - 1] == '\0', "string");
     return size;
 }
 
@@ -99,14 +99,6 @@ static size_t check_times(const struct call *call, const uint8_t *bytes, size_t 
          time += 2)
         require_possible(call, time[0] >= 0 && (uint64_t)time[1] < second, "time");
     return size;
-}
-
-static size_t check_timespecs(const struct call *call, const uint8_t *bytes, size_t size, bool) {
-    return check_times(call, bytes, size, SECOND);
-}
-
-static size_t check_timevals(const struct call *call, const uint8_t *bytes, size_t size, bool) {
-    return check_times(call, bytes, size, SECOND / MICROSECOND);
 }
 
 /* A name is not empty, ends within its record, and cannot lead out of its directory. */
@@ -130,31 +122,27 @@ static size_t check_entries(const struct call *call, const uint8_t *bytes, size_
     return at;
 }
 
-static size_t check_dirents(const struct call *call, const uint8_t *bytes, size_t size, bool) {
-    return check_entries(call, bytes, size, DIRENT_NAME_OFFSET);
-}
-
-static size_t check_dirents64(const struct call *call, const uint8_t *bytes, size_t size, bool) {
-    return check_entries(call, bytes, size, DIRENT64_NAME_OFFSET);
-}
-
-static content_check *const content_checks[] = {
-    [CONTENT_DESCRIPTORS] = check_descriptors,
-    [CONTENT_TEXT] = check_text,
-    [CONTENT_NAMES] = check_names,
-    [CONTENT_TIMESPECS] = check_timespecs,
-    [CONTENT_TIMEVALS] = check_timevals,
-    [CONTENT_DIRENTS] = check_dirents,
-    [CONTENT_DIRENTS64] = check_dirents64,
+static const struct {
+    content_check *check;
+    size_t detail;
+} content_checks[] = {
+    [CONTENT_DESCRIPTORS] = {check_descriptors, 0},
+    [CONTENT_TEXT] = {check_strings, 0},
+    [CONTENT_NAMES] = {check_strings, UTS_NAME_SIZE},
+    [CONTENT_TIMESPECS] = {check_times, SECOND},
+    [CONTENT_TIMEVALS] = {check_times, SECOND / MICROSECOND},
+    [CONTENT_DIRENTS] = {check_entries, DIRENT_NAME_OFFSET},
+    [CONTENT_DIRENTS64] = {check_entries, DIRENT64_NAME_OFFSET},
 };
 
 long collect_checked(const struct call *call, unsigned index, size_t size) {
     alignas(uint64_t) uint8_t chunk[PAGE_SIZE + LARGEST_STRUCTURE];
-    content_check *check = content_checks[described(call, index)->content];
+    enum content content = described(call, index)->content;
     for (size_t done = 0; done < size;) {
         size_t part = smaller(size - done, sizeof chunk);
         copy_from_untrusted(chunk, call->staged[index].untrusted_address + done, part);
-        size_t good = check(call, chunk, part, done + part == size);
+        size_t good =
+            content_checks[content].check(call, chunk, part, content_checks[content].detail);
         if (write_argument(call, index, done, chunk, good))
             return -EFAULT;
         done += good;

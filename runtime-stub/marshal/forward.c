@@ -1,7 +1,5 @@
 /* Finds a call's signature in the table, and refuses what the table does not describe. */
-#include "marshal/forward.h"
-#include "boundary/ocall.h"
-#include "marshal/marshal.h"
+#include "marshal/call.h"
 #include "state/enclave.h"
 
 #define VARIANT_KEY_BITS 48 /* in an entry of `refused_variants` */

@@ -5,8 +5,6 @@
 #include <linux/sem.h>
 
 #include "marshal/call.h"
-#include "marshal/forward.h"
-#include "marshal/program_memory.h"
 #include "policy/network.h"
 #include "policy/policy.h"
 

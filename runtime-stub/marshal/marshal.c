@@ -1,5 +1,4 @@
 /* Walks a signature: values, hooks and pointers on the way out, answers on the way back. */
-#include "marshal/marshal.h"
 
 #include "marshal/call.h"
 #include "marshal/hooks.h"
@@ -102,7 +101,7 @@ long marshal(uint64_t number, const struct signature *signature, const uint64_t 
     call.pipe = moves_bytes(signature) ? files_hold_pipe((int)arguments[0]) : NULL;
     memset(call.sent, 0, sizeof call.sent);
 
-    size_t mark = staging_mark();
+    SCOPED_STAGING();
     if (!stage(&call)) {
         call.result = call.pipe ? transfer_through_pipe(&call)
                                 : ocall_syscall(number, call.sent, rule_for_result(&call));
@@ -117,6 +116,5 @@ long marshal(uint64_t number, const struct signature *signature, const uint64_t 
         release_vectors(&call);
     if (call.pipe)
         file_release(call.pipe->file);
-    staging_release(mark);
     return call.result;
 }

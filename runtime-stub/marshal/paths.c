@@ -3,7 +3,6 @@
 
 #include "marshal/call.h"
 #include "marshal/hooks.h"
-#include "marshal/subjects.h"
 
 #define MOST_PATHS 2 /* the generator holds signatures to this */
 

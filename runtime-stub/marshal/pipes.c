@@ -32,9 +32,8 @@ static long move_record(struct progress *progress, size_t left) {
         random_fill(record.nonce, sizeof record.nonce);
     else
         cross_boundary(progress, &record, sizeof record);
-    struct cipher_context context = {call->pipe->keys[progress->writes][RECORD_KEY],
-                                     .associated = &record, offsetof(struct pipe_record, tag)};
-    memcpy(context.nonce, record.nonce, sizeof context.nonce);
+    struct cipher_context context = {call->pipe->keys[progress->writes][RECORD_KEY], record.nonce,
+                                     &record, offsetof(struct pipe_record, tag)};
 
     uint8_t bytes[PIPE_RECORD_SIZE];
     size_t size = smaller(record.left, sizeof bytes), used = cursor->position % PIPE_RECORD_SIZE;

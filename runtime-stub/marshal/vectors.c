@@ -4,7 +4,9 @@
 #include "boundary/arena.h"
 #include "marshal/call.h"
 
-static long read_pieces(struct vector *vector, uint64_t address, size_t count) {
+long vector_read(struct vector *vector, uint64_t address, size_t count) {
+    vector->pieces = vector->few;
+    vector->size = vector->untrusted_data = 0;
     if (count > COUNT_OF(vector->few)) {
         struct piece *pieces = arena_allocate(count * sizeof(struct piece));
         if (!pieces)
@@ -35,26 +37,36 @@ static size_t usable_prefix(const struct vector *vector, int access) {
     return total;
 }
 
-static long copy_pieces(const struct vector *vector, size_t size, bool sends) {
+void vector_release(struct vector *vector) {
+    if (vector->pieces != vector->few)
+        arena_free(vector->pieces);
+}
+
+size_t vector_copy(const struct vector *vector, size_t offset, uint8_t *bytes, size_t size,
+                   bool from_program) {
     size_t done = 0;
     for (const struct piece *piece = vector->pieces; done < size; piece++) {
-        size_t part = smaller(piece->size, size - done);
-        uint64_t untrusted_part = vector->untrusted_data + done;
-        if (part && (sends ? copy_program_to_untrusted(untrusted_part, piece->address, part)
-                           : copy_untrusted_to_program(piece->address, untrusted_part, part)))
-            return -EFAULT;
+        size_t skipped = smaller(offset, piece->size),
+               part = smaller(size - done, piece->size - skipped);
+        uint64_t address = piece->address + skipped, untrusted_part = vector->untrusted_data + done;
+        long error = !part                   ? 0
+                     : bytes && from_program ? copy_from_program(bytes + done, address, part)
+                     : bytes                 ? copy_to_program(address, bytes + done, part)
+                     : from_program ? copy_program_to_untrusted(untrusted_part, address, part)
+                                    : copy_untrusted_to_program(address, untrusted_part, part);
+        if (error)
+            break;
+        offset -= skipped;
         done += part;
     }
-    return 0;
+    return done;
 }
 
 /* `list` is the address and the number of the program's pieces. */
 long gather_vector(struct call *call, unsigned index, struct vector *vector, struct piece list,
                    uint64_t *untrusted_iovec) {
     const struct argument *argument = described(call, index);
-    vector->pieces = vector->few;
-    vector->size = vector->untrusted_data = 0;
-    long error = read_pieces(vector, list.address, list.size);
+    long error = vector_read(vector, list.address, list.size);
     if (error)
         return error;
     size_t usable = usable_prefix(vector, argument->sends ? PROT_READ : PROT_WRITE);
@@ -65,7 +77,7 @@ long gather_vector(struct call *call, unsigned index, struct vector *vector, str
         vector->untrusted_data = allocate_like(list.size ? vector->pieces[0].address : 0, usable);
         if (!vector->untrusted_data)
             return -ENOMEM;
-        if (argument->sends && !call->pipe && copy_pieces(vector, usable, true))
+        if (argument->sends && !call->pipe && vector_copy(vector, 0, NULL, usable, true) < usable)
             return -EFAULT;
     }
     struct piece whole = {vector->untrusted_data ?: UNMAPPED_ADDRESS, vector->size};
@@ -75,7 +87,8 @@ long gather_vector(struct call *call, unsigned index, struct vector *vector, str
 
 long scatter_vector(const struct vector *vector, size_t size) {
     size = smaller(size, vector->size);
-    return size && !vector->untrusted_data ? -EFAULT : copy_pieces(vector, size, false);
+    size_t copied = vector->untrusted_data ? vector_copy(vector, 0, NULL, size, false) : 0;
+    return copied < size ? -EFAULT : 0;
 }
 
 long copy_payload(const struct call *call, size_t offset, uint8_t *bytes, size_t size) {
@@ -84,16 +97,7 @@ long copy_payload(const struct call *call, size_t offset, uint8_t *bytes, size_t
     if (!call->messages && size)
         return sends ? read_argument(call, 1, offset, bytes, size)
                      : write_argument(call, 1, offset, bytes, size);
-    for (const struct piece *piece = call->message.vector.pieces; size; piece++) {
-        size_t skipped = smaller(offset, piece->size), part = smaller(size, piece->size - skipped);
-        if (part && (sends ? copy_from_program(bytes, piece->address + skipped, part)
-                           : copy_to_program(piece->address + skipped, bytes, part)))
-            return -EFAULT;
-        offset -= skipped;
-        bytes += part;
-        size -= part;
-    }
-    return 0;
+    return vector_copy(&call->message.vector, offset, bytes, size, sends) < size ? -EFAULT : 0;
 }
 
 long stage_vector(struct call *call, unsigned index) {
@@ -116,11 +120,8 @@ long collect_vector(struct call *call, [[maybe_unused]] unsigned index) {
 }
 
 void release_vectors(struct call *call) {
-    for (size_t i = 0; i < call->message_count; i++) {
-        struct vector *vector = &call->messages[i].vector;
-        if (vector->pieces != vector->few)
-            arena_free(vector->pieces);
-    }
+    for (size_t i = 0; i < call->message_count; i++)
+        vector_release(&call->messages[i].vector);
     if (call->messages != &call->message)
         arena_free(call->messages);
 }

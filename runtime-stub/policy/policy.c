@@ -3,9 +3,8 @@
 #include "boundary/ocall.h"
 
 bool refuse_subject(enum refusal cause, const void *subject, size_t size) {
-    size_t mark = staging_mark();
+    SCOPED_STAGING();
     ocall(OCALL_REFUSAL, cause, subject ? staging_push(subject, size) : 0, size);
-    staging_release(mark);
     return policy()->learning_log;
 }
 
@@ -45,12 +44,13 @@ const struct path_rule *policy_path_rule(const char *path) {
     return NULL;
 }
 
-bool policy_has_rule_below(const char *directory) {
+bool policy_has_rule_below(const char *directory, unsigned protections) {
     const struct path_rule *rules = policy_data(policy()->paths.offset);
     size_t length = strlen(directory);
     for (const struct path_rule *rule = rules; rule < rules + policy()->paths.count; rule++) {
         const char *path = policy_data(rule->path);
-        if (rule->protection != PATH_ABSENT && starts_with(path, directory) && path[length] == '/')
+        bool lies_below = !directory[1] || (starts_with(path, directory) && path[length] == '/');
+        if (lies_below && protections >> rule->protection & 1)
             return true;
     }
     return false;

@@ -2,7 +2,6 @@
 #pragma once
 #include "abi/policy.h"
 #include "abi/refusal.h"
-#include "base/base.h"
 #include "state/enclave.h"
 
 static inline const struct policy *policy(void) {
@@ -55,7 +54,9 @@ void policy_filter_start_strings(struct start_strings *strings, const char *path
 
 /* The most specific rule that covers a normal, absolute path, or NULL. */
 const struct path_rule *policy_path_rule(const char *path);
-bool policy_has_rule_below(const char *directory);
+/* `protections` has a bit for each that counts. */
+#define PRESENT_PATHS (1 << PATH_ALLOWED | 1 << PATH_ENCRYPTED)
+bool policy_has_rule_below(const char *directory, unsigned protections);
 
 static inline bool is_temporary(const struct path_rule *rule) {
     return rule && rule->key_binding == KEY_TEMPORARY;

@@ -104,10 +104,8 @@ long channel_open(struct channel *channel, enum channel_side side, enum boot_kin
 }
 
 static struct cipher_context next_context(struct channel *channel) {
-    struct cipher_context context = {.key = channel->key};
-    memcpy(context.nonce, &channel->message_count, sizeof channel->message_count);
     channel->message_count++;
-    return context;
+    return (struct cipher_context){.key = channel->key, .nonce = &channel->message_count};
 }
 
 long channel_send(struct channel *channel, void *message, size_t size) {

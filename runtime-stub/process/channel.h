@@ -8,7 +8,7 @@ enum channel_side { CHANNEL_PARENT = 1, CHANNEL_CHILD };
 
 struct channel {
     uint8_t key[AES_KEY_SIZE];
-    uint64_t message_count; /* in both directions, which take turns; it makes the nonce */
+    unsigned __int128 message_count; /* in both directions, which take turns; it is the nonce */
 };
 
 /* Each returns 0, -EPIPE if the other side is gone, or -EBADMSG, reported, if it is not genuine. */

@@ -16,10 +16,7 @@ static_assert(sizeof(struct note_content) == sizeof((struct signal_note){}.conte
 static struct cipher_context context_of(const struct signal_note *note, uint8_t key[AES_KEY_SIZE]) {
     derive_key(key, AES_KEY_SIZE, current_process()->family_key, FAMILY_KEY_SIZE,
                "sgxrewrite signal note 1", NULL, 0);
-    struct cipher_context context = {
-        .key = key, .associated = note, .associated_size = offsetof(struct signal_note, nonce)};
-    memcpy(context.nonce, note->nonce, sizeof context.nonce);
-    return context;
+    return (struct cipher_context){key, note->nonce, note, offsetof(struct signal_note, nonce)};
 }
 
 long post_signal_note(const siginfo_t *info, int target, int tid, uint64_t token) {

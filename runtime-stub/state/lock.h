@@ -8,8 +8,8 @@
  *   3. the list of shared copies                                 memory/shared_copies.h
  *   4. the pin on descriptors, and under it the host's lock on   files/replacing.h
  *      the names of an encrypted directory
- *   5. a stored file's `closing_lock`, which its type also       files/file.h
- *      holds while it reads or changes the file
+ *   5. a stored file's inode, while the file is read, changed   files/hooks.h
+ *      or closed
  *   6. a new thread's `start_lock`                               state/thread.h
  *   7. a wait queue, or two in the order of their addresses      threads/wait_queue.h
  *   8. the address space, which any copy to or from the          memory/address_space.h

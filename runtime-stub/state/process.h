@@ -3,7 +3,6 @@
 #pragma once
 #include <linux/resource.h>
 
-#include "base/base.h"
 #include "state/thread.h"
 
 struct address_space;

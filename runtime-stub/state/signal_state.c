@@ -1,4 +1,3 @@
-#include "state/signal_state.h"
 
 #include "state/thread.h"
 

@@ -2,7 +2,6 @@
 #pragma once
 #include "abi/boundary.h"
 #include "abi/sgx.h"
-#include "base/base.h"
 #include "state/context.h"
 #include "state/lock.h"
 #include "state/signal_state.h"

@@ -9,7 +9,6 @@
 #include "lies.h"
 #include "marshal/call.h"
 #include "marshal/hooks.h"
-#include "marshal/marshal.h"
 #include "syscall_names.h"
 #include "trial.h"
 

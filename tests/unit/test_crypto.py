@@ -17,14 +17,14 @@ from_hex = bytes.fromhex
 class CipherContext(ctypes.Structure):
     _fields_ = (
         ("key", ctypes.c_char_p),
-        ("nonce", ctypes.c_ubyte * 12),
+        ("nonce", ctypes.c_char_p),
         ("associated", ctypes.c_char_p),
         ("associated_size", ctypes.c_size_t),
     )
 
 
 def cipher_context(key, nonce, associated):
-    return ctypes.byref(CipherContext(key, tuple(nonce), associated or None, len(associated)))
+    return ctypes.byref(CipherContext(key, nonce, associated or None, len(associated)))
 
 
 @pytest.fixture(scope="module", params=["plain", "avx", "sha"])

@@ -2,8 +2,7 @@
  * opened, and a write takes effect at once. */
 #include "boundary/arena.h"
 #include "files/file.h"
-#include "filesystems/attestation/keys.h"
-#include "filesystems/attestation/reports.h"
+#include "filesystems/attestation/attestation.h"
 
 #define ROOT "/dev/attestation"
 #define KEY_DIRECTORY ROOT "/keys/"
@@ -72,8 +71,8 @@ static long read_content(const struct file *file, const struct node *node, uint8
         return node->read(content);
     if (key_name(file))
         return named_key(content, key_name(file)) ? SGX_KEY_SIZE : 0;
-    memcpy(content, (uint8_t *)attestation_acquire() + node->offset, node->size);
-    attestation_release();
+    SCOPED_LOCK(&attestation_lock);
+    memcpy(content, (uint8_t *)attestation_state() + node->offset, node->size);
     return (long)node->size;
 }
 
@@ -143,8 +142,8 @@ static long device_write(struct file *file, int, const void *buffer, size_t size
 
     long result = 0;
     if (!key_name(file)) {
-        memcpy((uint8_t *)attestation_acquire() + node->offset, snapshot->content, node->size);
-        attestation_release();
+        SCOPED_LOCK(&attestation_lock);
+        memcpy((uint8_t *)attestation_state() + node->offset, snapshot->content, node->size);
     } else if (snapshot->size == SGX_KEY_SIZE) {
         result = set_named_key(key_name(file), snapshot->content);
     }

@@ -1,9 +1,8 @@
-#include "filesystems/attestation/keys.h"
-
+/* Seal keys, and the keys that a program has written. */
 #include "boundary/arena.h"
 #include "boundary/enclu.h"
-#include "boundary/locking.h"
 #include "crypto/crypto.h"
+#include "filesystems/attestation/attestation.h"
 #include "policy/policy.h"
 #include "state/process.h"
 
@@ -17,18 +16,13 @@ static const struct {
     uint16_t identity;
 } seal_keys[] = {{"_sgx_mrenclave", KEYPOLICY_MRENCLAVE}, {"_sgx_mrsigner", KEYPOLICY_MRSIGNER}};
 
-static struct lock lock;
+struct lock attestation_lock;
 
-struct attestation *attestation_acquire(void) {
-    lock_acquire(&lock);
+struct attestation *attestation_state(void) {
     struct process *process = current_process();
     if (!process->attestation)
         process->attestation = arena_require(sizeof(struct attestation));
     return process->attestation;
-}
-
-void attestation_release(void) {
-    lock_release(&lock);
 }
 
 bool seal_key(uint8_t key[SGX_KEY_SIZE], uint16_t identity, const uint8_t cpu_svn[16],
@@ -67,32 +61,31 @@ bool named_key(uint8_t key[SGX_KEY_SIZE], const char *name) {
         return seal_key(key, seal_identity_of(name), own.body.cpu_svn, own.body.isv_svn,
                         SEAL_FOR_PROGRAM);
     }
-    const struct named_key *place = place_of(attestation_acquire(), name);
+    SCOPED_LOCK(&attestation_lock);
+    const struct named_key *place = place_of(attestation_state(), name);
     bool found = place && place->name[0];
     if (found)
         memcpy(key, place->key, SGX_KEY_SIZE);
-    attestation_release();
     return found;
 }
 
 long set_named_key(const char *name, const uint8_t key[SGX_KEY_SIZE]) {
-    struct named_key *place = place_of(attestation_acquire(), name);
+    SCOPED_LOCK(&attestation_lock);
+    struct named_key *place = place_of(attestation_state(), name);
     if (place) {
         format(place->name, sizeof place->name, "%s", name);
         memcpy(place->key, key, SGX_KEY_SIZE);
     }
-    attestation_release();
     return place ? 0 : -ENOSPC;
 }
 
 bool key_name_at(uint64_t index, char name[KEY_NAME_CAPACITY]) {
-    const struct attestation *state = attestation_acquire();
+    SCOPED_LOCK(&attestation_lock);
+    const struct attestation *state = attestation_state();
     const char *found = "";
     if (index < COUNT_OF(seal_keys))
         found = seal_keys[index].name;
     else if (index - COUNT_OF(seal_keys) < NAMED_KEY_LIMIT)
         found = state->keys[index - COUNT_OF(seal_keys)].name;
-    size_t length = format(name, KEY_NAME_CAPACITY, "%s", found);
-    attestation_release();
-    return length > 0;
+    return format(name, KEY_NAME_CAPACITY, "%s", found) > 0;
 }

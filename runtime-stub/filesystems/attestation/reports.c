@@ -1,8 +1,6 @@
-#include "filesystems/attestation/reports.h"
-
+/* Reports and quotes. */
 #include "boundary/enclu.h"
 #include "boundary/ocall.h"
-#include "boundary/untrusted.h"
 #include "filesystems/attestation/attestation.h"
 
 /* The quoting enclave may be restarted between our two questions to it. */
@@ -19,14 +17,15 @@ static long make_report(struct sgx_report *report, struct sgx_targetinfo *target
     memset(target->reserved1, 0, sizeof target->reserved1);
     memset(target->reserved2, 0, sizeof target->reserved2);
     memset(target->reserved3, 0, sizeof target->reserved3);
-    enclu_report(report, target, attestation_acquire()->report_data);
-    attestation_release();
+    SCOPED_LOCK(&attestation_lock);
+    enclu_report(report, target, attestation_state()->report_data);
     return sizeof *report;
 }
 
 long read_report(uint8_t *content) {
-    struct sgx_targetinfo target = attestation_acquire()->target;
-    attestation_release();
+    lock_acquire(&attestation_lock);
+    struct sgx_targetinfo target = attestation_state()->target;
+    lock_release(&attestation_lock);
     return make_report((struct sgx_report *)content, &target);
 }
 
@@ -50,12 +49,11 @@ static long try_quote(struct sgx_quote *quote, uint64_t untrusted_buffer) {
 }
 
 long read_quote_with_profile(uint8_t *content) {
-    size_t mark = staging_mark();
+    SCOPED_STAGING();
     uint64_t untrusted_buffer = staging_allocate(QUOTE_CAPACITY);
     long size = untrusted_buffer ? -EAGAIN : -ENOMEM;
     for (int attempt = 0; attempt < QUOTE_ATTEMPTS && size == -EAGAIN; attempt++)
         size = try_quote((struct sgx_quote *)content, untrusted_buffer);
-    staging_release(mark);
     return size == -EAGAIN ? -EIO : size;
 }
 

@@ -23,69 +23,53 @@ static long device_open(struct file *file, [[maybe_unused]] unsigned mode) {
     return fd < 0 ? open_placeholder(file) : fd;
 }
 
-static long device_stat(struct file *file, unsigned minor, struct stat *status) {
+static bool is_null(const struct file *file) {
+    return strcmp(last_component(file->path), "null") == 0;
+}
+
+static long device_stat(struct file *file, int, struct stat *status) {
+    bool is_random = strcmp(last_component(file->path), "random") == 0;
     stat_made_up_file(file, S_IFCHR | 0666, status);
-    status->st_rdev = MEMORY_MAJOR << 8 | minor;
+    status->st_rdev = MEMORY_MAJOR << 8 | (is_null(file) ? NULL_MINOR
+                                           : is_random   ? RANDOM_MINOR
+                                                         : URANDOM_MINOR);
     return 0;
 }
 
-static long discard(struct file *, int, const void *, size_t size, uint64_t *) {
-    return (long)size;
-}
-
-static bool random_serves(const char *path, const struct path_rule *) {
-    return strcmp(path, "/dev/urandom") == 0 || strcmp(path, "/dev/random") == 0;
-}
-
-static long random_stat(struct file *file, int, struct stat *status) {
-    bool is_random = strcmp(file_host_path(file), "/dev/random") == 0;
-    return device_stat(file, is_random ? RANDOM_MINOR : URANDOM_MINOR, status);
-}
-
-static long random_read(struct file *, int, void *buffer, size_t size, uint64_t) {
+static long device_read(struct file *file, int, void *buffer, size_t size, uint64_t) {
+    size = is_null(file) ? 0 : size;
     random_fill(buffer, size);
     return (long)size;
 }
 
+static long device_write(struct file *, int, const void *, size_t size, uint64_t *) {
+    return (long)size;
+}
+
 /* The processor's generator needs no seeding, whatever the host's does. */
-static unsigned random_ready(struct file *) {
-    return POLLIN | POLLRDNORM;
+static unsigned device_ready(struct file *file) {
+    return is_null(file) ? always_ready(file) : POLLIN | POLLRDNORM;
 }
 
-static long random_ioctl(struct file *, const uint64_t arguments[6]) {
-    return policy_has(POLICY_LOCKED) ? -EINVAL : forward_unhooked(__NR_ioctl, arguments);
+static long device_ioctl(struct file *file, const uint64_t arguments[6]) {
+    if (!policy_has(POLICY_LOCKED))
+        return forward_unhooked(__NR_ioctl, arguments);
+    return is_null(file) ? -ENOTTY : -EINVAL;
 }
-
-const struct file_operations random_operations = {
-    .serves = random_serves,
-    .host_may_describe = true,
-    .open = device_open,
-    .stat = random_stat,
-    .read = random_read,
-    .write = discard,
-    .ready = random_ready,
-    .ioctl = random_ioctl,
-};
 
 /* The host could read all that is written to its own /dev/null. */
-static bool null_serves(const char *path, const struct path_rule *) {
-    return policy_has(POLICY_LOCKED) && strcmp(path, "/dev/null") == 0;
+static bool device_serves(const char *path, const struct path_rule *) {
+    return strcmp(path, "/dev/urandom") == 0 || strcmp(path, "/dev/random") == 0 ||
+           (policy_has(POLICY_LOCKED) && strcmp(path, "/dev/null") == 0);
 }
 
-static long null_stat(struct file *file, int, struct stat *status) {
-    return device_stat(file, NULL_MINOR, status);
-}
-
-static long null_read(struct file *, int, void *, size_t, uint64_t) {
-    return 0;
-}
-
-const struct file_operations null_operations = {
-    .serves = null_serves,
+const struct file_operations device_operations = {
+    .serves = device_serves,
     .host_may_describe = true,
     .open = device_open,
-    .stat = null_stat,
-    .read = null_read,
-    .write = discard,
-    .ready = always_ready,
+    .stat = device_stat,
+    .read = device_read,
+    .write = device_write,
+    .ready = device_ready,
+    .ioctl = device_ioctl,
 };

@@ -60,7 +60,7 @@ struct name *lock_names(const struct path_rule *rule, const char *path, bool is_
     struct name *name = arena_require(sizeof *name);
     start_chain(name, rule, path);
     append(name->path, "/" RECORD_NAME, NAME_MAX);
-    descriptors_pin();
+    lock_acquire(&descriptor_pin);
     /* NFS gives an exclusive lock only on a descriptor that can write. */
     long fd = is_exclusive ? host_open(name->path, O_RDWR | O_CLOEXEC, 0) : -1;
     name->lock = fd < 0 ? host_open(name->path, O_CLOEXEC, 0) : fd;
@@ -73,7 +73,7 @@ void unlock_names(struct name *name) {
     if (name->lock >= 0) /* a vfork child may have a copy of the descriptor */
         host_call(__NR_flock, name->lock, UNLOCKED);
     host_close(name->lock);
-    descriptors_unpin();
+    lock_release(&descriptor_pin);
     arena_free(name);
 }
 
@@ -145,9 +145,8 @@ static long enter(struct name *name, const struct path_rule *rule, label known_i
 long name_resolve(struct name *name, const struct path_rule *rule, const char *path,
                   unsigned options) {
     const char *start = path + start_chain(name, rule, path), *top = path + rule->length;
-    struct file *root = start > top ? directory_get(&current_files()->root) : NULL;
+    SCOPED_FILE(root) = start > top ? directory_get(&current_files()->root) : NULL;
     label root_id = root ? root->directory_id : 0;
-    file_release(root);
     for (const char *rest = start, *end; *rest || options & OF_DIRECTORY; rest = end) {
         for (end = rest + (*rest != '\0'); *end && *end != '/';)
             end++;

@@ -3,9 +3,6 @@
 #pragma once
 #include "filesystems/encrypted/inode.h"
 
-/* A directory's record, and the start of every other name that the format keeps for itself. */
-#define RECORD_NAME ".sgxrwenc"
-
 /* It is too large for the stack. */
 struct name {
     label tag;          /* 0 if its directory has no record */

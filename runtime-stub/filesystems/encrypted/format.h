@@ -4,7 +4,6 @@
  * above them, each encrypted under the nonce and tag that its parent holds. A page has three
  * places: one for the last sync, one for now, and one for the change that is under way. */
 #pragma once
-#include "base/base.h"
 #include "crypto/crypto.h"
 
 #define ENCRYPTED_MAGIC "SGXRWENC"

@@ -23,8 +23,7 @@ long format_1_header(struct store *store, struct header *header, uint8_t key[AES
     result = file_key(&derived, store->rule, &old.preamble);
     if (result < 0)
         return result;
-    struct cipher_context context = {derived.key, {}, &old.preamble, sizeof old.preamble};
-    memcpy(context.nonce, old.nonce, sizeof context.nonce);
+    struct cipher_context context = {derived.key, old.nonce, &old.preamble, sizeof old.preamble};
     size_t end =
         offsetof(struct header_1, pending) + old.preamble.pending_count * sizeof(struct link);
     if (!aead_decrypt(&context, &old.size, &old.size, end - HEADER_CLEAR_BYTES, old.tag))

@@ -13,9 +13,7 @@ struct candidate {
 };
 
 static struct cipher_context header_context(const struct header *header, const uint8_t *key) {
-    struct cipher_context context = {key, {}, &header->preamble, sizeof header->preamble};
-    memcpy(context.nonce, header->nonce, sizeof context.nonce);
-    return context;
+    return (struct cipher_context){key, header->nonce, &header->preamble, sizeof header->preamble};
 }
 
 static bool is_blank(const struct header *header) {

@@ -1,8 +1,6 @@
 #include "filesystems/encrypted/inode.h"
 
-#include "abi/boundary.h"
 #include "boundary/arena.h"
-#include "filesystems/encrypted/mappings.h"
 #include "filesystems/encrypted/stored_bytes.h"
 
 static struct lock list_lock;
@@ -19,7 +17,7 @@ struct inode *inode_retain(struct inode *inode) {
 void inode_release(struct inode *inode) {
     if (!inode)
         return;
-    lock_acquire(&list_lock);
+    SCOPED_LOCK(&list_lock);
     if (__atomic_sub_fetch(&inode->references, 1, __ATOMIC_ACQ_REL) == 0) {
         struct inode **link = first_inode();
         while (*link != inode)
@@ -27,21 +25,18 @@ void inode_release(struct inode *inode) {
         *link = inode->next;
         arena_free(inode);
     }
-    lock_release(&list_lock);
 }
 
 /* The latest that has the host's number, or that is another with the id of `twin`. */
 static struct inode *find(const struct path_rule *rule, const struct stat *status,
                           const struct inode *twin) {
-    lock_acquire(&list_lock);
+    SCOPED_LOCK(&list_lock);
     struct inode *inode = *first_inode();
     while (inode && (inode->store.rule != rule || inode == twin ||
                      !(twin ? inode->store.committed.id == twin->store.committed.id
                             : is_same_on_host(&inode->on_host, status))))
         inode = inode->next;
-    inode = inode ? inode_retain(inode) : NULL;
-    lock_release(&list_lock);
-    return inode;
+    return inode ? inode_retain(inode) : NULL;
 }
 
 struct inode *inode_on_host(const struct path_rule *rule, const struct stat *status) {
@@ -55,10 +50,9 @@ void inode_attach_new(struct file *file, const struct stat *status) {
     inode->store.rule = file->rule;
     inode_release(file->state);
     file->state = inode;
-    lock_acquire(&list_lock);
+    SCOPED_LOCK(&list_lock);
     inode->next = *first_inode();
     *first_inode() = inode;
-    lock_release(&list_lock);
 }
 
 /* A copy of the directory may have made a file of its own out of each hard link. */
@@ -91,12 +85,10 @@ long inode_attach(struct file *file, int fd, const struct stat *status) {
 
 int find_descriptor(const struct inode *inode, enum descriptor_wish wish, int except) {
     for (int fd = -1; (fd = descriptor_next(fd, &encrypted_operations)) >= 0;) {
-        struct file *file = descriptor_file_inside(fd);
-        bool suits = file && file->state == inode && fd != except &&
-                     wish != (file->is_spare ? PROGRAMS_DESCRIPTOR : SPARE_DESCRIPTOR) &&
-                     (wish != WRITABLE_DESCRIPTOR || file->flags & O_ACCMODE);
-        file_release(file);
-        if (suits)
+        SCOPED_FILE(file) = descriptor_file_inside(fd);
+        if (file && file->state == inode && fd != except &&
+            wish != (file->is_spare ? PROGRAMS_DESCRIPTOR : SPARE_DESCRIPTOR) &&
+            (wish != WRITABLE_DESCRIPTOR || file->flags & O_ACCMODE))
             return fd;
     }
     return -1;
@@ -131,9 +123,8 @@ void return_descriptor(const struct file *file, long fd) {
     } else if (inode->has_record_locks && find_descriptor(inode, PROGRAMS_DESCRIPTOR, -1) >= 0) {
         keep_descriptor(file, fd);
     } else {
-        lock_acquire(&inode->lock); /* another thread may hold the runtime's record lock */
+        SCOPED_LOCK(&inode->lock); /* another thread may hold the runtime's record lock */
         host_close(fd);
-        lock_release(&inode->lock);
     }
 }
 

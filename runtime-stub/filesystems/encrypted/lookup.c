@@ -1,33 +1,12 @@
 #include "filesystems/encrypted/lookup.h"
 
-#include "abi/boundary.h"
 #include "boundary/arena.h"
 #include "boundary/report.h"
-#include "filesystems/encrypted/syncing.h"
 #include "policy/policy.h"
-
-static bool lies_in(const char *path, const char *directory) {
-    return starts_with(path, directory) && path[strlen(directory)] == '/';
-}
-
-/* Whether an encrypted directory's top lies below the path, or else above it. */
-static bool has_top(const char *path, bool below) {
-    const struct path_rule *rules = policy_data(policy()->paths.offset);
-    for (const struct path_rule *rule = rules; rule < rules + policy()->paths.count; rule++)
-        if (rule->protection == PATH_ENCRYPTED &&
-            (below ? !path[1] || lies_in(policy_data(rule->path), path)
-                   : lies_in(path, policy_data(rule->path))))
-            return true;
-    return false;
-}
-
-bool encrypted_lies_below(const char *directory) {
-    return has_top(directory, true);
-}
 
 /* The rule of a path that lies in an encrypted directory and is not its top, or NULL. */
 static const struct path_rule *rule_above(const char *path) {
-    const struct path_rule *rule = has_top(path, false) ? policy_path_rule(path) : NULL;
+    const struct path_rule *rule = policy_path_rule(path);
     return rule && rule->protection == PATH_ENCRYPTED && path[rule->length] && path[1] ? rule
                                                                                        : NULL;
 }

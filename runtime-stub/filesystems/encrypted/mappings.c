@@ -1,10 +1,9 @@
 /* Keeps a file and the copies that its shared mappings hold in step. */
-#include "filesystems/encrypted/mappings.h"
 
 #include "boundary/report.h"
 #include "files/calls.h"
+#include "filesystems/encrypted/inode.h"
 #include "filesystems/encrypted/stored_bytes.h"
-#include "filesystems/encrypted/syncing.h"
 #include "memory/tracking.h"
 
 /* Above the numbers that programs choose for themselves, and below the usual limit. */
@@ -93,13 +92,12 @@ long mappings_save_for_read(struct inode *inode, uint64_t offset, uint64_t end_o
     if (!is_mapped_to_write(inode))
         return 0;
     long result = 0;
-    lock_acquire(&shared_copies_lock);
+    SCOPED_LOCK(&shared_copies_lock);
     if (is_mapped_to_write(inode) && tracking_has_unsaved(pages_of(inode, offset, end_offset))) {
         result = inode_begin(inode, NULL, inode->mapping_fd, true)
                      ?: mappings_save(inode, offset, end_offset);
         inode_end(inode);
     }
-    lock_release(&shared_copies_lock);
     return result;
 }
 
@@ -116,7 +114,7 @@ void mappings_follow(struct inode *inode, const void *bytes, size_t size, uint64
 
 void drop_spares(struct inode *inode) {
     for (int fd = 0; fd >= 0 && inode->has_had_spares && !current_process()->borrows_enclave;) {
-        descriptors_pin();
+        lock_acquire(&descriptor_pin);
         inode->has_record_locks &= find_descriptor(inode, PROGRAMS_DESCRIPTOR, -1) >= 0;
         if (is_mapped_to_write(inode)) /* a close has dropped the claim */
             stored_lock(inode->mapping_fd, F_SETLK, F_WRLCK, MAPPING_LOCK_BYTE);
@@ -127,13 +125,13 @@ void drop_spares(struct inode *inode) {
         if (spare)
             spare->is_spare = false;
         file_release(spare);
-        descriptors_unpin();
+        lock_release(&descriptor_pin);
         host_close(fd);
     }
 }
 
-/* With the descriptors pinned. */
 static long reload(struct inode *inode, uint64_t start, uint64_t end) {
+    SCOPED_LOCK(&descriptor_pin);
     int fd = find_descriptor(inode, ANY_DESCRIPTOR, -1);
     if (fd < 0)
         return -ENOMEM;
@@ -151,9 +149,7 @@ static long write_back(struct shared_copy *copy, uint64_t start, uint64_t end,
     long result = 0;
     bool has_part = tracking_next(&rest, &part);
     if (has_part && reason == WRITE_BACK_RELOAD) {
-        descriptors_pin();
         result = reload(inode, start, end);
-        descriptors_unpin();
     } else if (has_part && is_mapped_to_write(inode)) {
         result = inode_begin(inode, NULL, inode->mapping_fd, true) ?: save(inode, span);
         if (result == 0 && reason == WRITE_BACK_SYNC)
@@ -175,13 +171,13 @@ static long write_back(struct shared_copy *copy, uint64_t start, uint64_t end,
 
 static void release(struct shared_copy *copy) {
     struct inode *inode = (struct inode *)copy;
-    descriptors_pin();
+    lock_acquire(&descriptor_pin);
     lock_acquire(&inode->lock);
     if (inode->mapping_fd >= 0)
         stored_lock(inode->mapping_fd, F_SETLK, F_UNLCK, MAPPING_LOCK_BYTE);
     inode->mapped_in = NULL;
     lock_release(&inode->lock);
-    descriptors_unpin();
+    lock_release(&descriptor_pin);
     drop_spares(inode);
     inode_release(inode);
 }
@@ -207,8 +203,8 @@ static long claim(const struct file *file, int fd) {
 
 long encrypted_share(struct file *file, int fd, uint64_t address, uint64_t size, uint64_t) {
     struct inode *inode = file->state;
-    lock_acquire(&shared_copies_lock);
-    descriptors_pin();
+    SCOPED_LOCK(&shared_copies_lock);
+    lock_acquire(&descriptor_pin);
     long result = inode_begin(inode, file, fd, false);
     if (!is_mapped(inode)) {
         inode->copy = (struct shared_copy){NULL, address, address, 1, write_back, release, 0};
@@ -226,7 +222,6 @@ long encrypted_share(struct file *file, int fd, uint64_t address, uint64_t size,
         tracking_set_file_size(&inode->copy, loading.file_size);
     tracking_transfer(address, address + size, &loading, &inode->copy);
     inode_end(inode);
-    descriptors_unpin();
-    lock_release(&shared_copies_lock);
+    lock_release(&descriptor_pin);
     return explain(file->path, result);
 }

@@ -1,11 +1,10 @@
 /* A file gets its new name in its header, durably, before the host gives it that name. It loses the
  * old one only once the host's change is durable. So a kill or a power cut leaves it readable. */
-#include "filesystems/encrypted/names.h"
 
 #include <linux/fs.h>
 
 #include "boundary/arena.h"
-#include "filesystems/encrypted/listing.h"
+#include "boundary/ocall.h"
 #include "filesystems/encrypted/lookup.h"
 #include "policy/policy.h"
 
@@ -145,7 +144,11 @@ static long carry_out(const struct name_change *change) {
     if (result != -ENOTEMPTY &&
         (result != -EEXIST || change->flags || change->number != __NR_renameat2))
         return result;
-    return clear_directory(file_host_path(change->to ?: change->from)) ? result : ask_host(change);
+    long fd = host_open(file_host_path(change->to ?: change->from),
+                        O_DIRECTORY | O_CLOEXEC | O_NOFOLLOW, 0);
+    bool is_cleared = fd >= 0 && ocall(OCALL_CLEAR_DIRECTORY, fd, 0, 0);
+    host_close(fd);
+    return is_cleared ? ask_host(change) : result;
 }
 
 static long remove_name(const struct name_change *change, struct side *from) {
@@ -203,7 +206,7 @@ static long give_name(const struct name_change *change, struct side *from, struc
 }
 
 static bool holds_a_rule(const struct file *file) {
-    return !file->path[file->rule->length] || policy_has_rule_below(file->path);
+    return !file->path[file->rule->length] || policy_has_rule_below(file->path, PRESENT_PATHS);
 }
 
 long encrypted_change_name(const struct name_change *change) {

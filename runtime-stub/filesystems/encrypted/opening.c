@@ -1,6 +1,4 @@
-#include "filesystems/encrypted/opening.h"
-
-#include "abi/boundary.h"
+/* Opening an encrypted file or directory. */
 #include "boundary/report.h"
 #include "files/place.h"
 #include "filesystems/encrypted/lookup.h"
@@ -86,8 +84,7 @@ long encrypted_open(struct file *file, unsigned mode) {
         result = S_ISREG(status.st_mode) ? open_file(file, (int)fd, &status) : -EACCES;
     if (result == 0)
         return fd;
-    descriptors_pin();
+    SCOPED_LOCK(&descriptor_pin);
     return_descriptor(file, fd);
-    descriptors_unpin();
     return explain(file->path, result);
 }

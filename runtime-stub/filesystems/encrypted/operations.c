@@ -3,13 +3,8 @@
 #include <linux/falloc.h>
 #include <linux/fs.h>
 
-#include "filesystems/encrypted/listing.h"
 #include "filesystems/encrypted/lookup.h"
-#include "filesystems/encrypted/mappings.h"
-#include "filesystems/encrypted/names.h"
-#include "filesystems/encrypted/opening.h"
 #include "filesystems/encrypted/stored_bytes.h"
-#include "filesystems/encrypted/syncing.h"
 
 static void encrypted_release(struct file *file) {
     inode_release(file->state);
@@ -105,10 +100,10 @@ static long encrypted_lock(struct file *file, int fd, int, struct flock *range) 
         return 0;
     /* A stat by path may have the file open, under the pin. Taking the pin waits for its close,
      * which would drop the program's new lock. */
-    descriptors_pin();
+    lock_acquire(&descriptor_pin);
     inode->has_record_locks = true;
     long result = range->l_whence == SEEK_END ? inode_read(inode, file, fd, NULL, 0, 0) : 0;
-    descriptors_unpin();
+    lock_release(&descriptor_pin);
     if (result < 0)
         return explain(file->path, result);
     if (range->l_whence == SEEK_END) {
@@ -124,7 +119,7 @@ static long encrypted_lock(struct file *file, int fd, int, struct flock *range) 
     return 0;
 }
 
-static void encrypted_meet_others(struct file *file, int fd) {
+void encrypted_meet_others(struct file *file, int fd) {
     struct inode *inode = file->state;
     if (inode && is_mapped(inode) && !mappings_save_for_read(inode, 0, LARGEST_FILE))
         explain(file->path, inode_read(inode, file, fd, NULL, 0, 0));
@@ -134,13 +129,18 @@ static long encrypted_map(struct file *file, const struct catalog_entry **) {
     return file->state ? 0 : -ENODEV;
 }
 
-static struct lock *encrypted_closing_lock(const struct file *file) {
-    return file->state ? &((struct inode *)file->state)->lock : NULL;
+void encrypted_begin_closing(const struct file *file) {
+    if (file && file->state)
+        lock_acquire(&((struct inode *)file->state)->lock);
 }
 
-static void encrypted_after_close(const struct file *file) {
-    if (file->state)
-        drop_spares(file->state);
+void encrypted_end_closing(const struct file *file) {
+    struct inode *inode = file ? file->state : NULL;
+    if (inode)
+        lock_release(&inode->lock);
+    lock_release(&descriptor_pin);
+    if (inode)
+        drop_spares(inode);
 }
 
 static bool encrypted_serves(const char *, const struct path_rule *rule) {
@@ -157,7 +157,6 @@ const struct file_operations encrypted_operations = {
     .write = encrypted_write,
     .truncate = encrypted_truncate,
     .allocate = encrypted_allocate,
-    .sync = encrypted_sync,
     .lock = encrypted_lock,
     .lock_range_end = FIRST_RESERVED_BYTE,
     .ready = always_ready,
@@ -165,15 +164,4 @@ const struct file_operations encrypted_operations = {
     .share = encrypted_share,
     .read_link = encrypted_read_link,
     .is_stored = true,
-    .lies_below = encrypted_lies_below,
-    .follow = encrypted_follow,
-    .locate = encrypted_locate,
-    .list_on_host = encrypted_list,
-    .make_directory = encrypted_make_directory,
-    .make_link = encrypted_make_link,
-    .change_name = encrypted_change_name,
-    .meet_others = encrypted_meet_others,
-    .name_is_stale = encrypted_name_is_stale,
-    .closing_lock = encrypted_closing_lock,
-    .after_close = encrypted_after_close,
 };

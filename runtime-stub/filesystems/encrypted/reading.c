@@ -34,7 +34,7 @@ static long read_run(struct store *store, uint8_t *buffer, uint64_t block, size_
         memset(buffer, 0, count * BLOCK_BYTES);
         return (long)count;
     }
-    size_t mark = staging_mark();
+    SCOPED_STAGING();
     long untrusted_blocks =
         stored_read(store->fd, count * BLOCK_BYTES, stored_offset(store, -1, block, link->place));
     result = is_error(untrusted_blocks) ? untrusted_blocks : (long)count;
@@ -42,7 +42,6 @@ static long read_run(struct store *store, uint8_t *buffer, uint64_t block, size_
         if (!decrypt_block(store, block + i, buffer + i * BLOCK_BYTES,
                            untrusted_blocks + i * BLOCK_BYTES))
             result = DAMAGED;
-    staging_release(mark);
     return result;
 }
 

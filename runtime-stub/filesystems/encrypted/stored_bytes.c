@@ -33,10 +33,8 @@ long stored_fetch(int fd, void *buffer, size_t size) {
 }
 
 long stored_put(int fd, const void *buffer, size_t size, uint64_t offset) {
-    size_t mark = staging_mark();
-    long result = stored_write(fd, staging_push(buffer, size), size, offset);
-    staging_release(mark);
-    return result;
+    SCOPED_STAGING();
+    return stored_write(fd, staging_push(buffer, size), size, offset);
 }
 
 long stored_size(int fd) {

@@ -1,6 +1,7 @@
-#include "filesystems/encrypted/syncing.h"
+/* When a file is synced. One that no process has open to write is whole on the disk, so that what
+ * does not decrypt in it is damage, and not a write that a power cut has lost. */
 
-#include "filesystems/encrypted/mappings.h"
+#include "filesystems/encrypted/inode.h"
 #include "filesystems/encrypted/stored_bytes.h"
 
 long inode_sync(struct inode *inode, enum sync_reason reason) {
@@ -29,7 +30,7 @@ long save_and_sync(struct inode *inode, const struct file *owner, int fd, enum s
 static long sync_read_only(struct file *file, int fd, enum sync_reason reason) {
     struct inode *inode = file->state;
     char path[DESCRIPTOR_PATH_CAPACITY];
-    descriptors_pin();
+    SCOPED_LOCK(&descriptor_pin);
     long result = inode_read(inode, file, fd, NULL, 0, 0);
     bool has_changes = inode->store.committed.flags & HEADER_UNSYNCED || is_mapped_to_write(inode);
     long writable =
@@ -38,7 +39,6 @@ static long sync_read_only(struct file *file, int fd, enum sync_reason reason) {
         result = writable < 0 ? stored_sync(fd, reason == SYNC_DATA)
                               : save_and_sync(inode, NULL, (int)writable, reason);
     return_descriptor(file, writable);
-    descriptors_unpin();
     return result;
 }
 

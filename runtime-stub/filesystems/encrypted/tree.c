@@ -1,16 +1,9 @@
 /* The trees that tie each block to its place and to the header, so that none can be moved or be
  * replaced by an older one. */
 #include "boundary/ocall.h"
-#include "boundary/untrusted.h"
 #include "cpu/cpu.h"
 #include "filesystems/encrypted/store.h"
 #include "filesystems/encrypted/stored_bytes.h"
-
-static struct cipher_context page_context(const struct store *store, const struct link *link) {
-    struct cipher_context context = {.key = store->key};
-    memcpy(context.nonce, link->nonce, sizeof context.nonce);
-    return context;
-}
 
 void page_encrypt(const struct store *store, struct link *link, uint64_t untrusted_page,
                   const void *plaintext, size_t size) {
@@ -20,14 +13,14 @@ void page_encrypt(const struct store *store, struct link *link, uint64_t untrust
         spare++;
     link->place = spare;
     link->size = size;
-    struct cipher_context context = page_context(store, link);
+    struct cipher_context context = {.key = store->key, .nonce = link->nonce};
     aead_encrypt(&context, ciphertext, plaintext, size, link->tag);
     copy_to_untrusted(untrusted_page, ciphertext, size);
 }
 
 bool page_decrypt(const struct store *store, const struct link *link, void *plaintext,
                   uint64_t untrusted_page) {
-    struct cipher_context context = page_context(store, link);
+    struct cipher_context context = {.key = store->key, .nonce = link->nonce};
     size_t size = smaller(link->size, BLOCK_BYTES);
     copy_from_untrusted(plaintext, untrusted_page, size);
     memset((uint8_t *)plaintext + size, 0, BLOCK_BYTES - size);
@@ -64,12 +57,11 @@ static long load_node(struct store *store, int level, uint64_t block) {
         memset(node, 0, sizeof *node);
         return 0;
     }
-    size_t mark = staging_mark(), size = smaller(link->size, BLOCK_BYTES);
+    SCOPED_STAGING();
+    size_t size = smaller(link->size, BLOCK_BYTES);
     long untrusted_page =
         stored_read(store->fd, size, stored_offset(store, level, block, link->place));
-    bool is_genuine = !is_error(untrusted_page) && page_decrypt(store, link, node, untrusted_page);
-    staging_release(mark);
-    if (!is_genuine)
+    if (is_error(untrusted_page) || !page_decrypt(store, link, node, untrusted_page))
         return is_error(untrusted_page) ? untrusted_page : DAMAGED;
     /* A sync rewrites no node, so what one says of kept places holds only until the next sync. */
     if (link->place == link->kept)
@@ -109,7 +101,7 @@ static size_t used_size(const struct node *node) {
 }
 
 long tree_save(struct store *store, uint64_t block) {
-    size_t mark = staging_mark();
+    SCOPED_STAGING();
     uint64_t untrusted_page = staging_allocate(BLOCK_BYTES);
     long result = untrusted_page ? 0 : -ENOMEM;
     for (int level = 0; level <= root_level(block) && result == 0; level++) {
@@ -121,6 +113,5 @@ long tree_save(struct store *store, uint64_t block) {
         result = stored_write(store->fd, untrusted_page, link->size,
                               page_offset(&store->header, level, block, link->place));
     }
-    staging_release(mark);
     return result;
 }

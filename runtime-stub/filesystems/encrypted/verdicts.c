@@ -5,8 +5,7 @@
 long explain(const char *path, long result) {
     if (!is_verdict(result))
         return result;
-    size_t mark = staging_mark();
+    SCOPED_STAGING();
     ocall(OCALL_VERDICT, result, staging_push(path, strlen(path) + 1), 0);
-    staging_release(mark);
     return result == NO_KEY_YET ? -EACCES : -EIO;
 }

@@ -1,6 +1,5 @@
 /* The image's files and directories: read-only, and the same on every host. */
 #include "files/calls.h"
-#include "files/hooks.h"
 #include "image/blob.h"
 #include "image/catalog.h"
 

@@ -5,7 +5,6 @@
 #include "boundary/arena.h"
 #include "files/place.h"
 #include "image/catalog.h"
-#include "marshal/forward.h"
 #include "marshal/program_memory.h"
 #include "memory/mapping_tree.h"
 #include "policy/policy.h"
