@@ -61,7 +61,8 @@ def print_summary(info: ImageInfo) -> None:
     total = readable_size(sum(file.size for file in files))
     print_rows("files", [f"{len(files)} measured, {code} of them code, {total}"])
     sites = info.sites
-    print_rows("sites", [f"{sites.patched} patched, {sites.trapped} left to trap"])
+    partly = f"; {sites.partly_patched} of the patched can still trap" * bool(sites.partly_patched)
+    print_rows("sites", [f"{sites.patched} patched, {sites.trapped} left to trap{partly}"])
     print_identity(info)
     print_rows("unprotected", info.unprotected)
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("image", type=PATH)
-@click.option("--sites", is_flag=True, help="List every site, not only those left to trap.")
+@click.option("--sites", is_flag=True, help="List every site, not only those that can trap.")
 @json_option
 def command(image: Path, sites: bool, as_json: bool) -> None:
     """Show an image's identity, policy, files and sites."""
@@ -51,6 +51,7 @@ def _file_lines(file: FileInfo, all_sites: bool) -> Iterator[str]:
         role = "code" if file.code else "both" if file.mappable else "data"
         yield f"{role} {readable_size(file.size):>10}  {file.path}  ({file.reason})"
     for site in file.sites:
-        if all_sites or not site.patched:
-            outcome = f"{site.tactic}: {site.reason}" if site.reason else site.tactic
+        if all_sites or site.partly_patched or not site.patched:
+            outcome = f"{site.tactic}, but can trap" if site.partly_patched else site.tactic
+            outcome += f": {site.reason}" if site.reason else ""
             yield f"{'':19}{site.kind} at {site.address:#x}, {outcome}"

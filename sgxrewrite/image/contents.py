@@ -16,7 +16,7 @@ from sgxrewrite.resolve.tree import Entry
 from sgxrewrite.support import abi
 from sgxrewrite.support.errors import explain_os_errors, printable
 
-# Kind, address, tactic, and the reason for a trap.
+# Kind, address, tactic, and why it can trap.
 SiteRow = tuple[str, int, str, str]
 
 

@@ -29,7 +29,8 @@ class Site:
     kind: str  # syscall, cpuid, rdtsc or rdtscp
     address: int  # the ELF virtual address in its file
     tactic: str
-    reason: str  # why it is left to trap
+    reason: str  # why it traps, always or on some way to it
+    partly_patched: bool = False  # it is patched, but some way to it still traps
 
     @property
     def patched(self) -> bool:
@@ -63,6 +64,7 @@ class SiteCounts:
     found: int
     patched: int
     trapped: int
+    partly_patched: int = 0  # these are among the patched
 
 
 @dataclass(frozen=True)
@@ -129,7 +131,6 @@ def describe(image: Image) -> ImageInfo:
     with image.decoding():
         policy, left_open = describe_policy(image.settings), unprotected(image.settings)
         files = tuple(_describe_file(image, *item) for item in sorted(image.entries.items()))
-    outcomes = [site.patched for file in files for site in file.sites]
     del policy["code"]["include"]  # `files` says what may run
     if image.manifest.version == 1:
         left_open.append(FIRST_RUNTIME_GAP)
@@ -155,7 +156,7 @@ def describe(image: Image) -> ImageInfo:
         policy=policy,
         unprotected=tuple(left_open),
         files=files,
-        sites=SiteCounts(len(outcomes), sum(outcomes), len(outcomes) - sum(outcomes)),
+        sites=_count_sites([site for file in files for site in file.sites]),
         assured_profile=assured_profile(image.settings),
     )
 
@@ -175,6 +176,16 @@ def _describe_file(image: Image, path: str, entry: CatalogEntry) -> FileInfo:
         visible=bool(entry.flags & abi.ENTRY_VISIBLE),
         complete=bool(entry.flags & abi.ENTRY_COMPLETE),
         reason=notes.reason,
-        sites=tuple(Site(*row) for row in notes.sites),
+        sites=tuple(_describe_site(*row) for row in notes.sites),
         mappable=entry.flags & (abi.ENTRY_MAPPABLE | abi.ENTRY_CODE) == abi.ENTRY_MAPPABLE,
     )
+
+
+def _describe_site(kind: str, address: int, tactic: str, reason: str) -> Site:
+    return Site(kind, address, tactic, reason, partly_patched=tactic != "trap" and bool(reason))
+
+
+def _count_sites(sites: list[Site]) -> SiteCounts:
+    patched = sum(site.patched for site in sites)
+    partly_patched = sum(site.partly_patched for site in sites)
+    return SiteCounts(len(sites), patched, len(sites) - patched, partly_patched)

@@ -54,6 +54,17 @@ class ControlFlow:
         """The addresses of the proven jumps to here. Others may be missing."""
         return self._sources.get(address, set())
 
+    def leading_to(self, address: int) -> list[Instruction]:
+        """The proven instructions that run on to here, then those that branch here."""
+        self.enter(self.code_map.region_at(address - 1))
+        before = [
+            each
+            for each in self.overlapping(address - 1, address)
+            if each.end == address and self._returns.after((each,)) is not Comeback.NEVER
+        ]
+        sources = sorted(self.jumps_to(address) - {UNKNOWN_SOURCE})
+        return before + [self.proven[each] for each in sources]
+
     def may_be_data(self, span: range) -> bool:
         """Go keeps tables out of its functions, which spares a search of the whole object."""
         return span.start not in self.code_map.go_functions and self.references.may_be_data(span)

@@ -5,6 +5,7 @@ That is no evidence for a patch. It only keeps a patch away from where a jump mi
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 from sgxrewrite.elf.reader import Elf
@@ -24,7 +25,8 @@ class Disassembly:
         self._decoded: set[Region] = set()
         self._understood: set[Region] = set()
         self._by_start: dict[int, Instruction] = {}
-        self._targets: set[int] = set()
+        self._sources: defaultdict[int, set[int]] = defaultdict(set)
+        self._table_targets: set[int] = set()
 
     def holding(self, address: int) -> Instruction | None:
         self._decode_around(address)
@@ -35,8 +37,12 @@ class Disassembly:
 
     def may_jump_to(self, address: int) -> bool:
         """Whether a direct jump or a jump table of its region leads here."""
+        return bool(self.jumps_to(address)) or address in self._table_targets
+
+    def jumps_to(self, address: int) -> set[int]:
+        """The addresses of the direct jumps of its region that lead here."""
         self._decode_around(address)
-        return address in self._targets
+        return self._sources.get(address, set())
 
     def knows_all_jumps_around(self, address: int) -> bool:
         """Whether the code before the address has no jump that could lead anywhere."""
@@ -54,10 +60,12 @@ class Disassembly:
         if instructions is None or not _agree(instructions, code, region, entry_points):
             return
         self._by_start.update((each.address, each) for each in instructions)
-        self._targets.update(each.branch_target or 0 for each in instructions)
+        for each in instructions:
+            if each.branch_target is not None:
+                self._sources[each.branch_target].add(each.address)
         if (targets := possible_targets(self._elf, region, instructions)) is not None:
             self._understood.add(region)
-            self._targets |= targets
+            self._table_targets |= targets
 
 
 def _sweep(code: bytes, region: Region) -> list[Instruction] | None:

@@ -26,6 +26,7 @@ def find_code(elf: Elf, code_map: CodeMap, candidates: list[Candidate]) -> Contr
     flow = ControlFlow(elf, code_map)
     for each in candidates:
         flow.enter(code_map.region_at(each.address))
+    homes = {code_map.region_at(each.address) for each in candidates}
     candidates = [each for each in _unreached(flow, candidates) if _is_promising(flow, each)]
     for each in candidates:
         if region := code_map.region_at(each.address):
@@ -34,7 +35,16 @@ def find_code(elf: Elf, code_map: CodeMap, candidates: list[Candidate]) -> Contr
         flow.follow(_start_and_main(flow))
         _follow_callers(flow, candidates)
         follow_musl(flow, _unreached(flow, candidates))
+    _enter_cold_parts(flow, homes)
     return flow
+
+
+def _enter_cold_parts(flow: ControlFlow, regions: set[Region | None]) -> None:
+    """A compiler makes rare paths a function of their own, which may jump back next to a site."""
+    for each in list(flow.proven.values()):
+        is_jump = each.branch_target is not None and each.mnemonic != "call"
+        if is_jump and flow.code_map.region_at(each.address) in regions:
+            flow.enter(flow.code_map.region_at(each.branch_target or 0))
 
 
 def _unreached(flow: ControlFlow, candidates: list[Candidate]) -> list[Candidate]:

@@ -10,8 +10,10 @@ from sgxrewrite.passes.find_candidates import find_candidates
 from sgxrewrite.passes.find_code import find_code
 from sgxrewrite.passes.find_functions import find_functions
 from sgxrewrite.passes.find_sites import find_sites, may_claim_gs
+from sgxrewrite.passes.place_jumps import Room
 from sgxrewrite.passes.plan_patches import plan_patches
-from sgxrewrite.passes.result import Rewrite, SiteReport
+from sgxrewrite.passes.result import Rewrite
+from sgxrewrite.passes.ways_in import patch_ways_in, report_sites
 
 # The blob counts from the object's first page in 32 bits.
 OBJECT_SPAN_LIMIT = 1 << 32
@@ -23,12 +25,10 @@ def rewrite_elf(elf: Elf) -> Rewrite:
         return Rewrite()
     code_map, likely = find_functions(elf, candidates)
     flow, disassembly = find_code(elf, code_map, likely), Disassembly(elf, code_map)
-    plans = plan_patches(flow, disassembly, find_sites(flow, disassembly, likely))
+    room = Room(flow, disassembly)
+    plans = plan_patches(flow, room, find_sites(flow, disassembly, likely))
+    detours = patch_ways_in(flow, room, plans)
     claims_gs = may_claim_gs(flow, disassembly, candidates)
     fits = elf.image_end - elf.image_start < OBJECT_SPAN_LIMIT
-    blob = encode_blob(elf, emit_trampolines(elf, plans), claims_gs) if fits else b""
-    sites = tuple(
-        SiteReport(plan.site.kind, plan.site.instruction.address, plan.tactic, plan.reason)
-        for plan in plans
-    )
-    return Rewrite(blob, sites, claims_gs)
+    blob = encode_blob(elf, emit_trampolines(elf, detours), claims_gs) if fits else b""
+    return Rewrite(blob, tuple(report_sites(flow, disassembly, plans, detours)), claims_gs)

@@ -43,9 +43,11 @@ def short_jump(address: int, target: int) -> bytes:
     return opcode + struct.pack("<b", target - (address + len(opcode) + 1))
 
 
-def enter_gate(address: int, register: str, resume: int, gate_pointer: int) -> bytes:
-    load = _relative(f"lea {register}, [rip + {{}}]", address, resume)
-    return load + _relative("jmp qword ptr [rip + {}]", address + len(load), gate_pointer)
+def enter_gate(address: int, registers: tuple[str, ...], resume: int, gate_pointer: int) -> bytes:
+    loads = b""
+    for each in registers:
+        loads += _relative(f"lea {each}, [rip + {{}}]", address + len(loads), resume)
+    return loads + _relative("jmp qword ptr [rip + {}]", address + len(loads), gate_pointer)
 
 
 def copy_instruction(
@@ -54,9 +56,9 @@ def copy_instruction(
     """One instruction that does at `address` what this one did, or None if there is none."""
     code = instruction.code
     try:
-        if instruction.mnemonic in CONDITIONAL_JUMPS:
+        if instruction.mnemonic in CONDITIONAL_JUMPS or instruction.mnemonic == "jmp":
             target = instruction.branch_target if branch_target is None else branch_target
-            has_prefix = not (code[0] == 0x0F or 0x70 <= code[0] <= 0x7F)
+            has_prefix = not (code[0] in (0x0F, 0xE9, 0xEB) or 0x70 <= code[0] <= 0x7F)
             if target is None or has_prefix:
                 return None
             return _relative(f"{instruction.mnemonic} {{}}", address, target)

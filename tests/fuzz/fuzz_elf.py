@@ -13,6 +13,11 @@ SEED_SOURCE = r"""
 int table(int n) { switch (n) { case 0: return 7; case 1: asm("cpuid"); case 2: n *= 3;
                                 case 3: asm("rdtsc"); case 4: n--; case 5: n ^= 9; } return n; }
 asm(".globl _start; _start: mov $60, %eax; syscall; hlt; wrgsbase %rax; ret");
+void loops(void) {
+    asm(".fill 130, 1, 0x50;"
+        "mov $39, %edi; 1: mov %edi, %eax; syscall; js 1b; rdtsc; jz 2f; add $999, %esi; jc 1b;"
+        "call *%rbx; 2: dec %esi; jnz 1b; .fill 130, 1, 0x50; jo 1b; .fill 130, 1, 0x58");
+}
 """
 SEED_FLAGS = {
     "static": ["-static", "-no-pie"],
