@@ -19,6 +19,7 @@ from sgxrewrite.support.output import StrPath
 
 DEBUG_WARNING = "it is a debug enclave, which the host can read and change"
 FIRST_RUNTIME_GAP = "memfds: their bytes, until the image is built again with this release"
+CHOICE_OF_COPIES = "code that is run from an allowed path: which of the measured files it is"
 _KINDS = {stat.S_IFDIR: "directory", stat.S_IFREG: "file", stat.S_IFLNK: "symlink"}
 
 
@@ -134,6 +135,8 @@ def describe(image: Image) -> ImageInfo:
     del policy["code"]["include"]  # `files` says what may run
     if image.manifest.version == 1:
         left_open.append(FIRST_RUNTIME_GAP)
+    elif image.settings.profile == "locked" and image.settings.allowed_files:
+        left_open.append(CHOICE_OF_COPIES)
     if identity.debug:
         left_open.insert(0, "everything: the host can read and change a debug enclave")
     date = f"{identity.date:08x}"

@@ -86,6 +86,25 @@ def test_the_linker_maps_nothing_of_the_copy_and_tells_two_copies_apart(compiler
     assert run_image(image, "maps", original, tmp_path / "unseen").stdout == b"0\n"
 
 
+@pytest.mark.parametrize(
+    ("compiler", "flags", "from_the_host"),
+    [("musl-gcc", (), b"42\n"), ("gcc", ("-static",), b"-1\n")],
+)
+def test_a_linker_in_the_c_library_gets_no_headers_of_the_hosts(compiler, flags, from_the_host):
+    allowed, temporary, original = scratch_folder(), scratch_folder(), library(compiler)
+    manifest = LOCKED + files(allowed=[f"{allowed}/"], temporary=[f"{temporary}/"])
+    image = build_image(copier(*flags, compiler=compiler), "--include", original, manifest=manifest)
+    assert run_image(image, "dlopen", original, temporary / "copy").stdout == b"42\n"
+    assert run_image(image, "dlopen", original, allowed / "copy").stdout == from_the_host
+
+
+def test_a_changed_copy_with_a_measured_name_is_not_passed_over_in_silence(tmp_path):
+    image, _ = image_and_folder("host")
+    outcome = run_image(image, "dlopen", library(), tmp_path / "libc.so.6", "changed")
+    assert outcome.stdout == b"-1\n"
+    assert b"no measured program or library has its bytes" in outcome.stderr
+
+
 def test_a_copied_program_knows_its_own_path(tmp_path):
     original = compile_text(SHOWS_ITS_PATH)
     image = build_image(copier(), "--include", original)
@@ -104,6 +123,14 @@ def test_a_copy_needs_the_right_to_execute_and_may_not_be_a_script(tmp_path):
     )
 
 
+def test_what_is_no_program_gives_the_native_error(tmp_path):
+    for name, text in (("empty", ""), ("included", "echo")):
+        (tmp_path / name).write_text(text)
+        (tmp_path / name).chmod(0o755)
+    steps = [(("exec", tmp_path / it, "x"), "Exec format error") for it in ("empty", "included")]
+    assert check_steps(steps_image(None, "--include", tmp_path / "included"), steps) == []
+
+
 def test_under_locked_the_host_chooses_only_in_allowed_paths_and_under_new_names(tmp_path):
     (allowed := tmp_path / "allowed").mkdir()
     for path in (tmp_path / "unnamed", allowed / "true", allowed / "new"):
@@ -114,6 +141,8 @@ def test_under_locked_the_host_chooses_only_in_allowed_paths_and_under_new_names
     steps = [(("exec", it, "x"), "EACCES") for it in (tmp_path / "unnamed", allowed / "true")]
     steps += [(("dlopen", allowed / "libz.so.1"), "loaded")]
     assert len(check_steps(image, [*steps, (("exec", allowed / "new", "ran"), "ran")])) == 2
+    for each, is_listed in ((image, True), (steps_image(LOCKED), False)):
+        assert ("from an allowed path" in " ".join(inspect(each).unprotected)) == is_listed
 
 
 def test_an_included_file_may_be_mapped_as_code_and_a_trusted_one_may_not(backend):
