@@ -111,9 +111,12 @@ class Pipeline:
             self.key_guard.check(path, entry.source)
         return store_entry(path, entry, sink)
 
-    def _with_switches(self, switches: Mapping[str, str]) -> Manifest:
+    def _with_switches(self, files: FileSet) -> Manifest:
         """A variable that the manifest sets in any way keeps the user's value."""
-        own = self.manifest.default_environment
+        own, switches = self.manifest.default_environment, dict[str, str]()
+        for trait in files.traits:
+            switches |= trait.variables
+            switches |= trait.locked_variables if self.manifest.profile == "locked" else {}
         taken = {*self.manifest.fixed_environment, *self.manifest.secret_environment}
         added = {name: value for name, value in switches.items() if name not in taken}
         return replace(self.manifest, default_environment=added | own)
@@ -123,7 +126,7 @@ class Pipeline:
         self, path: StrPath, program_path: str, files: FileSet, shared: SharedStore | None = None
     ) -> Iterator[Sigstruct]:
         """The image takes the name `path` only if the caller's block succeeds."""
-        manifest = self._with_switches(files.switches)
+        manifest = self._with_switches(files)
         check_starter_rules(manifest, files.links)
         settings = EnclaveSettings.create(
             program_path,

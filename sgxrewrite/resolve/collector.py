@@ -139,8 +139,7 @@ class Collector:
             self._tree.add_generated(MUSL_PATH_FILE, listing, "where the libraries are")
         entries = self._tree.sorted_entries()
         warnings = list(dict.fromkeys([*self._warnings, *self._trait_warnings()]))
-        switches = {name: it.variables[name] for it in self._traits for name in it.variables}
-        return FileSet(program_path, entries, self._inputs(), warnings, switches)
+        return FileSet(program_path, entries, self._inputs(), warnings, tuple(self._traits))
 
     def _inputs(self) -> list[str]:
         inputs = set(self._view.files_read)

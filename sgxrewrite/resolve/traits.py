@@ -21,6 +21,7 @@ class Trait:
     program_text: bytes | None = None  # anywhere in a program, since it may have no symbols
 
     variables: Mapping[str, str] = field(default_factory=dict)  # for `environment.defaults`
+    locked_variables: Mapping[str, str] = field(default_factory=dict)  # these too, if locked
     warning: str | None = None  # the cause, and the way round
 
 
@@ -42,7 +43,12 @@ def _packer(name: str, remedy: str) -> str:
 TRAITS = (
     # .NET writes code through one view of a page and runs it through another. Its
     # runtime has this symbol as a library, and in a single-file program.
-    Trait(symbols=(b"g_dacTable",), variables={"DOTNET_EnableWriteXorExecute": "0"}),
+    Trait(
+        symbols=(b"g_dacTable",),
+        variables={"DOTNET_EnableWriteXorExecute": "0"},
+        # Its diagnostic socket and debugger's pipes would hand the process to the host.
+        locked_variables={"DOTNET_EnableDiagnostics": "0"},
+    ),
     _sanitizer("AddressSanitizer", "asan", "address", b"this is AddressSanitizer bug"),
     _sanitizer("ThreadSanitizer", "tsan", "thread", b"ThreadSanitizer: mmap at bad address"),
     _sanitizer("MemorySanitizer", "msan", "memory"),

@@ -8,6 +8,7 @@ import stat
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from sgxrewrite.resolve.traits import Trait
 from sgxrewrite.resolve.view import APP_FOLDER, Resolved, View, is_within
 from sgxrewrite.support.abi import ENTRY_CODE, ENTRY_VISIBLE
 
@@ -28,7 +29,7 @@ class FileSet:
     entries: dict[str, Entry]  # sorted by path, which has no links; every parent is there too
     inputs: list[str] = field(default_factory=list)  # files of the host that it depends on
     warnings: list[str] = field(default_factory=list)
-    switches: dict[str, str] = field(default_factory=dict)  # variables that its runtimes need
+    traits: tuple[Trait, ...] = ()  # that any of its code has
 
     @cached_property
     def links(self) -> dict[str, str]:

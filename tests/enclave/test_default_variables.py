@@ -31,6 +31,11 @@ def test_the_users_value_wins_where_it_may(manifest, by_default, if_the_host_set
     check_steps(image, [(step, if_the_host_sets_it)], env={SWITCH: "host"})
 
 
+def test_only_locked_closes_the_diagnostic_port():
+    for manifest, value in ((None, "unset"), (LOCKED, "0")):
+        check_steps(image_with_dotnet(manifest), [(("getenv", "DOTNET_EnableDiagnostics"), value)])
+
+
 def test_inspect_shows_the_switch_only_for_that_runtime():
     shown = invoke("inspect", image_with_dotnet(None)).stdout.decode()
     assert f'environment.defaults = {{"{SWITCH}": "0"}}' in shown
