@@ -104,7 +104,6 @@ def check_random_loops(seed, backend):
     check_blob(Elf(program.read_bytes(), "program"), rewrite_of(program))
     labels, files = symbols(program), sgxrewrite.inspect(build_image(program)).files
     sites = [site for file in files for site in file.sites]
-    assert any(site.partly_patched for site in sites)
 
     def may_trap(number):
         span = range(labels[f"f{number}"], labels[f"f{number}_end"])
@@ -116,10 +115,11 @@ def check_random_loops(seed, backend):
     assert len(clean) > FUNCTION_COUNT / 2
     outcome = assert_same_as_native(program, *clean, backend=backend).succeeded()
     assert outcome.total("traps") == 0
+    return sites
 
 
 def test_random_loops(backend):
-    check_random_loops(0, backend)
+    assert any(site.partly_patched for site in check_random_loops(0, backend))
 
 
 @pytest.mark.corpus
