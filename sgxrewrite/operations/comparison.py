@@ -79,7 +79,8 @@ def _measured_differences(one: ImageInfo, other: ImageInfo) -> Iterator[Differen
         yield Difference("runtime", "version", "", *versions)
     settings = _settings(one), _settings(other)
     for each in _fields("setting", tuple({**settings[0], **settings[1]}), *settings):
-        if not _is_only_reordered(each):
+        follows_sgx1 = each.subject == "memory.address_space" and one.sgx1 != other.sgx1
+        if not _is_only_reordered(each) and not follows_sgx1:
             yield each
     ours, theirs = ({file.path: file for file in info.files} for info in (one, other))
     for path in sorted(ours.keys() | theirs.keys()):

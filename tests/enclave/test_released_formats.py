@@ -161,8 +161,8 @@ def test_the_manifest_builds_the_same_policy_and_files_today():
     assert_as_released(today, {key: released[key] for key in same})
     differences = answer("diff", "ledger.sgx", "today.sgx")["differences"]
     changed = [each for each in differences if each["kind"] in {"setting", "file", "signature"}]
-    [closed_hole] = [each for each in changed if each["aspect"] != "patches_hash_root"]
-    assert "syscalls.allowed" in closed_hole.values()
+    subjects = [each["subject"] for each in changed if each["aspect"] != "patches_hash_root"]
+    assert subjects == ["syscalls.allowed", "memory.address_space"]  # a closed hole, and more room
 
 
 @pytest.mark.parametrize("image", ["ledger.sgx", "today.sgx"])
