@@ -175,6 +175,10 @@ enum ocall_code {
     /* (descriptor): if all names in that directory start with RECORD_NAME, syncs it and removes
      * them. Returns 1 if it did. */
     OCALL_CLEAR_DIRECTORY,
+    /* (size): returns 1 if the kernel would promise that much private memory. */
+    OCALL_WOULD_GRANT,
+    /* Returns 1 if the process has the right to raise a hard limit. */
+    OCALL_MAY_RAISE_LIMITS,
     OCALL_CODE_COUNT
 };
 

@@ -1,6 +1,6 @@
 /* The processor's own structures and numbers, from Intel's manual, volume 3D.
  * Plain numbers come first: assembly uses them too. Reserved bytes must be zero.
- * sgx_host.h has those that the runtime does not use. */
+ * sgx_host.h has those that the runtime does not use, and checks the layouts of all. */
 #pragma once
 
 /* ENCLU leaves, in EAX. */
@@ -172,16 +172,4 @@ struct sgx_keyrequest {
     uint8_t reserved2[434];
 };
 
-static_assert(sizeof(struct sgx_secinfo) == 64);
-static_assert(sizeof(struct sgx_tcs) == 4096 && offsetof(struct sgx_tcs, gslimit) == 68);
-static_assert(sizeof(struct sgx_exinfo) == SSA_EXINFO_SIZE);
-static_assert(sizeof(struct sgx_gpr) == SSA_GPR_SIZE);
-static_assert(offsetof(struct sgx_gpr, rflags) == GPR_RFLAGS);
-static_assert(sizeof(struct sgx_ssa_frame) == 4096);
-static_assert(sizeof(struct sgx_report_body) == 384 && sizeof(struct sgx_report) == 432);
-static_assert(offsetof(struct sgx_report_body, report_data) == 320);
-static_assert(sizeof(struct sgx_targetinfo) == 512);
-static_assert(offsetof(struct sgx_targetinfo, config_id) == 64);
-static_assert(sizeof(struct sgx_keyrequest) == 512);
-static_assert(offsetof(struct sgx_keyrequest, miscmask) == 72);
 #endif

@@ -122,6 +122,18 @@ struct sgx_sigstruct {
     uint8_t q2[SGX_MODULUS_SIZE];
 };
 
+static_assert(sizeof(struct sgx_secinfo) == 64);
+static_assert(sizeof(struct sgx_tcs) == 4096 && offsetof(struct sgx_tcs, gslimit) == 68);
+static_assert(sizeof(struct sgx_exinfo) == SSA_EXINFO_SIZE);
+static_assert(sizeof(struct sgx_gpr) == SSA_GPR_SIZE);
+static_assert(offsetof(struct sgx_gpr, rflags) == GPR_RFLAGS);
+static_assert(sizeof(struct sgx_ssa_frame) == 4096);
+static_assert(sizeof(struct sgx_report_body) == 384 && sizeof(struct sgx_report) == 432);
+static_assert(offsetof(struct sgx_report_body, report_data) == 320);
+static_assert(sizeof(struct sgx_targetinfo) == 512);
+static_assert(offsetof(struct sgx_targetinfo, config_id) == 64);
+static_assert(sizeof(struct sgx_keyrequest) == 512);
+static_assert(offsetof(struct sgx_keyrequest, miscmask) == 72);
 static_assert(sizeof(struct sgx_secs) == 4096 && offsetof(struct sgx_secs, config_svn) == 260);
 static_assert(offsetof(struct sgx_gpr, exitinfo) == GPR_EXITINFO);
 static_assert(offsetof(struct sgx_gpr, gsbase) == GPR_GSBASE);

@@ -1,5 +1,6 @@
 #include "serve/ocalls.h"
 
+#include <linux/capability.h>
 #include <linux/fcntl.h>
 #include <linux/futex.h>
 #include <linux/memfd.h>
@@ -260,6 +261,22 @@ OCALL(clear_directory) {
     return clear_own_names((int)arguments[0]);
 }
 
+OCALL(would_grant) {
+    long address = host_syscall(__NR_mmap, 0, arguments[0], PROT_READ | PROT_WRITE,
+                                MAP_PRIVATE | MAP_ANONYMOUS, -1);
+    if (address >= 0) {
+        host_syscall(__NR_munmap, address, arguments[0]);
+    }
+    return address >= 0;
+}
+
+OCALL(may_raise_limits) {
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {};
+    host_syscall(__NR_capget, &header, sets);
+    return (sets[0].effective & CAP_TO_MASK(CAP_SYS_RESOURCE)) != 0;
+}
+
 OCALL(debugger) {
     const uint64_t *event = (const uint64_t *)arguments[0];
     host_syscall(DEBUGGER_SYSCALL, event[0], event[1], event[2], event[3], event[4], event[5]);
@@ -378,6 +395,8 @@ static long (*const servers[OCALL_CODE_COUNT])(struct host_thread *, const uint6
     [OCALL_MAY_SEND_LESS] = serve_may_send_less,
     [OCALL_COUNT_EVENT] = serve_count_event,
     [OCALL_CLEAR_DIRECTORY] = serve_clear_directory,
+    [OCALL_WOULD_GRANT] = serve_would_grant,
+    [OCALL_MAY_RAISE_LIMITS] = serve_may_raise_limits,
 };
 
 /* Frees the staging pages of a large call. The enclave reads its answer after the OCALL has

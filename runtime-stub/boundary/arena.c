@@ -94,6 +94,18 @@ void *arena_require(size_t size) {
     return memory;
 }
 
+/* The classes grow by a factor, so growing in small steps copies little. */
+void *arena_grow(void *memory, size_t size) {
+    size_t held =
+        memory ? class_size(((struct block *)memory - 1)->size_class) - sizeof(struct block) : 0;
+    void *grown = size <= held ? memory : arena_allocate(size);
+    if (grown && grown != memory) {
+        memcpy(grown, memory, held);
+        arena_free(memory);
+    }
+    return grown;
+}
+
 void arena_free(void *memory) {
     if (!memory)
         return;

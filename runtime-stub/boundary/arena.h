@@ -12,6 +12,9 @@ void *arena_allocate(size_t size);
 void *arena_allocate_for_program(size_t size);
 /* For where there is no way back: ends the enclave instead of returning NULL. */
 void *arena_require(size_t size);
+/* Gives a block of at least that size with the same content, in the place of `memory`, which may be
+ * NULL. What it adds is not zeroed. If it gives NULL, the old block stays. */
+void *arena_grow(void *memory, size_t size);
 void arena_free(void *memory);
 char *arena_copy_string(const char *text);
 

@@ -43,6 +43,8 @@ static const struct answer_rule rules[OCALL_CODE_COUNT] = {
     [OCALL_PIPE_RECEIVE] = {0, 1, 0},
     [OCALL_MAY_SEND_LESS] = {0, 1, 0},
     [OCALL_CLEAR_DIRECTORY] = {0, 1, 0},
+    [OCALL_WOULD_GRANT] = {0, 1, 0},
+    [OCALL_MAY_RAISE_LIMITS] = {0, 1, 0},
 };
 
 void ocall_attach(uint64_t untrusted_thread) {

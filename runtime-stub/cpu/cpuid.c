@@ -1,19 +1,19 @@
 /* CPUID is illegal inside, so the host answers it, once for each question. What it could use to
  * harm the program is overruled: it cannot hide AES-NI or RDRAND to force weaker code, offer
  * vector state that the enclave lacks, or understate the size of an XSAVE area. */
-#include "abi/sgx.h"
 #include "boundary/locking.h"
 #include "boundary/ocall.h"
+#include "boundary/vector_state.h"
 #include "cpu/cpu.h"
 #include "crypto/crypto.h"
 #include "state/enclave.h"
-#include "state/thread_offsets.h"
 
 #define BIT(position) (1U << (position))
 #define CACHE_SIZE 256
 #define TSC_RATIO_LEAF 0x15
 #define FREQUENCY_LEAF 0x16
 #define HYPERVISOR_TIMING_LEAF 0x40000010
+#define HAS_XGETBV1 BIT(2)
 #define LEAF_7_AVX2 BIT(5)
 #define LEAF_7_SHA BIT(29)
 
@@ -161,15 +161,13 @@ static void remember(struct cpuid_answer *answer) {
 }
 
 static bool recall(struct cpuid_answer *answer) {
-    bool found = false;
     SCOPED_LOCK(&cache.lock);
-    for (size_t i = 0; i < smaller(cache.added, CACHE_SIZE) && !found; i++) {
-        const struct cpuid_answer *known = &cache.answers[i];
-        found = known->leaf == answer->leaf && known->subleaf == answer->subleaf;
-        if (found)
-            *answer = *known;
-    }
-    return found;
+    const struct cpuid_answer *known = cache.answers,
+                              *end = known + smaller(cache.added, CACHE_SIZE);
+    while (known < end && (known->leaf != answer->leaf || known->subleaf != answer->subleaf))
+        known++;
+    *answer = known < end ? *known : *answer;
+    return known < end;
 }
 
 static struct cpuid_answer ask(uint32_t leaf, uint32_t subleaf) {
@@ -203,6 +201,9 @@ void cpu_start(const struct untrusted_boot *trusted_copy) {
         struct cpuid_answer answer = trusted_copy->cpuid[i];
         remember(&answer);
     }
+    /* A host that claims XGETBV(1) falsely only makes the runtime fault. */
+    processor_tells_state_in_use =
+        enclave.xfrm & XFRM_AVX && ask(XSAVE_LEAF, 1).registers[EAX] & HAS_XGETBV1;
     uint32_t features = ask(7, 0).registers[EBX];
     crypto_start((enclave.xfrm & NEEDS_AVX) == NEEDS_AVX,
                  features & LEAF_7_SHA && features & LEAF_7_AVX2);

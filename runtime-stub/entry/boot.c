@@ -3,7 +3,6 @@
 #include "boundary/enclu.h"
 #include "boundary/hooks.h"
 #include "boundary/ocall.h"
-#include "boundary/vector_state.h"
 #include "cpu/cpu.h"
 #include "files/descriptors.h"
 #include "image/catalog.h"
@@ -16,7 +15,6 @@
 
 #define START_STRINGS_LIMIT 0x1000000
 #define SMALLEST_STACK_LIMIT 0x20000
-#define HAS_XGETBV1 0x4
 
 static void learn_identity(const struct untrusted_boot *boot) {
     struct sgx_report report;
@@ -34,14 +32,6 @@ static void learn_identity(const struct untrusted_boot *boot) {
     enclave.has_tsc = boot->clock.tsc != 0;
     enclave.untrusted_image = boot->image;
     enclave.untrusted_blob_table = boot->blob_table;
-}
-
-/* A host that claims XGETBV(1) falsely only makes the runtime fault. */
-static void choose_vector_loads(void) {
-
-    struct context leaf = {.registers = {[RAX] = XSAVE_LEAF, [RCX] = 1}};
-    emulate_cpuid(&leaf);
-    processor_tells_state_in_use = enclave.xfrm & XFRM_AVX && leaf.registers[RAX] & HAS_XGETBV1;
 }
 
 static struct start_strings receive_strings(const struct untrusted_boot *boot) {
@@ -117,7 +107,6 @@ void boot_main(uint64_t untrusted_thread, uint64_t untrusted_boot) {
     thread->signals.mask = thread->signals.host_mask = boot.signal_mask;
     learn_identity(&boot);
     cpu_start(&boot);
-    choose_vector_loads();
     pages_start();
     if (boot.kind == BOOT_PROGRAM)
         boot_program(&boot);

@@ -1,6 +1,5 @@
 #include "entry/dispatch.h"
 
-#include "entry/trace.h"
 #include "marshal/forward.h"
 #include "marshal/signatures.h"
 #include "policy/policy.h"

@@ -8,3 +8,7 @@
 bool run_syscall(struct context *context);
 /* The same for a site of any kind. */
 bool run_site(struct context *context, enum site_kind kind);
+/* For `run --trace` in a debug enclave. Runs the call, and logs it if it did not leave as itself;
+ * the loader logs those that do. */
+long run_traced(long (*run)(uint64_t number, const uint64_t arguments[6]), uint64_t number,
+                const uint64_t arguments[6]);

@@ -1,5 +1,5 @@
 /* The part of `run --trace` that only a debug enclave may show: the calls answered inside. */
-#include "entry/trace.h"
+#include "entry/dispatch.h"
 
 #include "boundary/report.h"
 #include "boundary/untrusted.h"

@@ -1,11 +1,8 @@
 /* Only measured files run as code. */
 #include "files/calls.h"
-#include "files/hooks.h"
 #include "files/place.h"
-#include "image/blob.h"
 #include "image/catalog.h"
 #include "policy/policy.h"
-#include "state/thread.h"
 
 static bool called_from_linker_pages(void) {
     const struct process *process = current_process();

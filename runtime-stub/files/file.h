@@ -86,7 +86,8 @@ struct file_operations {
 
     /* The rest are called without the file's lock. */
 
-    /* The poll events that hold now. poll and select add them to the host's, and do not wait. */
+    /* The poll events that hold now. poll and select add them to the host's, and do not wait.
+     * Without it a file is ALWAYS_READY, unless its `read_may_wait`: then the host alone says. */
     unsigned (*ready)(struct file *file);
     long (*ioctl)(struct file *file, const uint64_t arguments[6]);
     /* Allows mmap, which copies what `read` gives unless this names a file of the image. */
@@ -112,8 +113,8 @@ static inline bool file_is_stored(const struct file *file) {
     return file && file->operations && file->operations->is_stored;
 }
 
-/* The `ready` of a file that never makes its reader or its writer wait. */
-unsigned always_ready(struct file *file);
+/* The events of a file that never makes its reader or its writer wait. */
+#define ALWAYS_READY (POLLIN | POLLRDNORM | POLLOUT | POLLWRNORM)
 
 /* A program that is denied such a file falls back to defaults, which the host could so choose. It
  * gets a placeholder, or the enclave stops. */

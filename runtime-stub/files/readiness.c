@@ -17,14 +17,11 @@ struct timeout {
     uint64_t seconds, fraction;
 };
 
-unsigned always_ready(struct file *) {
-    return POLLIN | POLLRDNORM | POLLOUT | POLLWRNORM;
-}
-
 static unsigned events_inside(int fd) {
     SCOPED_FILE(file) = descriptor_file_inside(fd);
-    bool knows = file && file->operations->ready && !(file->flags & O_PATH);
-    return knows ? file->operations->ready(file) : 0;
+    if (!file || file->operations->read_may_wait || file->flags & O_PATH)
+        return 0;
+    return file->operations->ready ? file->operations->ready(file) : ALWAYS_READY;
 }
 
 /* Linux leaves the time that remains in the timeout, and a loop may run until none does. */

@@ -90,8 +90,7 @@ long file_transfer_call(struct file *file, int fd, uint64_t number, const uint64
     if (has_flags && (int)arguments[FLAGS_ARGUMENT] & ~(RWF_HIPRI | RWF_NOWAIT))
         return -EOPNOTSUPP;
     struct piece whole = {arguments[1], smaller(arguments[2], LARGEST_TRANSFER)};
-    [[gnu::cleanup(vector_release)]] struct vector vector = {vector.few, 1, whole.size,
-                                                             .few = {whole}};
+    SCOPED_VECTOR(vector) = {vector.few, 1, whole.size, .few = {whole}};
     long result = 0;
     if (signature->arguments[1]->kind == ARGUMENT_VECTOR)
         result =

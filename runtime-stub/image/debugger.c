@@ -1,6 +1,5 @@
 #include "image/debugger.h"
 
-#include <asm/signal.h>
 #include <linux/limits.h>
 #include <linux/mman.h>
 

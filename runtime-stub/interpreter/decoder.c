@@ -1,6 +1,5 @@
 /* From bytes to a `struct instruction`. It touches nothing but its arguments. */
 #include "interpreter/opcodes.h"
-#include "state/context.h"
 
 #define REX_B 0x1
 #define REX_X 0x2

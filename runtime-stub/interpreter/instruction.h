@@ -1,6 +1,6 @@
 /* A decoded instruction of the subset that the interpreter knows. */
 #pragma once
-#include "base/base.h"
+#include "state/context.h"
 
 #define LONGEST_INSTRUCTION 15
 #define NO_REGISTER 0xff
@@ -112,3 +112,8 @@ static inline uint64_t sign_extend(uint64_t value, unsigned size) {
  * run itself: an unknown, locked or cut-off instruction. A relative branch's source is its target.
  */
 bool decode(const uint8_t *code, size_t size, uint64_t rip, struct instruction *instruction);
+
+/* Runs an instruction that is legal in an enclave. False, with nothing changed, if it would fault
+ * or must be atomic: the processor then runs it, and any signal is exactly the native one. */
+bool run_ordinary(struct context *context, const struct instruction *instruction,
+                  uint64_t segment_base);

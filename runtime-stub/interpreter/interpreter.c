@@ -1,10 +1,7 @@
 /* The instructions that an enclave forbids, and the loop around them. */
 #include "interpreter/interpreter.h"
 
-#include <asm/signal.h>
-
 #include "interpreter/arithmetic.h"
-#include "interpreter/ordinary.h"
 #include "marshal/program_memory.h"
 #include "signals/signals.h"
 #include "state/enclave.h"

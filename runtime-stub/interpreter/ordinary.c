@@ -1,5 +1,4 @@
 /* The integer instructions that the interpreter carries on through. */
-#include "interpreter/ordinary.h"
 
 #include "interpreter/arithmetic.h"
 #include "marshal/program_memory.h"

@@ -25,7 +25,7 @@ long vector_read(struct vector *vector, uint64_t address, size_t count) {
     return 0;
 }
 
-static size_t usable_prefix(const struct vector *vector, int access) {
+size_t vector_usable_size(const struct vector *vector, int access) {
     size_t total = 0;
     for (size_t i = 0; i < vector->count; i++) {
         struct piece piece = vector->pieces[i];
@@ -69,7 +69,7 @@ long gather_vector(struct call *call, unsigned index, struct vector *vector, str
     long error = vector_read(vector, list.address, list.size);
     if (error)
         return error;
-    size_t usable = usable_prefix(vector, argument->sends ? PROT_READ : PROT_WRITE);
+    size_t usable = vector_usable_size(vector, argument->sends ? PROT_READ : PROT_WRITE);
     if (usable == vector->size || (usable && argument->shortens)) {
         if (argument->sends && usable > CONGESTED_SEND_SIZE && argument->kind != ARGUMENT_MESSAGES)
             usable = large_send_allowance(call, usable);

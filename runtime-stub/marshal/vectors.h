@@ -19,6 +19,9 @@ struct vector {
 /* Returns 0 or an errno. Release the vector in either case. */
 long vector_read(struct vector *vector, uint64_t address, size_t count);
 void vector_release(struct vector *vector);
+#define SCOPED_VECTOR(name) [[gnu::cleanup(vector_release)]] struct vector name
+/* How many of its first bytes allow PROT_READ or PROT_WRITE. */
+size_t vector_usable_size(const struct vector *vector, int access);
 /* Between `size` bytes from `offset` on and the runtime's `bytes`, or with NULL the host's copy.
  * Returns how many it copied before a bad address. */
 size_t vector_copy(const struct vector *vector, size_t offset, uint8_t *bytes, size_t size,

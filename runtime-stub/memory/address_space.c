@@ -1,5 +1,4 @@
 /* The map of the program's memory, and where new things go in it. */
-#include "memory/address_space.h"
 
 #include <asm/unistd.h>
 

@@ -26,10 +26,6 @@ static inline struct address_space *address_space(void) {
     return current_process()->memory;
 }
 
-static inline void lock_memory(void) {
-    lock_acquire(&address_space()->lock);
-}
-
 static inline void unlock_memory(void) {
     lock_release(&address_space()->lock);
 }

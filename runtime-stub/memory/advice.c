@@ -1,7 +1,6 @@
 /* The calls that look at mapped ranges or advise on them: madvise, msync, mlock, mseal, mincore,
  * mbind and get_mempolicy. */
 #include "boundary/ocall.h"
-#include "boundary/untrusted.h"
 #include "marshal/forward.h"
 #include "marshal/hooks.h"
 #include "marshal/program_memory.h"
@@ -160,11 +159,10 @@ static long find_resident_pages(uint64_t start, uint8_t *resident, size_t count)
             resident[i] = page_state(start + i * PAGE_SIZE) != 0;
         return 0;
     }
-    size_t mark = staging_mark();
+    SCOPED_STAGING();
     uint64_t untrusted_resident = staging_allocate(count);
     long error = call_on_shared(__NR_mincore, start, start + count * PAGE_SIZE, untrusted_resident);
     copy_from_untrusted(resident, untrusted_resident, count);
-    staging_release(mark);
     return error;
 }
 

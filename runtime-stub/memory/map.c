@@ -1,10 +1,9 @@
 /* Making and removing mappings: mmap's checks and its choice of an address, munmap, and brk. */
 
 #include "memory/map.h"
-#include "boundary/report.h"
+#include "boundary/ocall.h"
 #include "image/debugger.h"
 #include "marshal/forward.h"
-#include "memory/address_space.h"
 #include "memory/shared_copies.h"
 #include "policy/policy.h"
 
@@ -111,17 +110,6 @@ void memory_add_copied_pages(uint64_t start, uint64_t end, const uint8_t *conten
         pages_add(start, end, (uint8_t)(effective_rights(mapping->rights) | PAGE_DIRTY), content);
 }
 
-/* An absurd allocation should fail now, as it does natively, and not when it is touched. Whether
- * one is absurd is the host's overcommit policy, so the host is asked for as much of its own. */
-static bool host_would_grant(uint64_t size) {
-    long untrusted_address =
-        host_call(__NR_mmap, 0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS);
-    if (untrusted_address < 0)
-        return false;
-    host_call(__NR_munmap, untrusted_address, size);
-    return true;
-}
-
 long memory_read_request(const uint64_t arguments[6], struct mapping *mapping) {
     uint64_t address = arguments[0], size = align_up(arguments[1], PAGE_SIZE);
     int rights = (int)arguments[2] & PAGE_RIGHTS, flags = (int)arguments[3],
@@ -141,8 +129,10 @@ long memory_read_request(const uint64_t arguments[6], struct mapping *mapping) {
     bool is_generated = flags & MAP_ANONYMOUS || rights & PROT_WRITE;
     if (rights & PROT_EXEC && is_generated && !policy_allows_generated_code())
         return -EACCES;
+    /* An absurd allocation should fail now, as it does natively, and not when it is touched.
+     * Whether one is absurd is the host's overcommit policy. */
     bool is_promised = type == MAP_PRIVATE && rights & PROT_WRITE && !(flags & MAP_NORESERVE);
-    if (is_promised && size >= DOUBTFUL_SIZE && !host_would_grant(size))
+    if (is_promised && size >= DOUBTFUL_SIZE && !ocall(OCALL_WOULD_GRANT, size, 0, 0))
         return -ENOMEM;
 
     *mapping = (struct mapping){address, address + size, .rights = rights,

@@ -1,5 +1,4 @@
 /* Rewritten programs and libraries in memory: their patches, trampolines and address maps. */
-#include "abi/rewrite.h"
 #include "boundary/arena.h"
 #include "boundary/gate.h"
 #include "image/blob.h"

@@ -1,7 +1,6 @@
 /* mremap. An enclave's pages cannot move, so moving one copies it. */
 #include "boundary/report.h"
 #include "marshal/forward.h"
-#include "memory/address_space.h"
 #include "memory/shared_copies.h"
 
 static void move_pages(uint64_t start, uint64_t end, uint64_t destination) {

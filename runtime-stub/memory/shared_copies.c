@@ -35,5 +35,5 @@ long memory_write_back(uint64_t address, uint64_t size, enum write_back_reason r
 void lock_memory_to_unmap(uint64_t address, uint64_t size) {
     if (size)
         memory_write_back(address, size, WRITE_BACK_UNMAP);
-    lock_memory();
+    lock_acquire(&address_space()->lock);
 }

@@ -2,7 +2,7 @@
 
 void tracking_transfer(uint64_t start, uint64_t end, const struct shared_copy *from,
                        struct shared_copy *to) {
-    lock_memory();
+    SCOPED_MEMORY_LOCK();
     for (const struct mapping *next; start < end && (next = next_mapping(start)) != NULL;) {
         struct mapping part;
         uint64_t stop = next->end;
@@ -13,7 +13,6 @@ void tracking_transfer(uint64_t start, uint64_t end, const struct shared_copy *f
         }
         start = stop;
     }
-    unlock_memory();
 }
 
 static const struct mapping *next_part(struct span *span, struct span *part) {
@@ -32,18 +31,15 @@ static const struct mapping *next_part(struct span *span, struct span *part) {
 }
 
 bool tracking_next(struct span *span, struct span *part) {
-    lock_memory();
-    bool found = next_part(span, part);
-    unlock_memory();
-    return found;
+    SCOPED_MEMORY_LOCK();
+    return next_part(span, part);
 }
 
 void tracking_set_file_size(struct shared_copy *copy, uint64_t size) {
-    lock_memory();
+    SCOPED_MEMORY_LOCK();
     copy->file_size = size;
     if (is_sgx1())
         populate_early(copy->address, copy->end);
-    unlock_memory();
 }
 
 static void show_in_page(const struct mapping *mapping, uint64_t address, size_t size,
@@ -76,7 +72,7 @@ void tracking_show(struct span span, const uint8_t *bytes, const uint8_t *old,
     static const uint8_t zeros[PAGE_SIZE];
     uint8_t spared = spares_unsaved && !is_sgx1() ? PAGE_UNSAVED : 0;
     struct span part;
-    lock_memory();
+    SCOPED_MEMORY_LOCK();
     for (const struct mapping *mapping; (mapping = next_part(&span, &part));) {
         for (uint64_t at = part.address, stop; at < part.end_address; at = stop) {
             size_t index = at - part.address + part.offset - span.offset;
@@ -93,7 +89,6 @@ void tracking_show(struct span span, const uint8_t *bytes, const uint8_t *old,
                                                      UINT8_MAX));
         }
     }
-    unlock_memory();
 }
 
 /* Finds the next part that has a changed page, and makes it start there. */
@@ -111,14 +106,12 @@ static const struct mapping *next_unsaved(struct span *span, struct span *part) 
 }
 
 bool tracking_has_unsaved(struct span span) {
-    lock_memory();
-    bool found = next_unsaved(&span, &(struct span){});
-    unlock_memory();
-    return found;
+    SCOPED_MEMORY_LOCK();
+    return next_unsaved(&span, &(struct span){});
 }
 
 bool tracking_take(struct span *span, struct span *run, uint8_t *buffer, size_t capacity) {
-    lock_memory();
+    SCOPED_MEMORY_LOCK();
     const struct mapping *mapping = next_unsaved(span, run);
     if (mapping) {
         uint64_t start = run->address;
@@ -131,12 +124,10 @@ bool tracking_take(struct span *span, struct span *run, uint8_t *buffer, size_t 
         memcpy(buffer, (const void *)start, end - start);
         pages_set_rights(start, end, resting_rights(mapping));
     }
-    unlock_memory();
     return mapping;
 }
 
 void tracking_give_back(const struct span *run) {
-    lock_memory();
+    SCOPED_MEMORY_LOCK();
     pages_set_unsaved(run->address, run->end_address, true);
-    unlock_memory();
 }

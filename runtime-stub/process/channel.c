@@ -2,7 +2,6 @@
 
 #include "boundary/enclu.h"
 #include "boundary/ocall.h"
-#include "boundary/untrusted.h"
 #include "cpu/cpu.h"
 
 #define KEY_PURPOSE "sgxrewrite process 1"
@@ -18,25 +17,23 @@ static_assert(sizeof(struct greeting) == SGX_REPORTDATA_SIZE);
 
 /* Both move a message and the trailer behind it in one OCALL. */
 static long send_bytes(const void *message, size_t size, const void *trailer, size_t trailer_size) {
-    size_t mark = staging_mark();
+    SCOPED_STAGING();
     uint64_t untrusted_address = staging_push(message, size);
     staging_push(trailer, trailer_size);
     long result = ocall(OCALL_CHANNEL_SEND, untrusted_address, size + trailer_size, 0);
-    staging_release(mark);
     return result == 0 ? 0 : -EPIPE;
 }
 
 static long receive_bytes(void *message, size_t size, void *trailer, size_t trailer_size) {
-    size_t mark = staging_mark();
+    SCOPED_STAGING();
     uint64_t untrusted_address = staging_allocate(size + trailer_size);
     long result = ocall(OCALL_CHANNEL_RECEIVE, untrusted_address, size + trailer_size, 0);
     copy_from_untrusted(message, untrusted_address, size);
     copy_from_untrusted(trailer, untrusted_address + size, trailer_size);
-    staging_release(mark);
     return result == 0 ? 0 : -EPIPE;
 }
 
-static long refuse(const char *cause) {
+static long refuse_peer(const char *cause) {
     report("refused to pass a process on to a new enclave: %s", cause);
     return -EBADMSG;
 }
@@ -86,17 +83,17 @@ long channel_open(struct channel *channel, enum channel_side side, enum boot_kin
         receive_bytes(&peer_report, sizeof peer_report, NULL, 0) < 0)
         return -EPIPE;
     if (memcmp(&peer_report, &own_report, offsetof(struct sgx_report, body.report_data)) != 0)
-        return refuse("the other enclave has another identity");
+        return refuse_peer("the other enclave has another identity");
     if (!was_made_by_this_processor(&peer_report))
-        return refuse("the other enclave's report is forged");
+        return refuse_peer("the other enclave's report is forged");
 
     memcpy(peer, peer_report.body.report_data, sizeof *peer);
     uint8_t shared[X25519_SIZE + SGX_KEY_SIZE];
     if (peer->side == side || peer->purpose != purpose ||
         !x25519_shared_secret(shared, secret, peer->public_key))
-        return refuse("the other enclave's report was made for another purpose");
+        return refuse_peer("the other enclave's report was made for another purpose");
     if (!get_family_secret(shared + X25519_SIZE, &own_report.body))
-        return refuse("the processor gave no key");
+        return refuse_peer("the processor gave no key");
     derive_key(channel->key, sizeof channel->key, shared, sizeof shared, KEY_PURPOSE, greetings,
                sizeof greetings);
     channel->message_count = 0;
@@ -121,6 +118,6 @@ long channel_receive(struct channel *channel, void *message, size_t size) {
     if (receive_bytes(message, size, tag, sizeof tag) < 0)
         return -EPIPE;
     if (!aead_decrypt(&context, message, message, size, tag))
-        return refuse("the host changed or replayed its state");
+        return refuse_peer("the host changed or replayed its state");
     return 0;
 }

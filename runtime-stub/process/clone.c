@@ -4,7 +4,6 @@
 #include "marshal/program_memory.h"
 #include "process/spawn.h"
 #include "signals/signals.h"
-#include "threads/lifecycle.h"
 
 #include <linux/sched.h>
 

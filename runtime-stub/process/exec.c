@@ -12,7 +12,6 @@
 #include "memory/memory.h"
 #include "process/spawn.h"
 #include "signals/signals.h"
-#include "threads/lifecycle.h"
 
 /* Linux's limits: on one string, and on all with their pointers, a quarter of the stack limit. */
 #define STRING_LIMIT 0x20000
@@ -21,52 +20,29 @@
 #define USUAL_STACK_LIMIT 0x800000
 #define FIRST_CAPACITY 0x1000
 
-struct string_collector {
-    struct start_strings *strings;
-    size_t capacity;
-    size_t room; /* under the total limit */
-};
-
-static long grow(struct string_collector *collector) {
-    struct start_strings *strings = collector->strings;
-    collector->capacity = larger(2 * collector->capacity, FIRST_CAPACITY);
-    char *bytes = arena_allocate(collector->capacity);
-    if (!bytes)
-        return -ENOMEM;
-    memcpy(bytes, strings->bytes, strings->size);
-    arena_free(strings->bytes);
-    strings->bytes = bytes;
-    return 0;
-}
-
-static long collect_string(struct string_collector *collector, uint64_t address) {
-    struct start_strings *strings = collector->strings;
-    for (;;) {
-        size_t capacity = smaller(collector->capacity - strings->size, STRING_LIMIT);
-        long length = copy_string_from_program(strings->bytes + strings->size, address, capacity);
-        if (length >= 0) {
-            size_t cost = length + 1 + sizeof address;
-            if (cost > collector->room)
-                return -E2BIG;
-            collector->room -= cost;
-            strings->size += length + 1;
-            return 0;
-        }
-        if (length != -ENAMETOOLONG)
-            return length;
-        if (capacity == STRING_LIMIT)
-            return -E2BIG;
-        if (grow(collector) < 0)
-            return -ENOMEM;
+/* `room` is what is left under the total limit. */
+static long collect_string(struct start_strings *strings, uint64_t address, size_t *room) {
+    long length = -ENAMETOOLONG;
+    for (size_t capacity = FIRST_CAPACITY; length == -ENAMETOOLONG && capacity <= STRING_LIMIT;
+         capacity *= 2) {
+        char *bytes = arena_grow(strings->bytes, strings->size + capacity);
+        strings->bytes = bytes ?: strings->bytes;
+        length =
+            bytes ? copy_string_from_program(bytes + strings->size, address, capacity) : -ENOMEM;
     }
+    if (length < 0)
+        return length == -ENAMETOOLONG ? -E2BIG : length;
+    strings->size += length + 1;
+    return __builtin_sub_overflow(*room, length + 1 + sizeof address, room) ? -E2BIG : 0;
 }
 
-static long collect_list(struct string_collector *collector, uint64_t list, size_t *count) {
+static long collect_list(struct start_strings *strings, uint64_t list, size_t *count,
+                         size_t *room) {
     for (*count = 0; list != 0; ++*count) {
         uint64_t address;
         long result = copy_from_program(&address, list + *count * sizeof address, sizeof address);
         if (result == 0 && address != 0)
-            result = collect_string(collector, address);
+            result = collect_string(strings, address, room);
         if (result < 0 || address == 0)
             return result;
     }
@@ -76,32 +52,27 @@ static long collect_list(struct string_collector *collector, uint64_t list, size
 static long collect_strings(struct start_strings *strings, uint64_t arguments,
                             uint64_t environment) {
     uint64_t quarter = soft_limit(RLIMIT_STACK, USUAL_STACK_LIMIT) / 4;
-    struct string_collector collector = {
-        .strings = strings,
-        .room = larger(smaller(quarter, LARGEST_TOTAL_LIMIT), SMALLEST_TOTAL_LIMIT),
-    };
-    long result = grow(&collector);
-    if (result == 0)
-        result = collect_list(&collector, arguments, &strings->argument_count);
+    size_t room = larger(smaller(quarter, LARGEST_TOTAL_LIMIT), SMALLEST_TOTAL_LIMIT);
+    strings->bytes = arena_allocate(FIRST_CAPACITY);
+    long result = strings->bytes ? collect_list(strings, arguments, &strings->argument_count, &room)
+                                 : -ENOMEM;
     if (result < 0)
         return result;
     /* As Linux does, give a program with no arguments an empty name. */
     if (strings->argument_count == 0)
         strings->argument_count = strings->size = 1;
-    return collect_list(&collector, environment, &strings->environment_count);
+    return collect_list(strings, environment, &strings->environment_count, &room);
 }
 
 static long exec_outside(int directory, const char *path, int flags,
                          const struct start_strings *strings) {
     files_sync(SYNC_LEAVING);
-    size_t mark = staging_mark();
+    SCOPED_STAGING();
     const uint64_t counts[] = {strings->argument_count, strings->environment_count};
     uint64_t untrusted_request = staging_push(counts, sizeof counts);
     staging_push(path, strlen(path) + 1);
     staging_push(strings->bytes, strings->size);
-    long result = ocall(OCALL_EXEC_HOST, directory, flags, untrusted_request);
-    staging_release(mark);
-    return result;
+    return ocall(OCALL_EXEC_HOST, directory, flags, untrusted_request);
 }
 
 /* The parent, which wakes when the host process has left this enclave, sends the plan on. */

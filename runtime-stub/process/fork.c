@@ -36,9 +36,8 @@ static long ask_for_process(enum ocall_code code, const struct clone_request *re
                             int *pidfd) {
     uint64_t flags = request->flags | request->exit_signal;
     uint64_t descriptor;
-    size_t mark = staging_mark();
+    SCOPED_STAGING();
     long pid = ocall(code, flags, tcs, enters_pid_namespace(request) ? 0 : stage_taken_ids());
-    staging_release(mark);
     copy_from_untrusted(&descriptor, current_thread()->untrusted_staging, sizeof descriptor);
     bool has_pidfd = pid > 0 && (flags & CLONE_PIDFD);
     require_possible_answer(!has_pidfd || descriptor <= INT32_MAX, "OCALL", code, "descriptor");

@@ -1,6 +1,6 @@
 /* Resource limits. Those on memory stay inside, since on the host they would hit the loader. */
-#include <linux/capability.h>
 
+#include "boundary/ocall.h"
 #include "marshal/forward.h"
 #include "marshal/program_memory.h"
 #include "policy/policy.h"
@@ -10,13 +10,6 @@ static struct kept_limit *kept_limit(int resource) {
     bool is_kept = resource == RLIMIT_DATA || resource == RLIMIT_STACK || resource == RLIMIT_AS ||
                    (resource == RLIMIT_NOFILE && policy_has(POLICY_LOCKED));
     return is_kept ? &current_process()->limits[resource] : NULL;
-}
-
-static bool may_raise_limits(void) {
-    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
-    return !host_call(__NR_capget, (uint64_t)&header, (uint64_t)sets) &&
-           sets[0].effective & CAP_TO_MASK(CAP_SYS_RESOURCE);
 }
 
 /* The host's hard limit stays as high as it was. The image's files can then still be opened when
@@ -51,7 +44,7 @@ static long exchange_limit(int pid, int resource, uint64_t new_address, uint64_t
             return -EFAULT;
         if (wanted.soft > wanted.hard)
             return -EINVAL;
-        if (wanted.hard > old.hard && !may_raise_limits())
+        if (wanted.hard > old.hard && !ocall(OCALL_MAY_RAISE_LIMITS, 0, 0, 0))
             return -EPERM;
         long error = resource == RLIMIT_NOFILE ? limit_host_descriptors(wanted) : 0;
         if (error)

@@ -12,7 +12,6 @@
 #include "marshal/forward.h"
 #include "marshal/program_memory.h"
 #include "memory/memory.h"
-#include "process/script.h"
 #include "state/process.h"
 
 #include <linux/fcntl.h>

@@ -2,7 +2,6 @@
 #pragma once
 #include <linux/elf.h>
 
-#include "abi/manifest.h"
 #include "policy/policy.h"
 
 struct elf_file {
@@ -23,3 +22,9 @@ long program_prepare(struct program *program, const struct catalog_entry *entry,
 /* The other half, in an empty address space: maps the program, builds its stack, frees the strings
  * and sets the thread's context, vector state and name. `path` becomes AT_EXECFN. */
 void program_start(const struct program *program, const char *path, struct start_strings *strings);
+
+#define SCRIPT_LINE_SIZE 256
+/* For program_prepare. Gives the interpreter's path, and replaces argv[0] with that path, its
+ * argument if it has one, and the script's `path`. -ENOEXEC if the file is no script. */
+long script_prepare(const struct catalog_entry *script, const char *path,
+                    char interpreter[SCRIPT_LINE_SIZE], struct start_strings *strings);

@@ -1,4 +1,5 @@
-#include "process/script.h"
+/* Scripts that start with `#!`. */
+#include "process/load.h"
 
 #include "boundary/arena.h"
 #include "image/blob.h"

@@ -1,6 +1,5 @@
 /* New processes. */
 #pragma once
-#include "abi/boundary.h"
 #include "threads/lifecycle.h"
 
 /* Before a new enclave is given this process's state. False, with a report, if it cannot be. */

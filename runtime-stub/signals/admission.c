@@ -9,10 +9,7 @@
 #define UNKNOWN_USER 65534 /* as Linux shows one from outside a namespace */
 
 siginfo_t own_signal_info(int signal, int code) {
-    siginfo_t info;
-    memset(&info, 0, sizeof info);
-    info.si_signo = signal;
-    info.si_code = code;
+    siginfo_t info = bare_signal_info(signal, code);
     info.si_pid = current_process()->pid;
     info.si_uid = current_process()->users.real;
     return info;

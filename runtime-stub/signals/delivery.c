@@ -4,7 +4,6 @@
 #include "boundary/arena.h"
 #include "boundary/ocall.h"
 #include "files/descriptors.h"
-#include "marshal/forward.h"
 #include "memory/memory.h"
 #include "signals/sources.h"
 #include "threads/hooks.h"
@@ -114,10 +113,7 @@ static void run_handler(struct thread *thread, const siginfo_t *info,
     struct signal_state *state = &thread->signals;
     settle_interrupted_call(thread, action);
     if (!push_signal_frame(thread, info, action)) {
-        siginfo_t overflow;
-        memset(&overflow, 0, sizeof overflow);
-        overflow.si_signo = SIGSEGV;
-        overflow.si_code = SI_KERNEL;
+        siginfo_t overflow = bare_signal_info(SIGSEGV, SI_KERNEL);
         if (info->si_signo == SIGSEGV || !deliver_fault_signal(thread, &overflow))
             die_by_signal(SIGSEGV);
         return;

@@ -29,10 +29,7 @@ void raise_fault(int signal, int code, uint64_t address, int trap_number) {
     if (enclave.has_debugger && debugger_wants_replay(signal, trap_number))
         return;
     struct thread *thread = current_thread();
-    siginfo_t info;
-    memset(&info, 0, sizeof info);
-    info.si_signo = signal;
-    info.si_code = code;
+    siginfo_t info = bare_signal_info(signal, code);
     info.si_addr = (void *)address;
     thread->fault.vector = (uint8_t)trap_number;
     thread->needs_attention = true;

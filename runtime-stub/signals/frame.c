@@ -4,7 +4,6 @@
 #include <asm/sigcontext.h>
 #include <asm/ucontext.h>
 
-#include "abi/sgx.h"
 #include "boundary/gate.h"
 #include "boundary/vector_state.h"
 #include "marshal/forward.h"

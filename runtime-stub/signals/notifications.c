@@ -144,10 +144,9 @@ static long order_cookie(int fd, sigevent_t *event, uint64_t cookie) {
     socket->brings_cookies = true;
     int token[NOTIFY_COOKIE_LEN / sizeof(int)] = {(int)new_signal_token()};
     replace_order(SI_ASYNCNL, *token, order);
-    size_t mark = staging_mark();
+    SCOPED_STAGING();
     event->sigev_value.sival_ptr = (void *)staging_push(token, sizeof token);
     long error = host_call(__NR_mq_notify, fd, (uint64_t)event);
-    staging_release(mark);
     if (error)
         replace_order(SI_ASYNCNL, *token, (struct expected_signal){});
     return error;

@@ -1,5 +1,4 @@
 /* The way back to the program, on which its signals are delivered. */
-#include "abi/sgx.h"
 #include "boundary/gate.h"
 #include "boundary/locking.h"
 #include "signals/signals.h"

@@ -86,28 +86,17 @@ static int only(uint64_t id) {
 }
 
 SYSCALL_HANDLER(kill) {
-    struct sending to = {(int)arguments[0], ANY_THREAD, (int)arguments[1], 0};
-    return send(__NR_kill, arguments, to);
-}
-
-SYSCALL_HANDLER(tkill) {
-    struct sending to = {only(arguments[0]), only(arguments[0]), (int)arguments[1], 0};
-    return send(__NR_tkill, arguments, to);
+    bool queues = number == __NR_rt_sigqueueinfo;
+    struct sending to = {number == __NR_kill ? (int)arguments[0] : only(arguments[0]),
+                         number == __NR_tkill ? only(arguments[0]) : ANY_THREAD, (int)arguments[1],
+                         queues ? 2 : 0};
+    return send(number, arguments, to);
 }
 
 SYSCALL_HANDLER(tgkill) {
-    struct sending to = {only(arguments[0]), only(arguments[1]), (int)arguments[2], 0};
-    return send(__NR_tgkill, arguments, to);
-}
-
-SYSCALL_HANDLER(rt_sigqueueinfo) {
-    struct sending to = {only(arguments[0]), ANY_THREAD, (int)arguments[1], 2};
-    return send(__NR_rt_sigqueueinfo, arguments, to);
-}
-
-SYSCALL_HANDLER(rt_tgsigqueueinfo) {
-    struct sending to = {only(arguments[0]), only(arguments[1]), (int)arguments[2], 3};
-    return send(__NR_rt_tgsigqueueinfo, arguments, to);
+    bool queues = number == __NR_rt_tgsigqueueinfo;
+    struct sending to = {only(arguments[0]), only(arguments[1]), (int)arguments[2], queues ? 3 : 0};
+    return send(number, arguments, to);
 }
 
 long signals_note_pidfd(long fd, int pid) {

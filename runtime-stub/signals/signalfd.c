@@ -1,7 +1,6 @@
 /* signalfd. The host's descriptor says when one is ready, to poll, select and epoll alike, but it
  * is never read: a read takes its signals as sigtimedwait does. */
 #include <linux/signalfd.h>
-#include <linux/time_types.h>
 
 #include "files/descriptors.h"
 #include "marshal/program_memory.h"

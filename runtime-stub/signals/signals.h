@@ -34,6 +34,15 @@ static inline uint64_t signal_bit(int signal) {
     return 1ULL << (signal - 1);
 }
 
+/* All its other bytes are zeros, which an initialiser does not promise of a union. */
+static inline siginfo_t bare_signal_info(int signal, int code) {
+    siginfo_t info;
+    memset(&info, 0, sizeof info);
+    info.si_signo = signal;
+    info.si_code = code;
+    return info;
+}
+
 static inline bool host_signal_is_waiting(const struct thread *thread) {
     return read_untrusted(&thread->untrusted->signals_queued) != thread->signals.taken;
 }

@@ -23,10 +23,7 @@ bool user_dispatch_takes_call(struct thread *thread, int number) {
         die_by_signal(SIGSEGV);
     if (choice == SYSCALL_DISPATCH_FILTER_ALLOW)
         return false;
-    siginfo_t info;
-    memset(&info, 0, sizeof info);
-    info.si_signo = SIGSYS;
-    info.si_code = SYS_USER_DISPATCH;
+    siginfo_t info = bare_signal_info(SIGSYS, SYS_USER_DISPATCH);
     info.si_call_addr = (void *)thread->context.rip;
     info.si_syscall = number;
     info.si_arch = AUDIT_ARCH_X86_64;

@@ -2,15 +2,12 @@
 #include "threads/lifecycle.h"
 
 #include "boundary/arena.h"
-#include "boundary/locking.h"
 #include "boundary/ocall.h"
 #include "boundary/vector_state.h"
 #include "files/descriptors.h"
-#include "marshal/forward.h"
 #include "marshal/program_memory.h"
 #include "memory/mapping_tree.h"
 #include "state/enclave.h"
-#include "state/process.h"
 #include "threads/hooks.h"
 #include "threads/relatives.h"
 #include "threads/slots.h"
@@ -184,10 +181,9 @@ long create_thread(const struct clone_request *request) {
     struct thread *thread = prepare_held(current_process(), &image);
     if (!thread)
         return -EAGAIN;
-    size_t mark = staging_mark();
+    SCOPED_STAGING();
     long tid =
         ocall(OCALL_THREAD_START, thread_tcs_address(thread), request->flags, stage_taken_ids());
-    staging_release(mark);
     if (is_error(tid)) {
         if (!withdraw_start(thread))
             abort_enclave("the host started a thread that it said it could not start");

@@ -60,7 +60,7 @@ uint64_t stage_taken_ids(void) {
 struct relatives *relatives_for_child(void) {
     const struct process *parent = current_process();
     struct thread_group *group = parent->threads;
-    lock_acquire(&group->lock);
+    SCOPED_LOCK(&group->lock);
     lock_acquire(&lock);
     struct relatives *new =
         extend(parent->relatives, (struct relative){parent->pid, ANCESTOR}, group->count);
@@ -68,19 +68,17 @@ struct relatives *relatives_for_child(void) {
     for (const struct thread *thread = group->first; thread; thread = thread->next)
         if (thread->tid && thread->tid != parent->pid)
             new->list[new->count++] = (struct relative){thread->tid, COLLATERAL};
-    lock_release(&group->lock);
     return new;
 }
 
 void note_child(struct process *parent, int id, enum kinship kinship, bool may_repeat) {
     bool is_parents = id == parent->pid || thread_with_id(parent, id);
-    lock_acquire(&lock);
+    SCOPED_LOCK(&lock);
     struct relatives *old = parent->relatives;
     if (!may_repeat && (is_parents || find(old, id)))
         abort_enclave("the host gave a new process the id of one of its relatives");
     parent->relatives = extend(old, (struct relative){id, kinship}, 0);
     parent->has_had_child |= kinship >= CHILD;
-    lock_release(&lock);
     arena_free(old);
 }
 

@@ -1,13 +1,11 @@
 #include "threads/slots.h"
 
-#include "abi/sgx.h"
 #include "boundary/enclu.h"
 #include "boundary/gate.h"
 #include "boundary/locking.h"
 #include "boundary/report.h"
 #include "memory/pages.h"
 #include "state/enclave.h"
-#include "threads/lifecycle.h"
 
 static struct lock lock;
 static uint32_t slots_added, last_taken;
@@ -68,9 +66,8 @@ static struct thread *take_slot(void) {
 }
 
 struct thread *slot_reserve(void) {
-    lock_acquire(&lock);
+    SCOPED_LOCK(&lock);
     struct thread *thread = take_slot();
-    lock_release(&lock);
     if (thread)
         memset(&thread->process, 0, sizeof *thread - offsetof(struct thread, process));
     return thread;

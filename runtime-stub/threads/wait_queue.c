@@ -1,4 +1,3 @@
-#include "threads/wait_queue.h"
 
 #include <linux/time.h>
 

@@ -182,5 +182,4 @@ const struct file_operations attestation_operations = {
     .read = device_read,
     .write = device_write,
     .list = device_list,
-    .ready = always_ready,
 };

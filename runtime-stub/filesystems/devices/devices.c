@@ -48,7 +48,7 @@ static long device_write(struct file *, int, const void *, size_t size, uint64_t
 
 /* The processor's generator needs no seeding, whatever the host's does. */
 static unsigned device_ready(struct file *file) {
-    return is_null(file) ? always_ready(file) : POLLIN | POLLRDNORM;
+    return is_null(file) ? ALWAYS_READY : POLLIN | POLLRDNORM;
 }
 
 static long device_ioctl(struct file *file, const uint64_t arguments[6]) {

@@ -3,7 +3,6 @@
 #include "boundary/enclu.h"
 #include "cpu/cpu.h"
 #include "filesystems/attestation/attestation.h"
-#include "filesystems/encrypted/verdicts.h"
 #include "policy/policy.h"
 #include "state/process.h"
 

@@ -1,6 +1,5 @@
 /* Directories, without the names that the format keeps for itself. */
 #include "files/calls.h"
-#include "filesystems/encrypted/binding.h"
 #include "marshal/program_memory.h"
 
 #define TYPE_UNKNOWN 0

@@ -159,7 +159,6 @@ const struct file_operations encrypted_operations = {
     .allocate = encrypted_allocate,
     .lock = encrypted_lock,
     .lock_range_end = FIRST_RESERVED_BYTE,
-    .ready = always_ready,
     .map = encrypted_map,
     .share = encrypted_share,
     .read_link = encrypted_read_link,

@@ -90,14 +90,13 @@ static long copy_stat(struct file *file, int fd, struct stat *status) {
 }
 
 const struct file_operations copy_operations = {
-    .stat = copy_stat, .read = measured_read, .ready = always_ready, .map = measured_map};
+    .stat = copy_stat, .read = measured_read, .map = measured_map};
 
 const struct file_operations measured_operations = {
     .open = measured_open,
     .stat = measured_stat,
     .read = measured_read,
     .list = measured_list,
-    .ready = always_ready,
     .map = measured_map,
     .read_link = measured_read_link,
 };

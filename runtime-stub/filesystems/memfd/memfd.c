@@ -139,7 +139,6 @@ static const struct file_operations memfd_operations = {
     .allocate = memfd_allocate,
     .seals = memfd_seals,
     .add_seals = memfd_add_seals,
-    .ready = always_ready,
     .map = memfd_map,
     .share = memfd_share,
 };

@@ -17,26 +17,16 @@
 
 /* A file's text, made anew by each read from its start. */
 struct text {
-    size_t size, capacity;
+    size_t size;
     char bytes[];
 };
 
 /* Returns where to write `room` more bytes, or NULL when memory has run out. */
 static char *make_room(struct file *file, size_t room) {
     struct text *text = file->state;
-    size_t size = text ? text->size : 0;
-    if (!text || size + room > text->capacity) {
-        size_t capacity = 2 * size + room;
-        struct text *grown = arena_allocate(sizeof *grown + capacity);
-        if (!grown)
-            return NULL;
-        if (text)
-            memcpy(grown, text, sizeof *text + size);
-        grown->capacity = capacity;
-        arena_free(text);
-        file->state = text = grown;
-    }
-    return text->bytes + size;
+    text = arena_grow(text, sizeof *text + (text ? text->size : 0) + room);
+    file->state = text ?: file->state;
+    return text ? text->bytes + text->size : NULL;
 }
 
 static long add_memory(struct file *file, uint64_t start, uint64_t end) {
@@ -290,5 +280,4 @@ const struct file_operations proc_operations = {
     .release = proc_release,
     .stat = proc_stat,
     .read = proc_read,
-    .ready = always_ready,
 };

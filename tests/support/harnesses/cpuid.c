@@ -7,6 +7,7 @@
 #include "state/enclave.h"
 
 struct enclave enclave = {.has_tsc = true};
+bool processor_tells_state_in_use;
 static uint8_t fill;
 static uint64_t questions, last_subleaf;
 

@@ -11,7 +11,6 @@
 
 #include "harness.h"
 #include "interpreter/arithmetic.h"
-#include "interpreter/ordinary.h"
 
 /* Low, so that absolute, scaled and RIP-relative addresses can all reach the data. */
 #define CODE 0x20000000
