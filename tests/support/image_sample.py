@@ -4,6 +4,7 @@
 its format version is read.
 """
 
+import dataclasses
 import stat
 from pathlib import Path
 from unittest import mock
@@ -39,7 +40,8 @@ def write_sample(path):
         "/data": Entry(stat.S_IFREG | 0o644, abi.ENTRY_VISIBLE, reason="trusted"),
         "/link": Entry(stat.S_IFLNK | 0o777, link_target="data"),
     }
-    settings = EnclaveSettings.create("/program", parse_manifest(MANIFEST), {"/link": "data"})
+    manifest = dataclasses.replace(parse_manifest(MANIFEST), address_space=16 << 40)
+    settings = EnclaveSettings.create("/program", manifest, {"/link": "data"})
     stand_ins = {"installed_runtime": lambda: runtime, "read_native": lambda _: b"no loader\n"}
     with mock.patch.multiple(image_writer, **stand_ins), image_writer.ImageWriter(path) as writer:
         sites = (("syscall", 0x1000, "padding", ""), ("cpuid", 0x1010, "trap", "no room"))

@@ -100,7 +100,6 @@ def test_a_later_release_reads_both_versions(tmp_path, monkeypatch):
     assert released.mrenclave != later.mrenclave
     # Version 1 had no way to refuse these, and left the working directory to the host.
     earlier = {"syscalls": {"allowed": True, "denied": []}, "working_directory": None}
-    earlier["memory"] = later.policy["memory"] | {"address_space": 16 << 40}
     assert released.policy == later.policy | earlier
 
 
