@@ -16,8 +16,11 @@
 static long refuse_address(const struct mapping *wanted, int flags) {
     if (!(flags & MAP_FIXED_NOREPLACE) && wanted->end < USER_ADDRESS_END)
         report("the program insists on private memory at 0x%lx-0x%lx, where its enclave cannot "
-               "have any; sanitizers do, so use a build without them",
-               wanted->start, wanted->end);
+               "have any; %s",
+               wanted->start, wanted->end,
+               mapping_at(wanted->start) && wanted->start >= manifest()->enclave_size
+                   ? "shared memory lay there, so let the system choose another address"
+                   : "sanitizers do, so use a build without them");
     return -ENOMEM;
 }
 

@@ -18,6 +18,7 @@ EXPECTED_MESSAGE = re.compile(
     r"^sgxrewrite: the host |does not decrypt|is damaged|is not encrypted|has a later format"
     r"|not written under this name|when its machine stopped|mapping were lost"
     r"|another process (has mapped|wrote)|shared memory cannot lie|a wait passed over"
+    r"|shared memory lay there"
     r"|the enclave refused entry"  # after a stop in a vfork child
 )
 

@@ -118,7 +118,8 @@ void map_shared(void) {
 
 void map_over(void) {
     enum use use = ONE_OF(PRIVATE, RESERVED, RESERVED, SHARED);
-    struct run run = pick_run(use == RESERVED ? ~KIND(PRIVATE) : ANY_KIND);
+    /* Anything over private pages would lie inside, and leave the host nothing to lie about. */
+    struct run run = pick_run(use == PRIVATE ? ANY_KIND : ~KIND(PRIVATE));
     bool may_replace = !one_in(&dice, 5);
     int flags = (use == SHARED ? MAP_SHARED : MAP_PRIVATE) | MAP_ANONYMOUS |
                 (may_replace ? MAP_FIXED : MAP_FIXED_NOREPLACE);
