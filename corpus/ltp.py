@@ -65,8 +65,6 @@ HELPERS = (
     "true",
     "zcat",
 )
-# Counted as failures without a run. When their exec is refused, each child goes on forking.
-RUNAWAYS = ("execve05",)
 LAUNCHER = Path("/usr/bin/env")
 FIRST_UNUSED_ID = 1_000_000
 NATIVE_TIME_LIMIT = 15
@@ -133,8 +131,6 @@ class Bench:
     jobs: int
 
     def run_case(self, name: str, launcher: Path, backend: str) -> Verdict:
-        if name in RUNAWAYS and backend != "native":
-            return Verdict(False, "it executes a copy that is not measured")
         with tempfile.TemporaryDirectory(prefix="ltp-") as scratch, tempfile.TemporaryFile() as log:
             os.chown(scratch, FIRST_UNUSED_ID, FIRST_UNUSED_ID)
             Path(scratch).chmod(0o1777)
