@@ -79,6 +79,13 @@ def test_a_file_does_not_seem_empty_before_its_key_is_given(vault, folder):
     assert b"has no key yet" in outcome.stderr
 
 
+def test_nor_is_it_emptied_by_an_open_that_fails_for_want_of_the_key():
+    vault = Vault()  # the file lies at its top, whose record needs no key
+    vault.shell(f"{PROVIDE_KEY}; echo kept > a", key="mine").succeeded()
+    assert b"has no key yet" in vault.shell("echo new > a", key="mine").stderr
+    assert vault.shell(f"{PROVIDE_KEY}; cat a", key="mine").stdout == b"kept\n"
+
+
 def test_nor_to_a_user_who_may_not_read_it(vault, folder):
     script = """if True:
         import os

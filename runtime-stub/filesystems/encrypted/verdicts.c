@@ -3,7 +3,7 @@
 #include "boundary/ocall.h"
 
 long explain(const char *path, long result) {
-    if (!is_verdict(result))
+    if (!is_verdict(result) && result != NO_KEY_YET)
         return result;
     SCOPED_STAGING();
     ocall(OCALL_VERDICT, result, staging_push(path, strlen(path) + 1), 0);

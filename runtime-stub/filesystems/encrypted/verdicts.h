@@ -2,9 +2,10 @@
 #pragma once
 #include "abi/refusal.h"
 
+/* NO_KEY_YET says nothing about the file, so it is none. */
 static inline bool is_verdict(long result) {
-    return result >= NO_KEY_YET && result <= DAMAGED;
+    return result > NO_KEY_YET && result <= DAMAGED;
 }
 
-/* Reports a verdict, and returns the errno for the program. Any other result is only returned. */
+/* Reports a verdict or NO_KEY_YET, and returns the program's errno. Others are only returned. */
 long explain(const char *path, long result);
