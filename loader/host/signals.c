@@ -129,6 +129,7 @@ long interrupt_thread(struct host_thread *thread) {
     long result = 0;
     __atomic_add_fetch(&thread->interrupts_under_way, 1, __ATOMIC_SEQ_CST);
     if (!__atomic_load_n(&thread->refuses_interrupts, __ATOMIC_SEQ_CST)) {
+        __atomic_store_n(&thread->was_sent_interrupt, true, __ATOMIC_SEQ_CST);
         result = host_syscall(__NR_rt_tgsigqueueinfo, thread->process->pid, thread->tid,
                               INTERRUPT_SIGNAL, &info);
     }
@@ -160,9 +161,13 @@ long start_interrupt_timer(const struct host_thread *thread) {
     return timer;
 }
 
-static bool is_interrupt(int signal, const siginfo_t *info) {
-    return signal == INTERRUPT_SIGNAL && (info->si_code == SI_QUEUE || info->si_code == SI_TIMER) &&
-           info->si_ptr == (void *)INTERRUPT_MARK;
+/* Past RLIMIT_SIGPENDING the kernel drops the mark, and delivers the signal as from nobody. */
+static bool is_interrupt(const struct host_thread *thread, int signal, const siginfo_t *info) {
+    bool is_marked = (info->si_code == SI_QUEUE || info->si_code == SI_TIMER) &&
+                     info->si_ptr == (void *)INTERRUPT_MARK;
+    bool has_lost_mark = info->si_code == SI_USER && !info->si_pid && !info->si_uid &&
+                         __atomic_load_n(&thread->was_sent_interrupt, __ATOMIC_SEQ_CST);
+    return signal == INTERRUPT_SIGNAL && (is_marked || has_lost_mark);
 }
 
 static void queue_signal(struct host_thread *thread, const siginfo_t *info,
@@ -210,7 +215,7 @@ void relay_signal(int signal, siginfo_t *info, struct ucontext *context) {
         info->si_signo = -signal;
     }
     if (signal != 0) {
-        if (is_interrupt(signal, info)) {
+        if (is_interrupt(thread, signal, info)) {
             thread->interrupted = true;
         } else {
             queue_signal(thread, info, context);

@@ -67,6 +67,7 @@ static void reset_thread(struct host_thread *thread, struct host_process *proces
     thread->awaits_resume = false;
     thread->uses_enclave = false;
     thread->refuses_interrupts = false;
+    thread->was_sent_interrupt = false;
     thread->calls_before_exitless = 0;
     thread->pipe = (struct pipe_progress){};
     thread->counts = (struct exit_counts){};

@@ -61,6 +61,7 @@ struct host_thread {
 
     bool uses_enclave;       /* it is inside, or has the driver change pages */
     bool refuses_interrupts; /* on its way to a real exec */
+    bool was_sent_interrupt; /* ever */
     uint32_t interrupts_under_way;
 
     /* Set between ENTER_FAULT and ERESUME. An SSA frame is free, so the handler may enter. */

@@ -172,6 +172,14 @@ CASE(the_snapshot_shows_one_moment_while_threads_run) {
     join_thread(other_forker);
 }
 
+CASE(threads_rest_although_no_signal_can_be_queued) {
+    CHECK_EQUAL(setrlimit(RLIMIT_SIGPENDING, &(struct rlimit){0, 0}), 0);
+    start_thread(count_forever, NULL);
+    while (!second_count)
+        usleep(100);
+    fork_repeatedly(NULL);
+}
+
 static void *echo(void *argument) {
     return argument;
 }
