@@ -162,7 +162,7 @@ long start_interrupt_timer(const struct host_thread *thread) {
 }
 
 /* Past RLIMIT_SIGPENDING the kernel drops the mark, and delivers the signal as from nobody. */
-static bool is_interrupt(const struct host_thread *thread, int signal, const siginfo_t *info) {
+bool is_interrupt(const struct host_thread *thread, int signal, const siginfo_t *info) {
     bool is_marked = (info->si_code == SI_QUEUE || info->si_code == SI_TIMER) &&
                      info->si_ptr == (void *)INTERRUPT_MARK;
     bool has_lost_mark = info->si_code == SI_USER && !info->si_pid && !info->si_uid &&

@@ -42,6 +42,8 @@ void refuse_interrupts(struct host_thread *thread, bool refuses);
 
 /* Interrupts the calling thread again and again. Returns the timer, for timer_delete. */
 long start_interrupt_timer(const struct host_thread *thread);
+/* Whether a signal that this thread has taken is such an interrupt, and none of the program's. */
+bool is_interrupt(const struct host_thread *thread, int signal, const siginfo_t *info);
 
 /* For a thread that is ending: gives the process back what was not meant for this thread alone. */
 void return_untaken_signals(struct host_thread *thread);

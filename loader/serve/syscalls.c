@@ -187,6 +187,11 @@ long run_program_syscall(struct host_thread *thread) {
     if (result == 0 && (shared->number == __NR_chroot || shared->number == __NR_pivot_root)) {
         has_changed_root |= strcmp((const char *)shared->arguments[0], "/") != 0;
     }
+    /* A wait for every signal takes an interrupt before its handler can. */
+    if (shared->number == __NR_rt_sigtimedwait && result > 0 && shared->arguments[1] &&
+        is_interrupt(thread, (int)result, (const siginfo_t *)shared->arguments[1])) {
+        result = OCALL_NOT_STARTED;
+    }
     if (thread->interrupted) {
         thread->interrupted = false;
         /* The program must not see an interruption that was no signal of its own. */

@@ -132,6 +132,7 @@ static void block_threads(const char *path) {
         abort();
     hold_locks(path);
     sigaddset(&never_sent, SIGUSR2);
+    sigaddset(&never_sent, SIGFPE); /* the loader interrupts threads with it */
     if (pipe(empty) || pipe(full) || pipe(also_full) ||
         socketpair(AF_UNIX, SOCK_STREAM, 0, quiet_pair) ||
         socketpair(AF_UNIX, SOCK_STREAM, 0, full_pair) || (counter = eventfd(0, 0)) < 0 ||
