@@ -4,6 +4,7 @@
 #include "files/calls.h"
 #include "files/place.h"
 #include "files/replacing.h"
+#include "image/catalog.h"
 #include "marshal/hooks.h"
 #include "marshal/program_memory.h"
 #include "policy/policy.h"
@@ -33,6 +34,9 @@ long file_stat_call(struct file *file, int fd, uint64_t number, const uint64_t a
     long result = file_stat(file, fd, &status);
     if (result < 0)
         return result;
+    /* Or the host's choice of an inode could make the linker take it for another library. */
+    if (file->original && file->operations != &measured_operations && caller_is_linker())
+        status.st_dev = ~catalog_inode(file->original);
     if (number != __NR_statx)
         return copy_to_program(arguments[number == __NR_newfstatat ? 2 : 1], &status,
                                sizeof status);
@@ -166,6 +170,8 @@ static bool refuse_other_call(const struct file *file, enum descriptor_use use, 
     *result = -(errnos[use] ?: EINVAL);
     if (use == USE_TRANSFER && file->operations->seals && !policy_allows_shared_memory(NULL))
         *result = -EACCES;
+    if (file->operations == &copy_operations && (use == USE_MODIFY || use == USE_EXTENDED))
+        return false;
     return use != USE_HANDLE && !(use == USE_MODIFY && file_is_stored(file));
 }
 

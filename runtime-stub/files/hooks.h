@@ -4,7 +4,7 @@
 
 /* The image's own files and directories. */
 extern const struct file_operations measured_operations;
-/* A file of the host's that has an `original`: all but its status comes from that. */
+/* A file of the host's that has an `original`: its bytes come from that, and nothing else does. */
 extern const struct file_operations copy_operations;
 
 /* The others, asked in order whether they serve a path. NULL ends the list. */

@@ -81,8 +81,15 @@ static long map_view(struct mapping *mapping, int flags, struct file *file, int 
     return error ?: memory_place(mapping, flags);
 }
 
+/* Or a later file would get the inode of a removed copy, and a linker take it for a library that it
+ * has loaded. The view is never read, and a file that can have none has no inode to lose. */
+static void hold_inode_of_copy(struct mapping *mapping, int fd) {
+    mapping->source = source_create("");
+    source_open_view(mapping->source, fd, 0, PAGE_SIZE);
+}
+
 /* Sets the mapping's entry if the image supplies the pages. `file` may be NULL. */
-static long check_file(struct mapping *mapping, struct file *file, int fd) {
+static long check_file(struct mapping *mapping, struct file *file, int fd, int flags) {
     int access = O_RDWR; /* the host checks its own descriptors */
     long error = 0;
     if (file && file->operations) {
@@ -92,7 +99,10 @@ static long check_file(struct mapping *mapping, struct file *file, int fd) {
         error = file->operations->map ? file->operations->map(file, &mapping->entry) : -ENODEV;
     }
     const struct catalog_entry *code = file ? file->original : NULL;
-    if (!error && !code && mapping->rights & PROT_EXEC &&
+    /* Only glibc's linker gives this flag, and it obeys even a library that has no code. */
+    bool is_library =
+        flags & MAP_DENYWRITE && file && !file->operations && caller_may_be_linker(file->flags);
+    if (!error && !code && (mapping->rights & PROT_EXEC || is_library) &&
         !(mapping->entry && mapping->entry->flags & MAY_BE_MAPPED_AS_CODE))
         error = find_code_to_map(file, fd, &code);
     if (error)
@@ -118,7 +128,7 @@ static long map_file(struct mapping *mapping, struct file *file, const uint64_t 
     /* A file that the program both writes and shares is no code that the image could have. */
     if (mapping->is_shared && mapping->rights & PROT_EXEC && (!file || file_is_writable(file)))
         return memory_refuse_shared_code(false);
-    long error = check_file(mapping, file, (int)arguments[4]);
+    long error = check_file(mapping, file, (int)arguments[4], flags);
     if (error)
         return error;
     /* A program that is granted MAP_SYNC takes its stores for durable, and never syncs. */
@@ -130,6 +140,8 @@ static long map_file(struct mapping *mapping, struct file *file, const uint64_t 
         return -EOVERFLOW;
     if (mapping->entry) {
         mapping->kind = MAPPING_MEASURED;
+        if (!file || file->operations != &measured_operations)
+            hold_inode_of_copy(mapping, (int)arguments[4]);
         return memory_place(mapping, flags);
     }
     bool is_hosts = !(file && file->operations);

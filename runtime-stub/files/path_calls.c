@@ -128,6 +128,8 @@ static bool serve_file(struct path_call *call, struct file *file, int fd) {
         return answer(call, read_link(call, file, fd));
     if (file_is_stored(file))
         return serve_stored_file(call, file);
+    if (file->operations == &copy_operations)
+        return false;
     if (call->inquiry.question == ASK_ACCESS)
         return answer(call, file_access(file, fd, call->arguments[call->inquiry.path_index + 1]));
     if (call->number == __NR_statfs && file->operations == &measured_operations) {

@@ -2,7 +2,7 @@
  *
  * A host file that is mapped privately has a view: the host's own mapping of it, from which pages
  * are copied in as they are touched. A spare descriptor would do too, but closing that would drop
- * the program's POSIX locks. */
+ * the program's POSIX locks. A copy of measured code has one only to keep its inode in use. */
 #pragma once
 #include "memory/mapping_tree.h"
 
@@ -22,7 +22,7 @@ long source_open_view(struct source *source, int fd, uint64_t offset, uint64_t s
 long source_extend_view(struct source *source, uint64_t end_offset);
 
 static inline bool has_view(const struct mapping *mapping) {
-    return mapping->source && mapping->source->untrusted_view;
+    return mapping->kind == MAPPING_COPIED && mapping->source->untrusted_view;
 }
 
 /* Copies whole pages of the mapping, and returns how many bytes: fewer at the end of the file. */

@@ -20,6 +20,7 @@ from sgxrewrite.support.output import StrPath
 DEBUG_WARNING = "it is a debug enclave, which the host can read and change"
 FIRST_RUNTIME_GAP = "memfds: their bytes, until the image is built again with this release"
 CHOICE_OF_COPIES = "code that is run from an allowed path: which of the measured files it is"
+MUSL_GAP = "musl's dlopen from an allowed path: a library without code is loaded unmeasured"
 _KINDS = {stat.S_IFDIR: "directory", stat.S_IFREG: "file", stat.S_IFLNK: "symlink"}
 
 
@@ -137,6 +138,8 @@ def describe(image: Image) -> ImageInfo:
         left_open.append(FIRST_RUNTIME_GAP)
     elif image.settings.profile == "locked" and image.settings.allowed_files:
         left_open.append(CHOICE_OF_COPIES)
+        if any("/ld-musl-" in file.path for file in files):
+            left_open.append(MUSL_GAP)
     if identity.debug:
         left_open.insert(0, "everything: the host can read and change a debug enclave")
     date = f"{identity.date:08x}"

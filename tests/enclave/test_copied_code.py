@@ -8,6 +8,7 @@ import pytest
 
 from sgxrewrite import build, inspect, read_manifest
 from support import build_image, cli, compile_program, compile_text, run, run_image, scratch_folder
+from support.hostile_host import lying_loader
 from support.steps import LOCKED, check_steps, files, steps_image
 
 # Each call counts, so that two loads of one library show. It is longer than one comparison's step.
@@ -86,6 +87,33 @@ def test_the_linker_maps_nothing_of_the_copy_and_tells_two_copies_apart(compiler
     assert run_image(image, "maps", original, tmp_path / "unseen").stdout == b"0\n"
 
 
+@pytest.mark.parametrize("compiler", ["gcc", "musl-gcc"])
+@pytest.mark.parametrize("place", ["allowed", "temporary"])
+def test_a_removed_copy_does_not_lend_its_inode_to_the_next(compiler, place, tmp_path):
+    program, original = copier(compiler=compiler), library(compiler)
+    assert run(program, "again", original, tmp_path / "native").stdout == b"168\n"
+    manifest = LOCKED + files(**{place: [f"{tmp_path}/"]})
+    image = build_image(program, "--include", original, manifest=manifest)
+    assert run_image(image, "again", original, tmp_path / "copy").stdout == b"168\n"
+
+
+def test_a_false_inode_does_not_put_one_library_in_anothers_place(tmp_path):
+    other = compile_text("int answer(void) { return 100; }", "-shared", "-fPIC")
+    manifest = LOCKED + files(allowed=[f"{tmp_path}/"])
+    manifest += f'environment.fixed = {{ OTHER = "{other}" }}'
+    image = build_image(copier(), "--include", library(), "--include", other, manifest=manifest)
+    words = image, "beside", library(), tmp_path / "copy"
+    outcome = run_image(lying_loader(), *words, env={"LIAR": "one-inode"})
+    assert outcome.succeeded().stdout == b"142\n"
+
+
+def test_under_musl_a_copy_that_is_only_opened_keeps_the_hosts_attributes(tmp_path):
+    original = library("musl-gcc")
+    image = build_image(copier(compiler="musl-gcc"), "--include", original)
+    assert run_image(image, "change", original, tmp_path / "copy").stdout == b"0\n"
+    assert (tmp_path / "copy").stat().st_mode & 0o777 == 0o700
+
+
 @pytest.mark.parametrize(
     ("compiler", "flags", "from_the_host"),
     [("musl-gcc", (), b"42\n"), ("gcc", ("-static",), b"-1\n")],
@@ -96,6 +124,23 @@ def test_a_linker_in_the_c_library_gets_no_headers_of_the_hosts(compiler, flags,
     image = build_image(copier(*flags, compiler=compiler), "--include", original, manifest=manifest)
     assert run_image(image, "dlopen", original, temporary / "copy").stdout == b"42\n"
     assert run_image(image, "dlopen", original, allowed / "copy").stdout == from_the_host
+
+
+@pytest.mark.parametrize("flags", [(), ("-static",)])
+def test_glibc_loads_no_library_of_the_hosts_though_it_has_no_code(flags, tmp_path):
+    data = compile_text("int answer;", "-shared", "-nostdlib")
+    manifest = LOCKED + files(allowed=[f"{tmp_path}/"], trusted=[data])
+    image = build_image(copier(*flags), manifest=manifest)
+    outcome = run_image(image, "dlopen", data, tmp_path / "copy", "changed")
+    assert outcome.stdout == b"-1\n"
+    assert b"refused to load code" in outcome.stderr
+
+
+def test_inspect_lists_what_musls_linker_leaves_open(tmp_path):
+    for compiler in ("gcc", "musl-gcc"):
+        manifest = LOCKED + files(allowed=[f"{tmp_path}/"])
+        info = inspect(build_image(copier(compiler=compiler), manifest=manifest))
+        assert ("musl's" in " ".join(info.unprotected)) == (compiler == "musl-gcc")
 
 
 def test_a_changed_copy_with_a_measured_name_is_not_passed_over_in_silence(tmp_path):

@@ -1,6 +1,8 @@
 /* Gives one kind of request the result LIAR_RESULT and an answer of zeros, and does not carry it
  * out. LIAR_CODE names an OCALL, or else LIAR_NUMBER a system call, the program's or the runtime's.
  */
+#include <asm/stat.h>
+
 #include "liar.h"
 
 static bool is_chosen(const struct untrusted_thread *shared) {
@@ -23,7 +25,18 @@ static void serve_with_false_result(struct host_thread *thread) {
     shared->result = (int64_t)number_from_environment("LIAR_RESULT");
 }
 
+/* Carries out fstat, and says that all files have one inode. */
+static void serve_with_one_inode(struct host_thread *thread) {
+    const struct untrusted_thread *shared = thread->shared;
+    bool is_fstat = shared->code == OCALL_INTERNAL_SYSCALL && shared->number == __NR_fstat;
+    struct stat *status = (struct stat *)shared->arguments[1];
+    __real_serve_ocall(thread);
+    if (is_fstat)
+        status->st_ino = 7;
+}
+
 const struct behaviour false_result_behaviours[] = {
     {"result", serve_with_false_result, NULL},
+    {"one-inode", serve_with_one_inode, NULL},
     {},
 };

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -53,6 +54,21 @@ int main(int count, char **words) {
         result = load();
         copy_to(strcat(path, "2"));
         result += load();
+    } else if (!strcmp(how, "again")) {
+        result = load();
+        for (int round = 0; round < 3; round++) {
+            unlink(path);
+            copy_to(strcat(path, "2"));
+            result += load();
+        }
+    } else if (!strcmp(how, "beside")) {
+        result = load();
+        size = read(open(getenv("OTHER"), O_RDONLY), bytes, sizeof bytes);
+        copy_to(strcat(path, "2"));
+        result += load();
+    } else if (!strcmp(how, "change")) {
+        int fd = open(path, O_RDONLY | O_CLOEXEC);
+        result = fchmod(fd, 0700) | futimens(fd, NULL) | fchown(fd, -1, -1);
     } else if (!strcmp(how, "maps")) {
         result = load() < 0 ? -1 : count_mappings_of_copy();
     } else if (!strcmp(how, "mmap")) {
