@@ -103,7 +103,7 @@ def _holds_the_application(view: View, folder: str, manifest: Manifest) -> bool:
 def _names(manifest: Manifest, variable: str) -> bool:
     """Whether the manifest has the variable come from elsewhere."""
     patterns = () if manifest.allowed_environment is True else manifest.allowed_environment
-    return variable in manifest.secret_environment or any(
+    return variable in {*manifest.secret_environment, *manifest.default_environment} or any(
         variable.startswith(pattern[:-1]) if pattern.endswith("*") else variable == pattern
         for pattern in patterns
     )
@@ -118,7 +118,8 @@ def _run_next(cmd_program: tuple[str, ...], arguments: tuple[str, ...]) -> Itera
 
 def _find_program(view: View, name: str, manifest: Manifest) -> str | None:
     """As `execvp` would in the container."""
-    path = manifest.fixed_environment.get("PATH", ":".join(STANDARD_PATH))
+    variables = manifest.default_environment | manifest.fixed_environment
+    path = variables.get("PATH", ":".join(STANDARD_PATH))
     for folder in [""] if "/" in name else path.split(":"):
         candidate = posixpath.join(manifest.working_directory or "/", folder, name)
         if view.is_executable(candidate):

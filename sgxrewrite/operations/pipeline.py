@@ -93,7 +93,8 @@ class Pipeline:
         trees = {PurePath(os.fsdecode(os.path.abspath(it))) for it in (*trusted, *includes)}
         absent = self.manifest.absent_files
         holes += tuple(path for path in absent if trees.intersection(PurePath(path).parents))
-        start = (self.manifest.fixed_environment, self.manifest.working_directory)
+        variables = self.manifest.default_environment | self.manifest.fixed_environment
+        start = (variables, self.manifest.working_directory)
         return Resolver(root, includes, trusted, self._leave_out, holes, *start)
 
     def store(

@@ -103,6 +103,7 @@ class _Reader:
             return
         if table is not None:
             self.packed.python_library = table.python_library
+            self._count_members(len(table.rows))
             for row in table.rows:
                 self._count(row.stored_size)
                 stored = data[row.start : row.start + row.stored_size]
@@ -114,13 +115,20 @@ class _Reader:
 
         if depth > DEPTH_LIMIT:
             raise PastLimit(f"its archives are nested more than {DEPTH_LIMIT} deep")
+        damage = f"{prefix.rstrip('/') or 'it'} is a damaged zip file"
         try:
             archive = zipfile.ZipFile(file)
         except (zipfile.BadZipFile, NotImplementedError, ValueError):
-            self.packed.problems.append(f"{prefix.rstrip('/') or 'it'} is a damaged zip file")
+            self.packed.problems.append(damage)
             return
-        for member in archive.infolist():
-            if member.file_size < HEAD_SIZE or member.filename.endswith(".class"):
+        members = [it for it in archive.infolist() if not it.filename.endswith(".class")]
+        self._count_members(len(members))
+        # Members that share their bytes could each take as long to read as the whole file.
+        if sum(it.compress_size for it in members) > file.seek(0, io.SEEK_END):
+            self.packed.problems.append(damage)
+            return
+        for member in members:
+            if member.file_size < HEAD_SIZE:
                 continue
             # zipfile unpacks other methods without a bound, and Java reads only these.
             if member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
@@ -131,9 +139,6 @@ class _Reader:
     def _read_member(
         self, name: str, opener: Callable[[], IO[bytes] | _Inflater], depth: int
     ) -> None:
-        self._members_left -= 1
-        if self._members_left < 0:
-            raise PastLimit(f"it has more than {MEMBER_LIMIT:,} members")
         try:
             with opener() as member:
                 head = member.read(HEAD_SIZE)
@@ -155,6 +160,11 @@ class _Reader:
         while piece := read(PIECE_SIZE):
             self._count(len(piece))
             yield piece
+
+    def _count_members(self, count: int) -> None:
+        self._members_left -= count
+        if self._members_left < 0:
+            raise PastLimit(f"it has more than {MEMBER_LIMIT:,} members")
 
     def _count(self, size: int) -> None:
         self._bytes_left -= size

@@ -88,6 +88,7 @@ class Collector:
         self._glibc_libraries: dict[str, str] = {}
         self._musl_folders: dict[str, None] = {}
         self._first_linker: Linker | None = None
+        self._linker_by_libc: dict[bool, Linker] = {}  # the first of each, by `is_musl`
         self._data_added: set[str] = set()
         self._modules_tried: set[str] = set()
         self._unpacked: set[bytes] = set()
@@ -114,6 +115,7 @@ class Collector:
             self._add(script, ENTRY_CODE | ENTRY_MAPPABLE | ENTRY_VISIBLE, script_reason)
         for linker in linkers:
             self._add_objects(linker)
+            self._note_libc(linker)
         self._first_linker = self._first_linker or linkers[-1]
 
     def add_folder(self, path: str) -> None:
@@ -336,11 +338,17 @@ class Collector:
                 self._add_plugin(path)
                 continue
             linker = self._new_linker()
-            self._warn_of(linker.load_program(path, "included"))
+            self._warn_of(problems := linker.load_program(path, "included"))
             self._add_objects(linker)
+            if not problems:
+                self._note_libc(linker)
         if self._first_linker is not None:
             # `dlopen` of a bare name finds a library that was included by its own path.
             self._note_searched(self._first_linker, self._preferred)
+
+    def _note_libc(self, linker: Linker) -> None:
+        if linker.objects[0].linkage.interpreter:
+            self._linker_by_libc.setdefault(linker.is_musl, linker)
 
     def _is_library(self, path: str) -> bool:
         linkage = self._system.linkage(self._view.regular_file(path) or path)
@@ -365,23 +373,29 @@ class Collector:
                     self._add_archive(path)
 
     def _add_archive(self, path: str) -> None:
-        packed, linker = self._system.packed(path), self._first_linker
-        assert linker is not None
-        shown = self._view.shown_name(path)
+        packed, shown = self._system.packed(path), self._view.shown_name(path)
         for problem in packed.problems[:1]:
             cause = f"the libraries in it cannot all be measured: {problem}"
             self._warn_of([SgxRewriteError(shown, cause, "unpack them, and include those too")])
-        objects = [each for each in packed.objects if suits(each, linker.is_musl)]
+        assert self._first_linker is not None
+        names: set[str] = set()
+        for linker in self._linker_by_libc.values() or [self._first_linker]:
+            names |= self._add_variants(packed.objects, path, linker)
+        library = packed.python_library
+        if library and library not in names | self._spare.keys() | self._preferred.keys():
+            cause = f"it is packed by PyInstaller, and its {library} is not in it"
+            self._warn_of([SgxRewriteError(shown, cause, "include the folder that holds it")])
+
+    def _add_variants(self, objects: list[PackedObject], archive: str, linker: Linker) -> set[str]:
+        """Add those that suit the linker's C library, and return their names."""
+        objects = [each for each in objects if suits(each, linker.is_musl)]
         names = {posixpath.basename(each.name) for each in objects}
         names |= {each.linkage.soname for each in objects if each.linkage.soname}
         for each in objects:
             if each.content not in self._unpacked:
                 self._unpacked.add(each.content)
-                self._add_packed_object(each, path, names, linker)
-        library = packed.python_library
-        if library and library not in names | self._spare.keys() | self._preferred.keys():
-            cause = f"it is packed by PyInstaller, and its {library} is not in it"
-            self._warn_of([SgxRewriteError(shown, cause, "include the folder that holds it")])
+                self._add_packed_object(each, archive, names, linker)
+        return names
 
     def _add_packed_object(
         self, packed: PackedObject, archive: str, beside: set[str], linker: Linker

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from sgxrewrite.elf.reader import FileBytes, Linkage
 
-HEAD_SIZE = 4096
+HEAD_SIZE, TAIL_SIZE = 4096, 36
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +18,7 @@ class Trait:
     needs: str | None = None  # a pattern for a library that it needs
     symbols: tuple[bytes, ...] = ()  # among its dynamic symbols
     head: bytes | None = None  # a pattern for the start of the file
+    tail: bytes | None = None  # what the file's last TAIL_SIZE bytes start with
     program_text: bytes | None = None  # anywhere in a program, since it may have no symbols
 
     variables: Mapping[str, str] = field(default_factory=dict)  # for `environment.defaults`
@@ -56,6 +57,7 @@ TRAITS = (
     replace(_sanitizer("LeakSanitizer", "lsan", "leak"), symbols=()),
     Trait(
         head=rb"(?s)\x7fELF.{60,1024}UPX!",
+        tail=b"UPX!",  # a library keeps its own headers
         warning=_packer("UPX", "unpack it with `upx -d` first"),
     ),
     Trait(
@@ -81,6 +83,7 @@ def traits_of(data: FileBytes, linkage: Linkage) -> Iterator[Trait]:
         if (
             (trait.needs and any(re.fullmatch(trait.needs, it) for it in linkage.needed))
             or any(symbol + b"\0" in strings for symbol in trait.symbols)
+            or (trait.tail and data[-TAIL_SIZE:].startswith(trait.tail))
             or (trait.head and re.match(trait.head, head))
             or (
                 trait.program_text and not linkage.is_library and data.find(trait.program_text) >= 0

@@ -144,3 +144,9 @@ def test_a_secret_takes_the_place_of_the_containers_variable(tree):
     manifest = parse_manifest(f"{LOCKED}[secrets]\n{secrets}")
     command = container_command(Root(str(tree), run_config=CONFIG), manifest)
     assert command.manifest.fixed_environment.keys() == {"PATH", "LD_LIBRARY_PATH"}
+
+
+def test_a_default_takes_the_place_of_the_containers_variable(tree):
+    manifest = parse_manifest('environment.defaults = { MODE = "own" }')
+    command = container_command(Root(str(tree), run_config=CONFIG), manifest)
+    assert command.manifest.fixed_environment.keys() == {"PATH", "LD_LIBRARY_PATH"}

@@ -2,8 +2,8 @@
 
 import pytest
 
-from sgxrewrite import inspect
-from support import compile_text, invoke
+from sgxrewrite import inspect, read_manifest
+from support import build_image, cli, compile_text, invoke, run, run_image
 from support.steps import LOCKED, check_steps, steps_image
 
 SWITCH = "DOTNET_EnableWriteXorExecute"
@@ -40,3 +40,21 @@ def test_inspect_shows_the_switch_only_for_that_runtime():
     shown = invoke("inspect", image_with_dotnet(None)).stdout.decode()
     assert f'environment.defaults = {{"{SWITCH}": "0"}}' in shown
     assert inspect(steps_image()).policy["environment"]["defaults"] == {}
+
+
+def test_learn_neither_overrides_a_default_nor_opens_it_to_the_host(tmp_path):
+    (tmp_path / "own.toml").write_text(
+        LOCKED + 'environment.defaults = { HOME = "/h", TZ = "UTC" }'
+    )
+    words = "learn", "/usr/bin/env", "--manifest", "own.toml", "-o", "learned.toml"
+    learning = cli(*words, cwd=tmp_path, env={"HOME": str(tmp_path), "TZ": "CET"}).succeeded()
+    assert {b"HOME=/h", b"TZ=UTC"} <= set(learning.stdout.splitlines())
+    learned = read_manifest(tmp_path / "learned.toml")
+    assert {"HOME", "TZ"}.isdisjoint([*learned.fixed_environment, *learned.allowed_environment])
+
+
+def test_build_looks_along_a_default_library_path(tmp_path):
+    run("gcc", "-shared", "-xc", "/dev/null", "-o", tmp_path / "libfar.so").succeeded()
+    program = compile_text("int main(void) {}", "-Wl,--no-as-needed", f"-L{tmp_path}", "-lfar")
+    manifest = LOCKED + f'environment.defaults = {{ LD_LIBRARY_PATH = "{tmp_path}" }}'
+    assert run_image(build_image(program, manifest=manifest)).succeeded().stderr == b""

@@ -184,3 +184,24 @@ def test_a_packed_program_is_warned_of(tmp_path):
     program = compile_text(MAIN).read_bytes()
     [warning] = files_with(tmp_path, program[:8] + b"AI\2" + program[11:]).warnings
     assert "packed by AppImage" in warning
+    [warning] = files_with(tmp_path, library() + b"UPX!" + bytes(32)).warnings
+    assert "packed by UPX" in warning
+
+
+def test_each_c_library_of_an_image_gets_its_variant(tmp_path):
+    variants = {f"{it}/lib.so": library(compiler=it) for it in ("gcc", "musl-gcc")}
+    (tmp_path / "archive").write_bytes(zipped(variants))
+    for first, second in (("gcc", "musl-gcc"), ("musl-gcc", "gcc")):
+        resolver = Resolver(Root(), [tmp_path / "archive", compile_text(MAIN, compiler=second)])
+        files = resolver.files_of(compile_text(MAIN, compiler=first))
+        assert (set(unpacked(files).values()), files.warnings) == (set(variants.values()), [])
+    files = resolver.files_of(compile_text(MAIN, "-static", compiler="musl-gcc"))
+    assert list(unpacked(files).values()) == [variants["gcc/lib.so"]]
+
+
+def test_members_that_share_their_bytes_count_as_damage(tmp_path):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr("lib.so", library())
+        archive.filelist *= 3
+    [warning] = files_with(tmp_path, file.getvalue()).warnings
+    assert "it is a damaged zip file" in warning

@@ -68,11 +68,14 @@ def choose_variables(draft: Draft, asked: Iterable[str], in_container: bool) -> 
     usual = [name for name in os.environ if name in USUAL_VARIABLES or name.startswith("LC_")]
     if in_container:  # this machine's would name languages and folders that it lacks
         usual = []
-    names = [*sorted(usual), *(name for pattern in asked for name in _spelled_out(pattern))]
+    defaults = draft.manifest.default_environment
+    usual = sorted(name for name in usual if name not in defaults)
+    places = [name for name in PLACE_VARIABLES if not in_container and name not in defaults]
+    names = [*usual, *(name for pattern in asked for name in _spelled_out(pattern))]
     names = [name for name in names if name not in draft.manifest.secret_environment]
     allowed = tuple(dict.fromkeys([*known, *(it for it in names if not _may_carry_code(it))]))
     fixed = dict(draft.manifest.fixed_environment)
-    for name in dict.fromkeys([*(() if in_container else PLACE_VARIABLES), *names]):
+    for name in dict.fromkeys([*places, *names]):
         if name in fixed or _matches(allowed, name) or name not in os.environ:
             continue
         try:
