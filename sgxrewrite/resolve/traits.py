@@ -46,6 +46,8 @@ TRAITS = (
     # runtime has this symbol as a library, and in a single-file program.
     Trait(
         symbols=(b"g_dacTable",),
+        # A launcher looks for the runtime as it starts, so `learn` must know before its first run.
+        program_text=b"hostfxr_main_startupinfo",
         variables={"DOTNET_EnableWriteXorExecute": "0"},
         # Its diagnostic socket and debugger's pipes would hand the process to the host.
         locked_variables={"DOTNET_EnableDiagnostics": "0"},

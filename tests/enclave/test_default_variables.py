@@ -58,3 +58,10 @@ def test_build_looks_along_a_default_library_path(tmp_path):
     program = compile_text("int main(void) {}", "-Wl,--no-as-needed", f"-L{tmp_path}", "-lfar")
     manifest = LOCKED + f'environment.defaults = {{ LD_LIBRARY_PATH = "{tmp_path}" }}'
     assert run_image(build_image(program, manifest=manifest)).succeeded().stderr == b""
+
+
+def test_a_launcher_has_the_switch_before_its_runtime_is_known(tmp_path):
+    launcher = compile_text(f"""#include <stdio.h>\n#include <stdlib.h>
+        int main(void) {{ printf("hostfxr_main_startupinfo %s", getenv("{SWITCH}")); }}""")
+    learning = cli("learn", launcher, "-o", "learned.toml", cwd=tmp_path).succeeded()
+    assert learning.stdout == b"hostfxr_main_startupinfo 0"
