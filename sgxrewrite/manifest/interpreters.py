@@ -128,6 +128,23 @@ INTERPRETERS = (
         suffixes=".jar .class",
     ),
     Interpreter(
+        r"dotnet|libcoreclr\.so",  # a program with a launcher of its own has only the library
+        valued="--depsfile --runtimeconfig --additionalprobingpath --fx-version --roll-forward",
+        stdin_by_default=False,
+        takes_more="never",
+        variables="""DOTNET_STARTUP_HOOKS DOTNET_ADDITIONAL_DEPS DOTNET_SHARED_STORE DOTNET_ROOT*
+            DOTNET_EnableDiagnostics* DOTNET_DiagnosticPorts CORECLR_*""",
+        suffixes=".dll .deps.json .runtimeconfig.json",
+    ),
+    Interpreter(
+        "sbcl",
+        from_file="--script",  # after --load and --eval it goes on to read its standard input
+        valued="--core --load --eval --dynamic-space-size --control-stack-size",
+        takes_more="never",
+        variables="SBCL_HOME",
+        suffixes=".lisp .fasl",
+    ),
+    Interpreter(
         "sqlite",
         valued="-init -cmd -separator -newline -nullvalue -vfs",
         operand_is_inline=True,

@@ -35,6 +35,7 @@ def warnings(command, **settings):
             "bash -o errexit",
         ),
         *("sh -c", "node -r /app/main", "awk -F :", "java -cp /app/main", "sqlite3 db", "env"),
+        *("dotnet", "sbcl --noinform", "sbcl --load /app/main"),
         *("env A=cat", "xargs", "timeout 5", "busybox", "busybox sh", "nice -n 5 env python3"),
         *("perl -e 1", "node -e 1", "sed s/a/b/ file", "awk -f /app/main", "sqlite3 db .tables"),
     ],
@@ -49,6 +50,7 @@ def test_free_arguments_choose_the_code(command):
         *("cat", "python3 /app/main", "python3 -uc pass", "python3 -m json.tool", "tool", "loop"),
         *("sh -ec true", "bash -o errexit /app/main", "perl -Mfeature=say -ne 1 --", "awk 1"),
         *("sed -e p --", "java -jar /app/main", "env A=b cat", "xargs -n 1 cat", "busybox cat"),
+        *("dotnet /app/main", "sbcl --script /app/main"),
         "timeout 5 python3 /app/main -i",
     ],
 )
