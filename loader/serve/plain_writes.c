@@ -100,12 +100,14 @@ long refuse_plain_write(uint64_t number, const uint64_t *arguments) {
     uint64_t flags = call->flags != NONE    ? arguments[call->flags]
                      : number == __NR_creat ? O_WRONLY
                                             : O_WRONLY | O_NOFOLLOW;
-    flags = number == __NR_openat2 && flags ? *(const uint64_t *)flags : flags;
+    if (number == __NR_openat2) {
+        flags = flags >= LOWEST_PAGE ? *(const uint64_t *)flags : O_RDONLY;
+    }
     int directory = call->directory == NONE ? AT_FDCWD : (int)arguments[call->directory];
     const char *path = (const char *)arguments[call->path];
     char real[PATH_MAX];
     char spelling[PATH_MAX];
-    if (!path || !(flags & O_ACCMODE) || !has_rule(is_lasting) ||
+    if ((uint64_t)path < LOWEST_PAGE || !(flags & O_ACCMODE) || !has_rule(is_lasting) ||
         !real_destination(directory, path, (int)flags & O_NOFOLLOW, real) ||
         !encrypted_spelling(real, spelling)) {
         return 0;

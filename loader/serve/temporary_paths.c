@@ -39,7 +39,8 @@ static const char *letters_of(uint64_t number) {
 }
 
 static long replace_path(uint64_t *argument, char path[PATH_MAX]) {
-    size_t length = *argument ? temporary_path_on_host(path, PATH_MAX, (char *)*argument) : 0;
+    size_t length =
+        *argument >= LOWEST_PAGE ? temporary_path_on_host(path, PATH_MAX, (char *)*argument) : 0;
     *argument = length ? (uint64_t)path : *argument;
     return length < PATH_MAX ? 0 : -ENAMETOOLONG;
 }
@@ -48,7 +49,7 @@ static long replace_path(uint64_t *argument, char path[PATH_MAX]) {
 static const char *socket_path(char path[UNIX_PATH_MAX + 1], uint64_t address, uint32_t size) {
     const struct sockaddr_un *socket = (const void *)address;
     size_t start = offsetof(struct sockaddr_un, sun_path);
-    bool has_path = socket && size > start && socket->sun_family == AF_UNIX;
+    bool has_path = address >= LOWEST_PAGE && size > start && socket->sun_family == AF_UNIX;
     format(path, UNIX_PATH_MAX + 1, "%.*s", has_path ? (int)MIN(size - start, UNIX_PATH_MAX) : 0,
            has_path ? socket->sun_path : "");
     return path;
@@ -119,7 +120,7 @@ static void restore_address(const struct sockaddr_un *whole, uint32_t whole_size
 static bool ask_socket_name(long number, const uint64_t *arguments) {
     struct sockaddr_un whole = {};
     uint32_t size = sizeof whole, *room = (uint32_t *)arguments[2];
-    if (!arguments[1] || !room || (int)*room < 0 ||
+    if (arguments[1] < LOWEST_PAGE || arguments[2] < LOWEST_PAGE || (int)*room < 0 ||
         host_syscall(number, arguments[0], &whole, &size) < 0 || whole.sun_family != AF_UNIX) {
         return false;
     }

@@ -76,3 +76,17 @@ def test_the_trace_of_a_debug_image_has_the_calls_answered_inside():
     log = run_image(build_image(program("edges"), "--debug"), "refused", env=TRACE).stderr.decode()
     assert re.search(r"brk\(0x0\) = 0x\w+ \(inside\)\n", log)
     assert re.search(r"io_uring_setup\(.*\) = -38 \(inside\)\n", log)
+
+
+@pytest.mark.parametrize("profile", ["open", "locked"])
+def test_the_loader_follows_no_bad_pointer(profile, tmp_path, backend):
+    manifest = f"""
+        profile = "{profile}"
+        working_directory = "{tmp_path}"
+        files.allowed = ["{tmp_path}/", "/proc/self/cwd"]
+        files.encrypted = ["{tmp_path}/vault/"]
+        files.temporary = ["/run/scratch/"]
+    """
+    (tmp_path / "vault").mkdir()
+    options = {"manifest": manifest, "cwd": tmp_path, "backend": backend}
+    assert_same_as_native(program("bad_pointers"), **options).succeeded()
