@@ -22,7 +22,8 @@ struct file {
     uint64_t position;
     uint64_t position_slot, position_version; /* 0 until another process has the open file too */
     uint8_t position_key[AES_KEY_SIZE];
-    int pid;       /* of a pidfd */
+    uint64_t view_id; /* 0 until it is mapped privately; see memory/source.h */
+    int pid;          /* of a pidfd */
     bool is_spare; /* the runtime's own descriptor of a stored file; the program cannot close it */
     unsigned __int128 directory_id;       /* of a stored directory, if it is known */
     const struct catalog_entry *original; /* if a linker has opened a copy of measured code */

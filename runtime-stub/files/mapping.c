@@ -1,6 +1,7 @@
 /* mmap. A shared file of the host's is mapped by the host. Other files of the host or the image are
  * loaded as they are touched, and those that the runtime serves are copied in. */
 #include "boundary/arena.h"
+#include "cpu/cpu.h"
 #include "files/calls.h"
 #include "files/place.h"
 #include "memory/map.h"
@@ -72,10 +73,15 @@ static long map_copy(struct mapping *mapping, int flags, struct file *file, int 
     return error ? mapping_errno(fd, error) : address;
 }
 
-static long map_view(struct mapping *mapping, int flags, struct file *file, int fd) {
+static long map_view(struct mapping *mapping, int flags, const struct file *file, int fd) {
     mapping->source = source_create(file ? file->path : "");
     long error =
         source_open_view(mapping->source, fd, mapping->offset, mapping->end - mapping->start);
+    SCOPED_FILE(opened) = error ? NULL : descriptor_identity(fd);
+    if (opened) {
+        __sync_bool_compare_and_swap(&opened->view_id, 0, random_word());
+        mapping->source->file_id = opened->view_id;
+    }
     if (error)
         source_release(mapping->source);
     return error ?: memory_place(mapping, flags);
@@ -155,7 +161,9 @@ static long map_file(struct mapping *mapping, struct file *file, const uint64_t 
         return memory_place(mapping, flags);
     mapping->kind = MAPPING_COPIED;
     /* Under SGX1 a fault may not say where it was. */
-    return (is_hosts && !is_sgx1() ? map_view : map_copy)(mapping, flags, file, (int)arguments[4]);
+    int fd = (int)arguments[4];
+    return is_hosts && !is_sgx1() ? map_view(mapping, flags, file, fd)
+                                  : map_copy(mapping, flags, file, fd);
 }
 
 SYSCALL_HANDLER(mmap) {
@@ -169,4 +177,12 @@ SYSCALL_HANDLER(mmap) {
         return -EBADF;
     SCOPED_FILE(file) = descriptor_file((int)arguments[4]);
     return map_file(&mapping, file, arguments);
+}
+
+SYSCALL_HANDLER(ftruncate) {
+    long result = forward_syscall(number, arguments);
+    SCOPED_FILE(file) = result ? NULL : descriptor_identity((int)arguments[0]);
+    if (file && file->view_id)
+        memory_follow_truncation(file->view_id, arguments[1]);
+    return result;
 }

@@ -166,6 +166,15 @@ long memory_map_anonymous(struct mapping *mapping, const uint64_t arguments[6]) 
     return flags & MAP_HUGETLB ? -ENOMEM : memory_place(mapping, flags);
 }
 
+void memory_follow_truncation(uint64_t file_id, uint64_t size) {
+    SCOPED_MEMORY_LOCK();
+    for (const struct mapping *view = next_mapping(0); view; view = next_mapping(view->end)) {
+        uint64_t kept = align_up(size - smaller(size, view->offset), PAGE_SIZE);
+        if (has_view(view) && view->source->file_id == file_id)
+            pages_remove(view->start + kept, view->end);
+    }
+}
+
 void memory_count_copies(int change) {
     __atomic_add_fetch(&address_space()->copies_under_way, change, __ATOMIC_SEQ_CST);
 }

@@ -17,6 +17,10 @@ long memory_place(struct mapping *mapping, int flags);
 /* Outside, where other processes can share it. */
 long memory_map_on_host(struct mapping *mapping, const uint64_t arguments[6]);
 
+/* The program has cut that open file short, so its views lose their pages past the end. The host's
+ * word that some file has shrunk would not do: it could then swap what the program has written. */
+void memory_follow_truncation(uint64_t file_id, uint64_t size);
+
 /* Fills part of a MAPPING_COPIED, unless another thread has unmapped it meanwhile. */
 void memory_add_copied_pages(uint64_t start, uint64_t end, const uint8_t *content);
 /* While a copy is counted, a thread that touches one of its missing pages tries again. */

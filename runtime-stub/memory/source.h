@@ -9,7 +9,8 @@
 struct source {
     uint32_t references;
     uint64_t untrusted_view, view_offset, view_size;
-    char path[]; /* empty if it is not known */
+    uint64_t file_id; /* of the open file that the view was made from */
+    char path[];      /* empty if it is not known */
 };
 
 struct source *source_create(const char *path);

@@ -112,6 +112,20 @@ CASE(untouched_pages_follow_the_files_size) {
     CHECK_EQUAL(number_at(memory, 99), 99);
 }
 
+CASE(a_truncation_takes_written_pages_too) {
+    int fd = memfd_create("file", 0), other = lettered_file("other", 4);
+    CHECK_EQUAL(ftruncate(fd, 4 * PAGE), 0);
+    char *memory = mmap(NULL, 3 * PAGE, READ_WRITE, MAP_PRIVATE, fd, PAGE);
+    char *unrelated = mmap(NULL, 4 * PAGE, READ_WRITE, MAP_PRIVATE, other, 0);
+    memset(memory, 'x', 3 * PAGE);
+    memset(unrelated, 'x', 4 * PAGE);
+    CHECK_EQUAL(ftruncate(dup(fd), PAGE + 1), 0);
+    CHECK_EQUAL(probe(READ, memory + PAGE), BUS_ADRERR);
+    CHECK_EQUAL(ftruncate(fd, 1L << 40), 0);
+    CHECK(filled_with(memory, PAGE, 'x') && filled_with(memory + PAGE, 2 * PAGE, 0));
+    CHECK(filled_with(unrelated, 4 * PAGE, 'x'));
+}
+
 CASE(discarding_changed_pages_brings_back_the_file) {
     char *memory = mmap(NULL, 2 * PAGE, READ_WRITE, MAP_PRIVATE, lettered_file("file", 2), 0);
     memory[0] = memory[PAGE] = 'x';
