@@ -7,6 +7,7 @@
 #include "state/enclave.h"
 
 #define READ_WRITE (PROT_READ | PROT_WRITE)
+#define SMALL_PAGE_MAP 0x400000
 
 static uint64_t page_map_size, page_map_added; /* in use, and at the most so far */
 static const uint8_t *zero_page;
@@ -50,6 +51,10 @@ void pages_start(void) {
 
 uint8_t *pages_scratch(void) {
     return scratch;
+}
+
+bool pages_are_cheap_at(uint64_t address) {
+    return page_map_size < SMALL_PAGE_MAP || find_leaf(address);
 }
 
 static void *require_part(uint32_t *offset) {

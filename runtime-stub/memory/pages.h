@@ -23,6 +23,9 @@ void pages_reset(void);
 
 void pages_set_unsaved(uint64_t start, uint64_t end, bool is_unsaved);
 
+/* Whether the page map covers the address already, or is still small. */
+bool pages_are_cheap_at(uint64_t address);
+
 /* SCRATCH_SIZE page-aligned bytes, for the holder of the address space's lock. */
 uint8_t *pages_scratch(void);
 

@@ -2,7 +2,7 @@
 
 uint32_t page_directories[SGX2_ENCLAVE_SIZE / DIRECTORY_SPAN];
 
-static uint8_t *find_leaf(uint64_t address) {
+uint8_t *find_leaf(uint64_t address) {
     const uint32_t *directory = page_map_part(page_directories[address / DIRECTORY_SPAN]);
     return directory ? page_map_part(directory[address / LEAF_SPAN % LEAVES_PER_DIRECTORY]) : NULL;
 }

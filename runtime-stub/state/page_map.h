@@ -22,6 +22,8 @@ static inline void *page_map_part(uint32_t offset) {
     return offset ? (void *)(PAGE_MAP_BASE + offset) : NULL;
 }
 
+/* NULL if no page near this address of the enclave has ever existed. */
+uint8_t *find_leaf(uint64_t address);
 /* Gives 0 for any address that is not the program's. */
 uint8_t page_state(uint64_t address);
 /* Where the run of pages ends whose state, under `mask`, is that of the first. */

@@ -37,6 +37,33 @@ CASE(free_hints_are_honoured) {
     }
 }
 
+static char *map_at_random(long size, int rights, char **hint) {
+    *hint = (char *)(TIB + random() % (40 * 1024) * GIB + random() % 1024 * MIB);
+    return mmap(*hint, size, rights, ANONYMOUS, -1, 0);
+}
+
+/* As V8 does for each block of its heap. */
+static void use_scattered_blocks(int count) {
+    for (char *hint, *block; count--; munmap(block, PAGE))
+        *(block = map_at_random(PAGE, READ_WRITE, &hint)) = 1;
+}
+
+CASE(scattered_hints_cost_nothing_in_the_long_run) {
+    use_scattered_blocks(1000);
+    long before = resident_size();
+    use_scattered_blocks(1500);
+    CHECK(resident_size() - before < 1024);
+
+    /* As tcmalloc does, which can use no other place. */
+    char *hint, *memory;
+    for (int tries = 0; (memory = map_at_random(GIB, PROT_NONE, &hint)) != hint; tries++)
+        CHECK(tries < 3 && munmap(memory, GIB) == 0);
+    CHECK_EQUAL(mmap(hint + GIB, GIB, PROT_NONE, ANONYMOUS, -1, 0), hint + GIB);
+    use_both_ends(hint, 2 * GIB);
+    CHECK_EQUAL(munmap(hint, 2 * GIB), 0);
+    CHECK_EQUAL(mmap(hint, PAGE, READ_WRITE, ANONYMOUS, -1, 0), hint);
+}
+
 /* The loader changes both for the moment of its own exec. */
 CASE(print_the_layout_settings) {
     struct rlimit stack;
