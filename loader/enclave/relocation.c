@@ -1,5 +1,6 @@
 #include "enclave/relocation.h"
 
+#include <asm/stat.h>
 #include <linux/auxvec.h>
 #include <linux/personality.h>
 #include <linux/resource.h>
@@ -11,6 +12,7 @@
 /* The loader's later mappings go below its first, so those need room too. */
 #define LOWEST_GOOD_ADDRESS (SGX2_ENCLAVE_SIZE + SGX2_ENCLAVE_SIZE / 2)
 #define QUERY_PERSONALITY 0xffffffff
+#define OWN_FILE "/proc/self/exe"
 
 /* NOLINTNEXTLINE(bugprone-reserved-identifier): the linker's name */
 [[gnu::visibility("hidden")]] extern const char __ehdr_start[];
@@ -60,6 +62,13 @@ static void resume_layout(const char *text, char **environment) {
     *kept = NULL;
 }
 
+/* The name that was executed may be a script's, whose first line names the image. */
+static bool is_another_file(uint64_t name) {
+    struct stat named = {}, own = {};
+    return !host_syscall(__NR_stat, name, &named) && !host_syscall(__NR_stat, OWN_FILE, &own) &&
+           (named.st_dev != own.st_dev || named.st_ino != own.st_ino);
+}
+
 static void start_again(char **arguments, char **environment) {
     size_t count = 0;
     while (environment[count])
@@ -72,8 +81,9 @@ static void start_again(char **arguments, char **environment) {
     memcpy(extended, environment, count * sizeof *extended);
     extended[count] = layout.variable;
     /* By its own name if it has one, since messages and a thin image's store go by that. */
-    host_syscall(__NR_execve, auxiliary_value(AT_EXECFN), arguments, extended);
-    host_syscall(__NR_execve, "/proc/self/exe", arguments, extended);
+    if (!is_another_file(auxiliary_value(AT_EXECFN)))
+        host_syscall(__NR_execve, auxiliary_value(AT_EXECFN), arguments, extended);
+    host_syscall(__NR_execve, OWN_FILE, arguments, extended);
     layout_restore(&layout);
 }
 

@@ -53,6 +53,14 @@ def test_the_loader_keeps_out_and_the_program_keeps_its_settings(prepare, backen
     assert_same_as_native(program, case, backend=backend, preexec_fn=prepare).succeeded()
 
 
+def test_a_script_that_names_an_image_keeps_its_arguments(tmp_path):
+    script = tmp_path / "script"
+    script.write_text(f'#!{build_image("/bin/dash")}\necho "$0" "$@"\n')
+    script.chmod(0o755)
+    outcome = run_image(script, "one", preexec_fn=stack_limit(resource.RLIM_INFINITY))
+    assert outcome.succeeded().stdout == f"{script} one\n".encode()
+
+
 def test_a_loader_that_cannot_keep_out_names_a_range_that_works():
     # The variable tells the loader that it has tried already, as under vm.legacy_va_layout.
     options = {"preexec_fn": old_layout, "env": {"SGXREWRITE_SUSPENDED_LAYOUT": "800000:0"}}
