@@ -20,6 +20,8 @@ static long refuse_address(const struct mapping *wanted, int flags) {
                wanted->start, wanted->end,
                mapping_at(wanted->start) && wanted->start >= manifest()->enclave_size
                    ? "shared memory lay there, so let the system choose another address"
+               : wanted->start >= RUNTIME_END && wanted->end <= SGX2_ENCLAVE_SIZE
+                   ? "build it without --sgx1, and with the default address_space under [memory]"
                    : "sanitizers do, so use a build without them");
     return -ENOMEM;
 }

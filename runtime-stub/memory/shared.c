@@ -63,9 +63,8 @@ static long check_request(uint64_t fixed_address, bool is_code, const char *name
     if (!stands_in && !policy_allows_shared_memory(name))
         return -EACCES;
     if (fixed_address && fixed_address < manifest()->enclave_size) {
-        report("shared memory cannot lie at 0x%lx, inside the enclave; let the system choose its "
-               "address (Java's ZGC cannot, so choose another collector)",
-               fixed_address);
+        report("shared memory cannot lie at a fixed address inside the enclave; let the system "
+               "choose its address (Java's ZGC cannot, so choose another collector)");
         return -EINVAL;
     }
     return 0;

@@ -97,3 +97,25 @@ def test_a_sanitizers_fixed_address_gets_one_line(address, size):
     assert status == 1 and said.count("\n") == 1
     assert f"{address:#x}" in said and "sanitizers" in said
     assert try_mapping(address, size, MAP_FIXED_NOREPLACE) == (1, "")
+
+
+def test_a_fixed_address_above_a_smaller_range_names_the_setting():
+    assert try_mapping(1 << 41, 4096, MAP_FIXED) == (0, "")
+    status, said = try_mapping(1 << 41, 4096, MAP_FIXED, 'memory.address_space = "1T"')
+    assert status == 1 and "default address_space" in said and "sanitizers" not in said
+
+
+FILE_OVER_RESERVATION = r"""
+#include <stdio.h>
+#include <sys/mman.h>
+
+int main(void) {
+    void *room = mmap(NULL, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return mmap(room, 4096, PROT_READ, MAP_SHARED | MAP_FIXED, fileno(tmpfile()), 0) != room;
+}
+"""
+
+
+def test_the_refusal_of_shared_memory_tells_the_host_no_address():
+    outcome = run_image(build_image(compile_text(FILE_OVER_RESERVATION)))
+    assert outcome.status == 1 and b"ZGC" in outcome.stderr and b"0x" not in outcome.stderr
