@@ -66,6 +66,12 @@ static long advise_part(const struct mapping *mapping, uint64_t start, uint64_t 
                                       : mapping->kind == MAPPING_COPIED && !has_view(mapping);
     if (advice.discards && !stays)
         pages_remove(start, end);
+    /* Programs ask for this to learn of a short file by an errno, and not by SIGBUS. */
+    if (has_view(mapping) &&
+        (advice.number == MADV_POPULATE_READ || advice.number == MADV_POPULATE_WRITE)) {
+        populate(mapping, start, end);
+        return page_state(end - PAGE_SIZE) ? 0 : mapping->rights ? -EFAULT : -EINVAL;
+    }
     if (advice.sets || advice.clears)
         change_marks(start, end, advice.sets, advice.clears);
     if (is_sgx1())

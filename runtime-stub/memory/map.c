@@ -78,6 +78,9 @@ static void populate_new_mapping(const struct mapping *mapping, int flags) {
     const struct mapping *below = mapping_at(mapping->start - 1);
     if (is_code_file && below && below->entry == mapping->entry && below->offset == 0)
         populate_early(below->start, below->end);
+    /* Linux copies such pages now, so later changes to the file do not show. */
+    if (has_view(mapping) && mapping->rights & PROT_WRITE && flags & (MAP_POPULATE | MAP_LOCKED))
+        populate(mapping, mapping->start, mapping->end);
     populate_early(mapping->start, mapping->end);
 }
 

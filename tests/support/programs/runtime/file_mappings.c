@@ -126,6 +126,18 @@ CASE(a_truncation_takes_written_pages_too) {
     CHECK(filled_with(unrelated, 4 * PAGE, 'x'));
 }
 
+CASE(populating_for_writes_takes_a_snapshot) {
+    int fd = numbered_file(100);
+    char *populated = mmap(NULL, 200 * PAGE, READ_WRITE, MAP_PRIVATE | MAP_POPULATE, fd, 0);
+    char *locked = mmap(NULL, 100 * PAGE, READ_WRITE, MAP_PRIVATE | MAP_LOCKED, fd, 0);
+    char *advised = mmap(NULL, 200 * PAGE, READ_WRITE, MAP_PRIVATE, fd, 0);
+    CHECK_EQUAL(madvise(advised, 100 * PAGE, MADV_POPULATE_WRITE), 0);
+    CHECK_EQUAL(pwrite(fd, "x", 1, 90 * PAGE), 1);
+    CHECK(number_at(populated, 90) == 90 && number_at(locked, 90) == 90);
+    CHECK_EQUAL(number_at(advised, 90), 90);
+    CHECK_FAILS(madvise(advised, 101 * PAGE, MADV_POPULATE_READ), EFAULT);
+}
+
 CASE(discarding_changed_pages_brings_back_the_file) {
     char *memory = mmap(NULL, 2 * PAGE, READ_WRITE, MAP_PRIVATE, lettered_file("file", 2), 0);
     memory[0] = memory[PAGE] = 'x';
