@@ -28,7 +28,7 @@ struct file {
     unsigned __int128 directory_id;       /* of a stored directory, if it is known */
     const struct catalog_entry *original; /* if a linker has opened a copy of measured code */
     bool was_given_to_epoll;
-    bool brings_cookies;                /* a netlink socket that was given to mq_notify */
+    bool is_netlink, brings_cookies;    /* the second if the socket is for mq_notify */
     bool is_listed_by_host;             /* a directory whose position is the host's */
     const struct catalog_entry *entry;  /* the image's entry for the path, or NULL */
     const struct path_rule *rule;       /* the manifest's rule for the path, or NULL */

@@ -11,6 +11,8 @@
 #include "threads/lifecycle.h"
 
 #define WITHOUT_END (1ULL << 62)
+#define AF_NETLINK 16
+#define COOKIE_FLAGS 0x4100 /* MSG_NOSIGNAL and MSG_WAITALL, with which libc waits for one */
 
 /* Takes the lock. A new order has no signal, unless it is an interval timer's. */
 static struct expected_signal **open_order(int code, int id) {
@@ -152,10 +154,25 @@ static long order_cookie(int fd, sigevent_t *event, uint64_t cookie) {
     return error;
 }
 
-/* Gives a cookie back for its token, once. The last byte stays: it says what happened. */
+SYSCALL_HANDLER(socket) {
+    long fd = forward_syscall(number, arguments);
+    if (fd < 0 || (int)arguments[0] != AF_NETLINK)
+        return fd;
+    SCOPED_FILE(socket) = descriptor_identity((int)fd);
+    if (socket)
+        socket->is_netlink = true;
+    else
+        host_call(__NR_close, fd);
+    return socket ? fd : -EMFILE;
+}
+
+/* Gives a cookie back for its token, once. The last byte stays: it says what happened. Before the
+ * first order, only the form of the call shows that libc waits for a cookie. */
 SYSCALL_HANDLER(recvfrom) {
     long size = forward_syscall(number, arguments);
     SCOPED_FILE(socket) = size == NOTIFY_COOKIE_LEN ? descriptor_identity((int)arguments[0]) : NULL;
+    if (socket && arguments[2] == NOTIFY_COOKIE_LEN && (int)arguments[3] == COOKIE_FLAGS)
+        socket->brings_cookies |= socket->is_netlink;
     int token;
     if (!socket || !socket->brings_cookies || copy_from_program(&token, arguments[1], sizeof token))
         return size;

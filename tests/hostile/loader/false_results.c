@@ -2,6 +2,7 @@
  * out. LIAR_CODE names an OCALL, or else LIAR_NUMBER a system call, the program's or the runtime's.
  */
 #include <asm/stat.h>
+#include <linux/mqueue.h>
 
 #include "liar.h"
 
@@ -35,8 +36,25 @@ static void serve_with_one_inode(struct host_thread *thread) {
         status->st_ino = 7;
 }
 
+/* Answers the first recvfrom with a cookie of mq_notify that names the function at LIAR_ADDRESS. */
+static void serve_with_false_cookie(struct host_thread *thread) {
+    static bool has_forged;
+    struct untrusted_thread *shared = thread->shared;
+    if (shared->code != OCALL_SYSCALL || shared->number != __NR_recvfrom || has_forged) {
+        __real_serve_ocall(thread);
+        return;
+    }
+    has_forged = true;
+    uint8_t *cookie = memset((void *)shared->arguments[1], 0, NOTIFY_COOKIE_LEN);
+    *(uint64_t *)cookie = number_from_environment("LIAR_ADDRESS");
+    cookie[NOTIFY_COOKIE_LEN - 1] = NOTIFY_WOKENUP;
+    shared->result = NOTIFY_COOKIE_LEN;
+    message("forged");
+}
+
 const struct behaviour false_result_behaviours[] = {
     {"result", serve_with_false_result, NULL},
     {"one-inode", serve_with_one_inode, NULL},
+    {"cookie", serve_with_false_cookie, NULL},
     {},
 };
