@@ -84,10 +84,6 @@ bool range_is_free(uint64_t start, uint64_t end) {
     return is_program_range(start, end) && (!mapping || mapping->start >= end);
 }
 
-void memory_note_obstacle(const char *text) {
-    address_space()->obstacle = text;
-}
-
 void memory_explain_failure(void) {
     struct address_space *space = address_space();
     if (space->obstacle != space->reported_obstacle)
@@ -103,8 +99,8 @@ uint64_t find_free_range(uint64_t size, uint64_t alignment, int flags) {
     }
     uint64_t found = tree_find_gap(space->mappings, low, high, size + alignment - PAGE_SIZE);
     if (!found && program_range_end() < SGX2_ENCLAVE_SIZE)
-        memory_note_obstacle(is_sgx1() ? LACK_OF("heap under [sgx1]")
-                                       : LACK_OF("address_space under [memory]"));
+        address_space()->obstacle =
+            is_sgx1() ? LACK_OF("heap under [sgx1]") : LACK_OF("address_space under [memory]");
     /* Allocators first try to reserve a vast range, and most cope if that fails. */
     if (!found && is_sgx1() && !(flags & MAP_NORESERVE))
         memory_explain_failure();
@@ -119,7 +115,7 @@ bool memory_may_grow(uint64_t size, uint64_t writable_size) {
     if (!writable_size)
         return true;
     if (manifest()->memory_limit && now.writable_size + writable_size > manifest()->memory_limit) {
-        memory_note_obstacle(LACK_OF("limit under [memory]"));
+        address_space()->obstacle = LACK_OF("limit under [memory]");
         memory_explain_failure();
         return false;
     }
@@ -132,10 +128,6 @@ uint64_t memory_random_place(uint64_t size, uint64_t alignment) {
     if (!range_is_free(address, address + size))
         address = find_free_range(size, alignment, 0);
     return address;
-}
-
-void memory_start_heap(void) {
-    address_space()->heap_start = address_space()->heap_end = random_address(HEAP_REGION);
 }
 
 long memory_map_stack(uint64_t used_size, uint64_t limit, int rights) {
@@ -152,6 +144,7 @@ long memory_map_stack(uint64_t used_size, uint64_t limit, int rights) {
     start += PAGE_SIZE;
     space->stack_top = start + size;
     space->stack_limit = limit;
+    space->heap_start = space->heap_end = random_address(HEAP_REGION);
     add_mapping(&(struct mapping){start, start + size, .rights = rights, .kind = MAPPING_STACK,
                                   .marks = MARK_GROWS_DOWN});
     populate_early(start, start + size);

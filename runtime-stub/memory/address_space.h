@@ -13,8 +13,8 @@ struct address_space {
     uint64_t mapping_ceiling;          /* new mappings go as close below as they can */
     uint64_t heap_start, heap_end;
     uint64_t stack_top, stack_limit;
-    uint64_t offer_start, offer_end; /* what the last hint that was passed over got instead */
-    bool insists_on_hint;            /* the program has given that back unused */
+    uint64_t offer_start, offer_end; /* what mmap has just given in the place of a free hint */
+    bool insists;                    /* the program has given that back unused */
     uint32_t copies_under_way; /* of files, into mappings that other threads can see already */
     uint64_t shared_changes;   /* counts new mappings and rights of shared memory */
     uint8_t new_marks;         /* from mlockall */

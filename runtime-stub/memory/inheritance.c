@@ -4,8 +4,6 @@
 #include "memory/shared_copies.h"
 #include "policy/policy.h"
 
-#define RUN_IS_ANONYMOUS 0x100
-
 bool memory_may_be_copied(bool is_for_exec) {
     SCOPED_MEMORY_LOCK();
     const struct mapping *mapping = is_for_exec ? NULL : next_mapping(0);
@@ -45,10 +43,6 @@ bool memory_hold_next_run(uint64_t from, struct page_run *run) {
 void memory_release_run(const struct page_run *run) {
     SCOPED_MEMORY_LOCK();
     pages_set_rights(run->start, run->end, run->state & PAGE_RIGHTS);
-}
-
-bool memory_run_is_anonymous(const struct page_run *run) {
-    return run->state & RUN_IS_ANONYMOUS;
 }
 
 void memory_adopt(void) {

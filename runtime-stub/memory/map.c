@@ -26,14 +26,6 @@ static long refuse_address(const struct mapping *wanted, int flags) {
     return -ENOMEM;
 }
 
-/* Each new place costs a part of the page map and of the host's page tables, until the next exec.
- * V8 picks one at random for every block of its heap, and takes any other just as well. tcmalloc
- * gives the other back, and asks again. */
-static bool takes_hint(uint64_t start) {
-    return pages_are_cheap_at(start) || mapping_at(start - 1) ||
-           __atomic_exchange_n(&address_space()->insists_on_hint, false, __ATOMIC_RELAXED);
-}
-
 static long choose_address(const struct mapping *wanted, int flags) {
     uint64_t start = wanted->start, size = wanted->end - wanted->start;
     if (flags & FIXED_FLAGS) {
@@ -44,15 +36,17 @@ static long choose_address(const struct mapping *wanted, int flags) {
         return range_has_mark(start, wanted->end, MARK_RUNTIME) ? -ENOMEM : (long)start;
     }
     uint64_t room = larger(size, object_span(wanted->entry, wanted->offset));
+    /* Each new place costs a part of the page map and of the host's page tables, until the next
+     * exec. V8 picks one at random for every block of its heap, and takes any other just as well.
+     * tcmalloc gives the other back, and asks again. */
     bool is_free = start && range_is_free(start, start + room);
-    if (is_free && takes_hint(start))
+    if (is_free && (pages_are_cheap_at(start) || mapping_at(start - 1) ||
+                    __atomic_exchange_n(&address_space()->insists, false, __ATOMIC_RELAXED)))
         return (long)start;
     bool is_huge = size % HUGE_PAGE_SIZE == 0 && !is_sgx1();
     start = find_free_range(room, is_huge ? HUGE_PAGE_SIZE : PAGE_SIZE, flags);
-    if (is_free) {
-        address_space()->offer_start = start;
-        address_space()->offer_end = start + size;
-    }
+    address_space()->offer_start = is_free ? start : 0;
+    address_space()->offer_end = start + size;
     return start ? (long)start : -ENOMEM;
 }
 
@@ -204,9 +198,8 @@ long memory_unmap(uint64_t address, uint64_t size) {
     if (memory_is_sealed(address, end - address))
         return -EPERM;
     lock_memory_to_unmap(address, end - address);
-    struct address_space *space = address_space();
-    if (address == space->offer_start && end == space->offer_end)
-        space->insists_on_hint = !pages_present_size(address, end);
+    if (address == address_space()->offer_start && end == address_space()->offer_end)
+        address_space()->insists = !pages_present_size(address, end);
     unmap_range(address, end, NULL);
     unlock_memory();
     return 0;

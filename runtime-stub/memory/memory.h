@@ -38,7 +38,6 @@ long memory_unmap(uint64_t address, uint64_t size);
 
 /* Places the first stack and the heap of a new program. Returns the stack's top, or an errno. */
 long memory_map_stack(uint64_t used_size, uint64_t limit, int rights);
-void memory_start_heap(void);
 
 /* A free, random place for the executable's `size` bytes. */
 uint64_t memory_random_place(uint64_t size, uint64_t alignment);
@@ -66,7 +65,6 @@ uint64_t trampoline_address(uint64_t address);
 
 /* Most programs cope with a refused mapping. So its cause, a constant text, is only noted, and is
  * said once if the program goes on to fail. */
-void memory_note_obstacle(const char *text);
 void memory_explain_failure(void);
 
 /* Switches the gate for a program that sets its own GS, here and in its fork children. */
@@ -79,16 +77,16 @@ bool memory_may_be_copied(bool is_for_exec);
  * fresh zeros. A run is readable while the parent holds it, whatever its rights. */
 struct page_run {
     uint64_t start, end;
-    uint64_t state; /* opaque */
+    uint64_t state; /* opaque, but for the flag below */
 };
+#define RUN_IS_ANONYMOUS 0x100
 bool memory_hold_next_run(uint64_t from, struct page_run *run);
 void memory_release_run(const struct page_run *run);
 
 /* In the child, once the arena has arrived and current_process() works: call memory_adopt, then
  * restore each run, whole or in pieces. Content is page-aligned, or NULL for zeros. Pages of zeros
- * may be left out where memory_run_is_anonymous. */
+ * may be left out of a run that is anonymous. */
 void memory_adopt(void);
 void memory_restore_pages(uint64_t address, uint64_t size, uint64_t state, const void *content);
-bool memory_run_is_anonymous(const struct page_run *run);
 /* Last, once the child can make calls: tells the files whose shared mappings it did not get. */
 void memory_finish_adoption(void);

@@ -14,11 +14,11 @@ long call_on_shared(long number, uint64_t start, uint64_t end, uint64_t argument
 }
 
 long memory_refuse_shared_code(bool is_anonymous) {
-    memory_note_obstacle(
+    address_space()->obstacle =
         is_anonymous ? "the program was refused code in shared memory, which lies outside the "
                        "enclave; if no child needs it, add to the manifest: [memory] shared = false"
                      : "the program was refused code in a shared mapping, since no page of an "
-                       "enclave can have two views; if it needs that, set it to map its code once");
+                       "enclave can have two views; if it needs that, set it to map its code once";
     return -EACCES;
 }
 
@@ -86,8 +86,7 @@ long memory_map_on_host(struct mapping *mapping, const uint64_t arguments[6]) {
     /* A fixed mapping may replace only the program's own. Anything else there is the loader's. */
     if (is_fixed && !range_is_mapped(address, address + size))
         flags = (flags & ~(uint64_t)MAP_FIXED) | MAP_FIXED_NOREPLACE;
-    if (!result && !memory_may_grow(size, 0))
-        result = -ENOMEM;
+    result = result ?: memory_may_grow(size, 0) ? 0 : -ENOMEM;
     result =
         result ?: host_call(__NR_mmap, address, size, mapping->rights, flags, fd, mapping->offset);
     return adopt(result, *mapping, size, is_fixed ? address : 0, !(flags & MAP_FIXED_NOREPLACE));

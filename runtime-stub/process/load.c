@@ -224,7 +224,6 @@ void program_start(const struct program *program, const char *path, struct start
         linker = map_elf(&program->interpreter, false);
         entry_point = linker.bias + program->interpreter.header.e_entry;
     }
-    memory_start_heap();
     process->executable = program->executable.entry;
     process->linker_start = linker.start;
     process->linker_end = linker.end;

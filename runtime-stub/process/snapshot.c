@@ -33,7 +33,7 @@ static bool is_blank(const uint64_t *page) {
 }
 
 static long send_run(struct channel *channel, struct parcel *parcel, const struct page_run *run) {
-    bool starts_blank = memory_run_is_anonymous(run);
+    bool starts_blank = run->state & RUN_IS_ANONYMOUS;
     long result = 0;
     for (uint64_t page = run->start; page < run->end && result == 0; page += PAGE_SIZE) {
         if (starts_blank && is_blank((const uint64_t *)page))

@@ -5,6 +5,7 @@
 
 #include "boundary/arena.h"
 #include "boundary/ocall.h"
+#include "boundary/report.h"
 #include "files/descriptors.h"
 #include "marshal/program_memory.h"
 #include "signals/sources.h"
@@ -159,11 +160,10 @@ SYSCALL_HANDLER(socket) {
     if (fd < 0 || (int)arguments[0] != AF_NETLINK)
         return fd;
     SCOPED_FILE(socket) = descriptor_identity((int)fd);
-    if (socket)
-        socket->is_netlink = true;
-    else
-        host_call(__NR_close, fd);
-    return socket ? fd : -EMFILE;
+    if (!socket)
+        abort_enclave("there is no room to note that descriptor %d is a netlink socket", (int)fd);
+    socket->is_netlink = true;
+    return fd;
 }
 
 /* Gives a cookie back for its token, once. The last byte stays: it says what happened. Before the
