@@ -58,6 +58,12 @@ static const struct wording made_program = {"made", "to execute", .remedy = ORIG
 static const struct wording nameless_code = {"made", "to load code from a file without a path",
                                              .remedy = ORIGIN_REMEDY};
 
+/* What /proc holds cannot be measured, and a process has another number in the next run. */
+static const struct wording read_of_proc = {"read", "to read", "files", .key = "allowed"};
+static const struct wording read_of_process = {
+    "read", "to read",
+    .remedy = "to allow it, add to the manifest: [files] allowed = [\"/proc/\"]"};
+
 static const char signal_names[][7] = {
     "",     "HUP",  "INT",  "QUIT", "ILL",    "TRAP",   "ABRT",  "BUS",  "FPE",  "KILL", "USR1",
     "SEGV", "USR2", "PIPE", "ALRM", "TERM",   "STKFLT", "CHLD",  "CONT", "STOP", "TSTP", "TTIN",
@@ -173,6 +179,13 @@ static void say(const struct wording *wording, const char *subject, bool has_sub
     message("refused %s%s%s; %s", wording->action, shown[0] ? " " : "", shown, advice);
 }
 
+static bool has_number_as_name(const char *path) {
+    for (; *path; path++)
+        if (path[0] == '/' && path[1] >= '0' && path[1] <= '9')
+            return true;
+    return false;
+}
+
 /* NULL if there is nothing to say. */
 static const struct wording *wording_for(enum refusal cause, const char *subject) {
     bool is_code = cause == REFUSED_CODE || cause == REFUSED_NAMESAKE || cause == REFUSED_EXEC;
@@ -180,6 +193,8 @@ static const struct wording *wording_for(enum refusal cause, const char *subject
         return &nameless_code;
     if (is_code && run_made(subject))
         return cause == REFUSED_EXEC ? &made_program : &made_code;
+    if (cause == REFUSED_READ && starts_with(subject, "/proc/"))
+        return has_number_as_name(subject) ? &read_of_process : &read_of_proc;
     return cause == REFUSED_NAMESAKE ? NULL : &wordings[cause];
 }
 

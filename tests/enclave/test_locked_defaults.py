@@ -115,3 +115,14 @@ def test_a_manifest_that_relied_on_the_hosts_directory_is_told_so(tmp_path):
     mended = sgxrewrite.parse_manifest(f'{text}working_directory = "."')
     assert sgxrewrite.build("/usr/bin/cat", image, manifest=mended).warnings == ()
     assert run_image(image, cwd=tmp_path).stdout == b"here"
+
+
+@pytest.mark.parametrize(
+    ("path", "rule"), [("/proc/self/status", "/proc/self/status"), ("/proc/$$/status", "/proc/")]
+)
+def test_the_advice_for_a_file_of_proc_works_in_the_next_run(path, rule):
+    script, profile = f"read line < {path}", 'profile = "locked"\narguments.allowed = true\n'
+    refused = run_image(build_image("/bin/dash", manifest=profile), "-c", script)
+    assert f'[files] allowed = ["{rule}"]\n'.encode() in refused.stderr
+    allowing = build_image("/bin/dash", manifest=f'{profile}files.allowed = ["{rule}"]')
+    run_image(allowing, "-c", script).succeeded()
