@@ -69,7 +69,7 @@ LAUNCHER = Path("/usr/bin/env")
 FIRST_UNUSED_ID = 1_000_000
 NATIVE_TIME_LIMIT = 15
 IMAGE_TIME_LIMIT = 120
-LEAST_SHARE_PASSING = 0.9
+LEAST_SHARE_PASSING = 0.96
 ISOLATION = (
     *("unshare", "--net", "--ipc", "--uts", "--pid", "--fork", "--mount-proc", "--kill-child"),
     *("sh", "-c", 'ip link set lo up; mount -t tmpfs none /dev/shm; "$@"; exit $?', "sh"),
@@ -228,7 +228,7 @@ def main(
     skip_known_failures: bool,
     update_baseline: bool,
 ) -> None:
-    """Fail if a case has regressed, or under 90% of those that pass natively pass in an image.
+    """Fail if a case has regressed, or under 96% of those that pass natively pass in an image.
 
     The baseline is corpus/ltp_baseline.csv; its cases need no native run. The programs and the
     native results of other cases are kept in TREE/sgxrewrite, which all users must reach.

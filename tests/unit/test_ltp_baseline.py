@@ -16,8 +16,8 @@ kill01,pass,fail,"Slow, under strict"
 nap01,varies,varies,It measures time
 ptrace01,fail,fail,Refused
 """
-# So that one failure stays above the least share that must pass.
-OTHERS = {f"other{number}": True for number in range(30)}
+# So that two failures stay above the least share that must pass.
+OTHERS = {f"other{number}": True for number in range(100)}
 
 
 @pytest.fixture
@@ -56,7 +56,7 @@ def baseline(path):
 def test_each_change_is_named(baseline, capsys, backend, passed, is_good, lines):
     assert report(updated(baseline, backend, OTHERS), backend, passed | OTHERS) == is_good
     total, *named = capsys.readouterr().out.splitlines()
-    assert total == f"{backend}: {30 + sum(passed.values())} of {30 + len(passed)} pass."
+    assert total == f"{backend}: {100 + sum(passed.values())} of {100 + len(passed)} pass."
     assert named == [f"{backend}: {line}" for line in lines]
 
 
