@@ -25,7 +25,7 @@ def probe(backend):
 BAD_SECS = {
     "size not a power of two": sgx.secs_page(size=0x3000000),
     "size of one page": sgx.secs_page(size=PAGE),
-    "size beyond the processor": sgx.secs_page(size=1 << 45),
+    "size beyond the processor": sgx.secs_page(size=1 << 47),
     "base not a multiple of the size": sgx.secs_page(base=SIZE // 2),
     "no SSA frame": sgx.secs_page(frame_pages=0),
     "unknown MISCSELECT": sgx.secs_page(miscselect=2),

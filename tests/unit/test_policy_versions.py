@@ -87,7 +87,13 @@ def test_the_current_version_has_every_member_and_flag():
 def test_every_field_of_a_manifest_is_measured_somewhere():
     in_catalog = {"trusted_files", "keep_file_times", "included_code"}
     in_sigstruct = {"product_id", "version"}
-    in_manifest = {"address_space", "memory_limit", "thread_limit", "sgx1_heap_size", "sgx1_threads"}
+    in_manifest = {
+        "address_space",
+        "memory_limit",
+        "thread_limit",
+        "sgx1_heap_size",
+        "sgx1_threads",
+    }
     fields = {field.name for field in dataclasses.fields(Manifest) if field.compare}
     rest = fields - in_catalog - in_sigstruct - in_manifest
     assert rest == current_version().fields
