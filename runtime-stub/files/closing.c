@@ -121,7 +121,7 @@ static long copy_descriptor(uint64_t number, const uint64_t arguments[6], int ta
     if (fd < 0 && target < 0 && lowest < USUAL_DESCRIPTOR_LIMIT && file_must_work(file))
         fd = new_placeholder(file, (int)lowest, close_on_exec);
     if (fd >= 0)
-        return descriptor_install((int)fd, file, close_on_exec);
+        return descriptor_set((int)fd, file, close_on_exec, target < 0 ? CELL_CLOSED : 0);
     if (target >= 0)
         judge_failed_redirection(file, target);
     file_release(file);

@@ -80,10 +80,10 @@ static void doubt_in_copies(const struct files *files, unsigned fd) {
 }
 
 /* Leaves the old value in *value. False if there is no room for the cell. */
-static bool exchange_cell(struct files *files, unsigned fd, uintptr_t *value) {
+static bool exchange_cell(struct files *files, unsigned fd, uintptr_t *value, uintptr_t unless) {
     SCOPED_LOCK(&files->lock);
     uintptr_t *cell = *value ? make_cell(files, fd) : find_cell(files, fd);
-    if (cell)
+    if (cell && !(*cell & unless))
         *value = __atomic_exchange_n(cell, *value, __ATOMIC_ACQ_REL);
     if (cell && *value)
         doubt_in_copies(files, fd);
@@ -185,7 +185,7 @@ void files_note_new_descriptor(int fd, int lowest, bool may_close_on_exec) {
         abort_enclave("the host gave descriptor %d, which is too high for a locked image; set "
                       "`ulimit -n` to at most %u",
                       fd, DESCRIPTOR_LIMIT);
-    if (!exchange_cell(current_files(), fd, &cell))
+    if (!exchange_cell(current_files(), fd, &cell, 0))
         return;
     if (cell & CELL_KNOWN_OPEN)
         abort_enclave("the host gave an impossible answer: descriptor %d is open already", fd);
@@ -210,7 +210,7 @@ void files_note_threads(bool has_threads) {
         current_files()->vacant_streams = 0;
 }
 
-long descriptor_install(int fd, struct file *file, bool close_on_exec) {
+long descriptor_set(int fd, struct file *file, bool close_on_exec, uintptr_t unless) {
     if (fd < 0) {
         file_release(file);
         return fd;
@@ -218,7 +218,7 @@ long descriptor_install(int fd, struct file *file, bool close_on_exec) {
     bool inside = file && file->operations, is_protected = inside || (file && file->pipe);
     uintptr_t cell = (uintptr_t)file | CELL_KNOWN_OPEN | (inside ? CELL_SERVED_INSIDE : 0) |
                      (close_on_exec ? CELL_CLOSE_ON_EXEC : 0);
-    bool stored = exchange_cell(current_files(), fd, &cell);
+    bool stored = exchange_cell(current_files(), fd, &cell, unless);
     file_release(file_in(cell));
     if (stored || !is_protected)
         return fd;
@@ -232,7 +232,7 @@ struct file *descriptor_remove(int fd, bool *was_closed) {
         files->vacant_streams |= stream_bit(fd);
     /* A program may close every number up to the limit, which must not make a cell for each. */
     uintptr_t cell = find_cell(files, fd) ? CELL_CLOSED : 0;
-    exchange_cell(files, fd, &cell);
+    exchange_cell(files, fd, &cell, 0);
     *was_closed = cell & CELL_CLOSED;
     return file_in(cell);
 }

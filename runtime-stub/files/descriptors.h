@@ -62,8 +62,13 @@ struct file *descriptor_pipe(int fd);
 bool descriptor_is_pipe(int fd);
 
 /* Takes over the reference. Returns `fd`, which may be the errno of the call that was to make it.
- * Without room, it closes `fd` and returns an errno. */
-long descriptor_install(int fd, struct file *file, bool close_on_exec);
+ * Without room, it closes `fd` and returns an errno. A cell with a bit of `unless` stays as it is.
+ */
+long descriptor_set(int fd, struct file *file, bool close_on_exec, uintptr_t unless);
+/* The same, for a number that the host has just chosen. Another thread may have closed it since. */
+static inline long descriptor_install(int fd, struct file *file, bool close_on_exec) {
+    return descriptor_set(fd, file, close_on_exec, CELL_CLOSED);
+}
 /* Marks it as closed, and hands over its reference, if any. Call it before the host closes `fd`,
  * since another thread may be given that number at once. */
 struct file *descriptor_remove(int fd, bool *was_closed);

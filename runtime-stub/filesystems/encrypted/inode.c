@@ -111,7 +111,7 @@ long keep_descriptor(const struct file *file, long fd) {
     spare->rule = file->rule;
     spare->state = inode_retain(file->state);
     ((struct inode *)file->state)->has_had_spares = true;
-    return descriptor_install((int)fd, spare, true);
+    return descriptor_set((int)fd, spare, true, 0);
 }
 
 void return_descriptor(const struct file *file, long fd) {

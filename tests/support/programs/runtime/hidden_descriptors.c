@@ -117,3 +117,20 @@ CASE(close_range_closes_around_them) {
     CHECK_FAILS(close(HIGH), EBADF);
     check_fork_works();
 }
+
+static void *keep_closing(void *number) {
+    for (;;)
+        close((long)number);
+}
+
+CASE(a_thread_closes_a_number_as_it_is_given_out) {
+    long number = dup(1);
+    close(number);
+    start_thread(keep_closing, (void *)number);
+    for (int round = 0; round < 30000; round++) {
+        int fd = round % 2 ? dup(1) : open("/dev/null", O_RDONLY);
+        CHECK(fd >= number);
+        if (fd != number)
+            close(fd);
+    }
+}
