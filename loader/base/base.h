@@ -57,6 +57,8 @@ bool starts_with(const char *text, const char *prefix);
 bool is_all_zero(const void *bytes, size_t size);
 /* False unless all of `text` is a decimal number that fits. */
 bool parse_number(const char *text, uint64_t *value);
+/* The next of the decimal numbers, with commas between, that one loader leaves for another. */
+uint64_t take_listed_number(const char **text);
 
 /* Formats know %s, %.*s, %c, %%, and %d, %u and %x with an optional zero-padded width and l or z.
  * The result is cut to fit and NUL-ended; its length is returned. */

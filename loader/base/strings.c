@@ -76,3 +76,11 @@ bool parse_number(const char *text, uint64_t *value) {
     *value = number;
     return true;
 }
+
+uint64_t take_listed_number(const char **text) {
+    uint64_t number = 0;
+    for (; **text && **text != ','; ++*text)
+        number = number * 10 + (**text - '0');
+    *text += **text == ',';
+    return number;
+}

@@ -34,7 +34,7 @@ void layout_suspend(struct layout *layout) {
     long personality = host_syscall(__NR_personality, QUERY_PERSONALITY);
     layout->stack_limit = stack_limits().rlim_cur;
     layout->personality = personality > 0 && personality & ADDR_COMPAT_LAYOUT ? personality : 0;
-    format(layout->variable, sizeof layout->variable, SUSPENDED_LAYOUT_VARIABLE "=%lx:%lx",
+    format(layout->variable, sizeof layout->variable, SUSPENDED_LAYOUT_VARIABLE "=%lu,%lu",
            layout->stack_limit, layout->personality);
     struct rlimit64 limits = {MODEST_STACK_LIMIT, stack_limits().rlim_max};
     if (layout->stack_limit > MODEST_STACK_LIMIT)
@@ -43,17 +43,9 @@ void layout_suspend(struct layout *layout) {
         host_syscall(__NR_personality, layout->personality & ~ADDR_COMPAT_LAYOUT);
 }
 
-static uint64_t take_hexadecimal(const char **text) {
-    uint64_t number = 0;
-    for (; **text && **text != ':'; ++*text)
-        number = number * 16 + (**text <= '9' ? **text - '0' : **text - 'a' + 10);
-    *text += **text == ':';
-    return number;
-}
-
 static void resume_layout(const char *text, char **environment) {
-    struct layout layout = {.stack_limit = take_hexadecimal(&text)};
-    layout.personality = take_hexadecimal(&text);
+    struct layout layout = {.stack_limit = take_listed_number(&text)};
+    layout.personality = take_listed_number(&text);
     layout_restore(&layout);
     char **kept = environment;
     for (; *environment; environment++)

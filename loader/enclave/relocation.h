@@ -10,7 +10,7 @@
 
 struct layout {
     uint64_t stack_limit, personality;
-    char variable[sizeof SUSPENDED_LAYOUT_VARIABLE + 2 * sizeof "0123456789abcdef" + 1];
+    char variable[sizeof SUSPENDED_LAYOUT_VARIABLE + 2 * sizeof "18446744073709551615"];
 };
 
 /* Before an exec. Pass `variable` to the new loader, or restore the layout if the exec fails. */

@@ -63,7 +63,7 @@ def test_a_script_that_names_an_image_keeps_its_arguments(tmp_path):
 
 def test_a_loader_that_cannot_keep_out_names_a_range_that_works():
     # The variable tells the loader that it has tried already, as under vm.legacy_va_layout.
-    options = {"preexec_fn": old_layout, "env": {"SGXREWRITE_SUSPENDED_LAYOUT": "800000:0"}}
+    options = {"preexec_fn": old_layout, "env": {"SGXREWRITE_SUSPENDED_LAYOUT": "8388608,0"}}
     refused = run_image(build_image("/bin/true"), **options)
     assert refused.status == 125 and b'address_space = "32T"' in refused.stderr
     smaller = build_image("/bin/true", manifest='memory.address_space = "32T"')

@@ -67,12 +67,8 @@ bool handover_accept(struct host_thread *thread) {
     }
     struct handover handover = {};
     uint64_t *words = (uint64_t *)&handover;
-    for (size_t i = 0; *text && i < HANDOVER_WORDS; text++) {
-        if (*text == ',') {
-            i++;
-        } else {
-            words[i] = words[i] * 10 + (*text - '0');
-        }
+    for (size_t i = 0; i < HANDOVER_WORDS; i++) {
+        words[i] = take_listed_number(&text);
     }
     if (!handover.channel || !handover.kept[HIDDEN_LOADER]) {
         fail(HANDOVER_VARIABLE " is for the loader's own use; unset it");
