@@ -77,4 +77,6 @@ struct policy {
     /* NAME=VALUE strings, one after the other up to an empty one. The loader adds those whose
      * names its environment lacks. Those that the host may not set are among the fixed ones too. */
     uint32_t default_variables;
+    struct policy_list shuffled_objects; /* paths; their rewrites have the plans */
+    uint32_t shuffle_interval_ms, shuffle_calls;
 };

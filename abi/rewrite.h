@@ -20,7 +20,8 @@
 /* The trampoline area starts with an 8-byte gate pointer for each kind, set by the runtime. */
 enum site_kind { SITE_SYSCALL, SITE_CPUID, SITE_RDTSC, SITE_RDTSCP, SITE_KIND_COUNT };
 
-#define REWRITE_CLAIMS_GS 0x1 /* the object holds a WRGSBASE */
+#define REWRITE_CLAIMS_GS 0x1       /* the object holds a WRGSBASE */
+#define REWRITE_SWITCHES_STACKS 0x2 /* looked for only in an image that shuffles */
 
 struct rewrite_header {
     uint64_t image_start;       /* the first PT_LOAD's address, rounded down to a page */
@@ -30,7 +31,7 @@ struct rewrite_header {
     uint32_t patch_count;
     uint32_t map_count;
     uint32_t flags;
-    uint32_t reserved;
+    uint32_t room; /* bytes kept free behind the trampolines, for the copies of shuffle.h */
 };
 
 /* Sorted by address. */

@@ -102,6 +102,10 @@ class Manifest:
     address_space: int | None = None  # in bytes
     default_environment: dict[str, str] = field(default_factory=dict)
 
+    shuffled_objects: tuple[str, ...] = ()
+    shuffle_interval_ms: int = 100
+    shuffle_calls: int = 10_000
+
     @property
     def needs_starter(self) -> bool:
         return bool(self.secrets_server or self.tls_key)

@@ -60,6 +60,9 @@ KEYS: dict[str, tuple[str, Callable[[object], object]]] = {
     "memory.limit": ("memory_limit", values.size),
     "memory.address_space": ("address_space", values.address_space),
     "threads.limit": ("thread_limit", values.number(1, abi.THREAD_SLOT_LIMIT)),
+    "shuffle.objects": ("shuffled_objects", list_of(values.path)),
+    "shuffle.interval_ms": ("shuffle_interval_ms", values.number(1, 86_400_000)),
+    "shuffle.calls": ("shuffle_calls", values.number(1, 1_000_000_000)),
     "sgx1.heap": ("sgx1_heap_size", values.size),
     "sgx1.threads": ("sgx1_threads", values.number(1, abi.THREAD_SLOT_LIMIT)),
 }

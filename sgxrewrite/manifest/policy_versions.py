@@ -33,10 +33,11 @@ _FIELDS_1 = frozenset(
 _FIELDS_2 = _FIELDS_1 | {"allowed_syscalls", "temporary_directories"}
 _FIELDS_2 |= {"secrets_server", "secrets_ca", "secret_keys", "secret_environment", "secret_files"}
 _FIELDS_2 |= {"tls_key", "tls_certificate", "tls_names", "default_environment"}
+_FIELDS_2 |= {"shuffled_objects", "shuffle_interval_ms", "shuffle_calls"}
 # Literal numbers, since those of support/abi.py move on.
 VERSIONS = {
     1: PolicyVersion(header_size=144, flag_count=10, fields=_FIELDS_1),
-    2: PolicyVersion(header_size=152, flag_count=14, fields=_FIELDS_2, probes=PROBES_2),
+    2: PolicyVersion(header_size=168, flag_count=14, fields=_FIELDS_2, probes=PROBES_2),
 }
 
 

@@ -68,6 +68,15 @@ KEY_SIGNER, KEY_ENCLAVE, KEY_NAMED, KEY_TEMPORARY = range(4)
 # abi/rewrite.h
 SITE_SYSCALL, SITE_CPUID, SITE_RDTSC, SITE_RDTSCP, SITE_KIND_COUNT = range(5)
 REWRITE_CLAIMS_GS = 0x1
+REWRITE_SWITCHES_STACKS = 0x2
+
+# abi/shuffle.h
+SHUFFLE_TRAP = 0x06
+SHUFFLE_ALIGNMENT = 16
+SHUFFLE_NO_UNIT = 0xFFFFFFFF
+HOOK_SHOW_ORIGINAL = 0x53480000
+HOOK_RETURN_TO_ORIGINAL = 0x53480001
+HOOK_SWITCHES_STACKS = 0x53480002
 
 # abi/image.h
 IMAGE_MAGIC = b"SGXRWIMG"
@@ -241,6 +250,9 @@ class PolicyRecord(NamedTuple):
     allowed_variables: PackedList
     starter_settings: U32
     default_variables: U32
+    shuffled_objects: PackedList
+    shuffle_interval_ms: U32
+    shuffle_calls: U32
 
 
 class RewriteHeaderRecord(NamedTuple):
@@ -253,7 +265,7 @@ class RewriteHeaderRecord(NamedTuple):
     patch_count: U32
     map_count: U32
     flags: U32
-    reserved: U32 = 0
+    room: U32 = 0
 
 
 class RewritePatchRecord(NamedTuple):
@@ -272,6 +284,42 @@ class RewriteMapRecord(NamedTuple):
 
     trampoline: U32
     original: U32
+
+
+class ShufflePlanRecord(NamedTuple):
+    """struct shuffle_plan"""
+
+    unit_count: U32
+    fixup_count: U32
+    entry_count: U32
+    return_count: U32
+    text_start: U32
+    text_size: U32
+    text_file_offset: U32
+    reserved: U32 = 0
+
+
+class ShuffleUnitRecord(NamedTuple):
+    """struct shuffle_unit"""
+
+    start: U32
+    size: U32
+    fixup_count: U32
+
+
+class ShuffleFixupRecord(NamedTuple):
+    """struct shuffle_fixup"""
+
+    address: U32
+    unit: U32
+
+
+class ShuffleEntryRecord(NamedTuple):
+    """struct shuffle_entry"""
+
+    address: U32
+    target: U32
+    unit: U32
 
 
 class ExtentRecord(NamedTuple):
@@ -385,6 +433,10 @@ POLICY = _layout(PolicyRecord)
 REWRITE_HEADER = _layout(RewriteHeaderRecord)
 REWRITE_PATCH = _layout(RewritePatchRecord)
 REWRITE_MAP = _layout(RewriteMapRecord)
+SHUFFLE_PLAN = _layout(ShufflePlanRecord)
+SHUFFLE_UNIT = _layout(ShuffleUnitRecord)
+SHUFFLE_FIXUP = _layout(ShuffleFixupRecord)
+SHUFFLE_ENTRY = _layout(ShuffleEntryRecord)
 EXTENT = _layout(ExtentRecord)
 SEGMENT = _layout(SegmentRecord)
 TRAILER = _layout(TrailerRecord)
