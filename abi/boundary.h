@@ -65,8 +65,9 @@ enum ocall_code {
     OCALL_THREAD_START,
     /* (status): ends the host thread, as exit(2) does. */
     OCALL_THREAD_EXIT,
-    /* (TCS address): gives its thread an ENTER_INTERRUPT if it is inside. Queues no signal. Its
-     * OCALL_SYSCALL, under way or next, may end with OCALL_NOT_STARTED. */
+    /* (TCS address, whether it may be left alone outside): gives its thread an ENTER_INTERRUPT if
+     * it is inside. Queues no signal. Its OCALL_SYSCALL, under way or next, may end with
+     * OCALL_NOT_STARTED. */
     OCALL_THREAD_INTERRUPT,
     /* (signal, enum host_action, SA_NOCLDSTOP and SA_NOCLDWAIT). */
     OCALL_SIGNAL_ACTION,
@@ -343,6 +344,7 @@ struct untrusted_process {
     uint64_t lock_word; /* a futex on which waiters for the runtime's locks sleep */
     struct clock_line clock;
     uint64_t page_hints; /* 0, or the words of memory/hints.c, which fork children share */
+    uint64_t shuffles, longest_shuffle_nanoseconds; /* for SGXREWRITE_STATS; never read inside */
 };
 #define PAGE_HINT_BITS 10 /* of a word's index */
 

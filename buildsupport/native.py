@@ -13,7 +13,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -84,12 +84,17 @@ class Program:
         return sorted({*found} - {*find(*self.left_out)})
 
 
+SHUFFLER = Path("runtime-stub/shuffle")
+SHUFFLE_HOOKS = Path("runtime-stub/state/shuffle_hooks.h")
 RUNTIME = Program(
     "runtime",
     "runtime-stub",
     (*LINK, "-static", "-no-pie", "-T", Path("runtime-stub/runtime.ld")),
     (f"{GENERATED}/*.c",),
+    left_out=(f"{SHUFFLER}/*",),
 )
+# For images with [shuffle]. It shares every object that does not include the shuffler's hooks.
+SHUFFLING_RUNTIME = replace(RUNTIME, name="runtime-shuffling", left_out=())
 LOADER = Program(
     "loader",
     "loader",
@@ -215,7 +220,10 @@ def compile_commands(program: Program, source: Path) -> list[Command]:
     if program.is_hosted:
         return [(*HOSTED, *program.flags, "-c", source)]
     if source.suffix != ".zig":
-        return [(*FREESTANDING, *program.flags, *size_flags(source), "-c", source)]
+        flags = (*program.flags, *size_flags(source))
+        if program is SHUFFLING_RUNTIME and SHUFFLE_HOOKS in inputs_of(source, flags):
+            flags += ("-DSHUFFLING",)
+        return [(*FREESTANDING, *flags, "-c", source)]
     return [
         (ZIG, "build-obj", *TARGET, f"-mcpu={cpu}", *ZIG_FLAGS, source)
         for cpu in ZIG_PROCESSORS.values()
@@ -303,6 +311,7 @@ def main(names: Sequence[str] = ()) -> bool:
         (ROOT / folder).mkdir(parents=True, exist_ok=True)
     builders: dict[str, Callable[[], None]] = {
         **{each.name: functools.partial(build, each) for each in (*PROGRAMS, *LIBRARY_PROGRAMS)},
+        SHUFFLING_RUNTIME.name: functools.partial(build, SHUFFLING_RUNTIME),
         "starter": build_starter,
     }
     succeeded = True

@@ -32,11 +32,15 @@ def count_by_folder(files: Iterable[Path]) -> dict[Path, Counter[str]]:
 
 
 def trusted_files() -> set[Path]:
-    """Everything under the runtime's folder, and whatever its sources include from elsewhere."""
+    """The runtime's folder but for the shuffler, and whatever it includes from elsewhere."""
     reached = {
         each for source in RUNTIME.sources() for each in native.inputs_of(source, RUNTIME.flags)
     }
-    return reached | set(native.find(f"{RUNTIME.folder}/**/*"))
+    return (reached | set(native.find(f"{RUNTIME.folder}/**/*"))) - shuffler_files()
+
+
+def shuffler_files() -> set[Path]:
+    return set(native.find(f"{native.SHUFFLER}/*", "abi/shuffle.h"))
 
 
 def starter_lines() -> Counter[str]:
@@ -77,6 +81,8 @@ def main() -> bool:
     print_row(f"not generated (limit {LIMIT:,})", total)
     print_row("generated tables", generated)
     print(f"{'crypto library, lines compiled in':34}{crypto_library_lines():8,}")
+    shuffler = sum(count_by_folder(shuffler_files()).values(), Counter[str]())
+    print_row("shuffler, where an image has it", shuffler)
     print_row("starter, where an image has it", starter_lines())
     print_row("server, in a split library", library_server_lines())
     return total["code"] < LIMIT

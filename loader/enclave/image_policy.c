@@ -5,8 +5,15 @@
 const struct manifest *image_manifest;
 const struct path_rule *path_rules, *path_rules_end;
 bool has_changed_root;
+uint32_t shuffle_interval_ms;
 
 static const char *policy;
+
+/* The first version's policy ends before these. */
+static const struct policy *later_members(void) {
+    static const struct policy none;
+    return image_manifest->version > 1 ? (const struct policy *)policy : &none;
+}
 
 void image_policy_find(void) {
     for (size_t i = 0; i < image.segment_count; i++) {
@@ -17,6 +24,7 @@ void image_policy_find(void) {
             struct policy_list paths = ((const struct policy *)policy)->paths;
             path_rules = (const struct path_rule *)(policy + paths.offset);
             path_rules_end = path_rules + paths.count;
+            shuffle_interval_ms = later_members()->shuffle_interval_ms;
         }
     }
 }
@@ -49,7 +57,7 @@ const char *rule_key_name(const struct path_rule *rule) {
 }
 
 const char *default_variables(void) {
-    uint32_t offset = ((const struct policy *)policy)->default_variables;
+    uint32_t offset = later_members()->default_variables;
     return offset ? policy + offset : "";
 }
 

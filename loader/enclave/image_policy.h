@@ -14,6 +14,8 @@ extern const struct path_rule *path_rules, *path_rules_end;
 /* The text of a path then names another place than the rules do. */
 extern bool has_changed_root;
 
+extern uint32_t shuffle_interval_ms; /* 0 unless the image shuffles */
+
 /* Empty if the host chooses it. */
 const char *fixed_working_directory(void);
 

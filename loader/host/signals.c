@@ -144,17 +144,21 @@ void refuse_interrupts(struct host_thread *thread, bool refuses) {
     }
 }
 
-long start_interrupt_timer(const struct host_thread *thread) {
+long create_interrupt_timer(const struct host_thread *thread, int clock, uint64_t mark) {
     sigevent_t event = {
-        .sigev_value.sival_ptr = (void *)INTERRUPT_MARK,
+        .sigev_value.sival_ptr = (void *)mark,
         .sigev_signo = INTERRUPT_SIGNAL,
         .sigev_notify = SIGEV_THREAD_ID,
         .sigev_notify_thread_id = (int)thread->tid,
     };
     int timer = 0;
-    long result = host_syscall(__NR_timer_create, CLOCK_MONOTONIC, &event, &timer);
-    if (result < 0) {
-        return result;
+    return host_syscall(__NR_timer_create, clock, &event, &timer) ?: timer;
+}
+
+long start_interrupt_timer(const struct host_thread *thread) {
+    long timer = create_interrupt_timer(thread, CLOCK_MONOTONIC, INTERRUPT_MARK);
+    if (timer < 0) {
+        return timer;
     }
     const struct __kernel_timespec period = {.tv_nsec = INTERRUPT_PERIOD_NANOSECONDS};
     host_syscall(__NR_timer_settime, timer, 0, &((struct __kernel_itimerspec){period, period}));
@@ -164,7 +168,7 @@ long start_interrupt_timer(const struct host_thread *thread) {
 /* Past RLIMIT_SIGPENDING the kernel drops the mark, and delivers the signal as from nobody. */
 bool is_interrupt(const struct host_thread *thread, int signal, const siginfo_t *info) {
     bool is_marked = (info->si_code == SI_QUEUE || info->si_code == SI_TIMER) &&
-                     info->si_ptr == (void *)INTERRUPT_MARK;
+                     (info->si_ptr == (void *)INTERRUPT_MARK || info->si_ptr == (void *)TICK_MARK);
     bool has_lost_mark = info->si_code == SI_USER && !info->si_pid && !info->si_uid &&
                          __atomic_load_n(&thread->was_sent_interrupt, __ATOMIC_SEQ_CST);
     return signal == INTERRUPT_SIGNAL && (is_marked || has_lost_mark);
@@ -214,7 +218,9 @@ void relay_signal(int signal, siginfo_t *info, struct ucontext *context) {
         }
         info->si_signo = -signal;
     }
-    if (signal != 0) {
+    bool is_tick = signal == INTERRUPT_SIGNAL && info->si_code == SI_TIMER &&
+                   info->si_ptr == (void *)TICK_MARK;
+    if (signal != 0 && !is_tick) {
         if (is_interrupt(thread, signal, info)) {
             thread->interrupted = true;
         } else {
@@ -224,7 +230,7 @@ void relay_signal(int signal, siginfo_t *info, struct ucontext *context) {
     }
     bool has_frame = platform_interrupted_enclave(context) || thread->awaits_resume;
     bool was_told = has_frame && interrupt_enclave(thread);
-    if (!was_told && signal != 0) {
+    if (!was_told && signal != 0 && !is_tick) {
         thread->owes_interrupt = true;
     }
 }

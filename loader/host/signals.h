@@ -49,3 +49,9 @@ bool is_interrupt(const struct host_thread *thread, int signal, const siginfo_t 
 void return_untaken_signals(struct host_thread *thread);
 
 [[noreturn]] void die_of_signal(int signal);
+
+/* A timer whose signal has this mark interrupts a thread inside, and does nothing to one outside.
+ */
+#define TICK_MARK 0x7367785f7469636bULL /* "sgx_tick" */
+/* Returns the id of a new timer that is not set yet, or an errno. */
+long create_interrupt_timer(const struct host_thread *thread, int clock, uint64_t mark);

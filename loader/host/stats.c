@@ -112,6 +112,9 @@ static void write_line(const struct host_process *process) {
     append(&line, "\"faulted_pages\": %lu, \"injected_exits\": %lu, ", unseen.added_pages,
            unseen.injected_exits);
     append(&line, "\"pinned_pages\": %lu, ", unseen.pinned_pages);
+    append(&line, "\"shuffles\": %lu, \"longest_shuffle_nanoseconds\": %lu, ",
+           process->is_vfork_child ? 0 : untrusted_process.shuffles,
+           process->is_vfork_child ? 0 : untrusted_process.longest_shuffle_nanoseconds);
     append(&line, "\"refused_syscalls\": [");
     append_refused(&line, &inside);
     append(&line, "]}\n");

@@ -59,9 +59,11 @@ struct host_thread {
     volatile uint64_t interrupted; /* by OCALL_THREAD_INTERRUPT, since the last OCALL_SYSCALL */
     volatile bool owes_interrupt;  /* a signal came that the enclave could not be told of */
 
-    bool uses_enclave;       /* it is inside, or has the driver change pages */
-    bool refuses_interrupts; /* on its way to a real exec */
-    bool was_sent_interrupt; /* ever */
+    bool uses_enclave;            /* it is inside, or has the driver change pages */
+    bool refuses_interrupts;      /* on its way to a real exec */
+    bool was_sent_interrupt;      /* ever */
+    bool has_unsettled_interrupt; /* this and the next are host/shuffle_timer.c's */
+    uint32_t shuffle_timer;       /* its id plus 1, or 0 */
     uint32_t interrupts_under_way;
 
     /* Set between ENTER_FAULT and ERESUME. An SSA frame is free, so the handler may enter. */

@@ -3,7 +3,9 @@
 #include <linux/time_types.h>
 
 #include "enclave/build.h"
+#include "enclave/image_policy.h"
 #include "host/finish.h"
+#include "host/shuffle_timer.h"
 #include "host/signals.h"
 #include "platform/platform.h"
 #include "serve/ocalls.h"
@@ -139,6 +141,9 @@ void thread_run(struct host_thread *thread) {
             leaf = ENCLU_EENTER;
             thread->entry_code = ENTER_RETURN;
             thread->uses_enclave = false;
+            if (shuffle_interval_ms) {
+                settle_interrupts(thread);
+            }
             run_deferred_calls(thread);
             serve_ocall(thread);
         } else if (run.function == ENCLU_EEXIT && is_start_code(thread->entry_code)) {

@@ -14,6 +14,7 @@
 #include "host/exitless.h"
 #include "host/finish.h"
 #include "host/hidden_descriptors.h"
+#include "host/shuffle_timer.h"
 #include "host/signals.h"
 #include "host/stats.h"
 #include "host/store.h"
@@ -129,7 +130,7 @@ OCALL(thread_exit) {
 }
 
 OCALL(thread_interrupt) {
-    return interrupt_thread(thread_on(arguments[0]));
+    return (arguments[1] ? interrupt_thread_inside : interrupt_thread)(thread_on(arguments[0]));
 }
 
 OCALL(signal_action) {

@@ -6,6 +6,7 @@
 #include "enclave/settings.h"
 #include "host/exitless.h"
 #include "host/finish.h"
+#include "host/shuffle_timer.h"
 #include "host/signals.h"
 #include "serve/entry_loop.h"
 #include "serve/process/borrowing.h"
@@ -15,6 +16,7 @@
 void thread_enter_at_start(struct host_thread *thread, const struct untrusted_boot *boot) {
     threads_note_platform_started();
     exitless_start();
+    shuffle_timer_start(thread);
     thread->shared->uses_exitless = settings.exitless && !settings.trace;
     thread->entry_code = enclave_start_code();
     thread->entry_argument = (uint64_t)boot;
@@ -35,6 +37,7 @@ static void begin_cloned_thread(void *argument) {
         borrowing_begin(thread);
         mailbox_claim(thread->process);
     }
+    shuffle_timer_start(thread);
     reapply_signal_mask(thread);
     thread_run(thread);
 }
@@ -88,6 +91,7 @@ long thread_start(struct host_thread *creator, uint64_t tcs, uint64_t flags,
 
 [[noreturn]] static void end_thread(struct host_thread *thread, int status) {
     struct host_process *process = thread->process;
+    shuffle_timer_stop(thread);
     thread_give_counts_to_process(thread);
     if (process->stand_in == thread->tid) {
         process->stand_in = 0;

@@ -6,6 +6,7 @@
 #include "policy/policy.h"
 #include "signals/signals.h"
 #include "state/process.h"
+#include "state/shuffle_hooks.h"
 #include "syscall_names.h"
 
 static long run(uint64_t number, const uint64_t arguments[6]) {
@@ -43,6 +44,8 @@ bool run_syscall(struct context *context) {
                                    registers[R10], registers[R8],  registers[R9]};
     registers[RCX] = context->rip;
     registers[R11] = context->rflags;
+    if (SHUFFLE_HOOK(shuffle_takes_call(context)))
+        return false;
     if (thread->user_dispatch.is_on && user_dispatch_takes_call(thread, (int)number))
         return false;
 

@@ -7,6 +7,7 @@
 #include "memory/memory.h"
 #include "signals/signals.h"
 #include "state/enclave.h"
+#include "state/shuffle_hooks.h"
 
 #define XSAVE_CONTROL_WORD 0
 #define XSAVE_STATUS_WORD 2
@@ -98,6 +99,7 @@ static void handle_fault(struct thread *thread, const struct fault *fault) {
 
 void second_stage(void) {
     struct thread *thread = current_thread();
+    SHUFFLE_HOOK(shuffle_leave_copy(thread));
     if (thread->fault.happened) {
         thread->fault.happened = false;
         handle_fault(thread, &thread->fault);

@@ -5,7 +5,7 @@
 #include "marshal/program_memory.h"
 #include "signals/signals.h"
 #include "state/enclave.h"
-#include "state/thread.h"
+#include "state/shuffle_hooks.h"
 
 /* Interpreting this many instructions in vain costs about as much as one more trap. */
 #define LONGEST_GAP 128
@@ -102,7 +102,7 @@ bool interpret(struct context *context, site_runner *run_site) {
         bool goes_on = is_forbidden
                            ? run_forbidden(context, &instruction, run_site)
                            : run_ordinary(context, &instruction, segment_base(&instruction));
-        if (!goes_on)
+        if (!goes_on || SHUFFLE_HOOK(shuffle_ends_stretch(current_thread(), is_forbidden)))
             break;
         /* Only the processor can check alignment, or step. */
         if (context->rflags & (X86_EFLAGS_AC | X86_EFLAGS_TF) || !fetch(context, &instruction))

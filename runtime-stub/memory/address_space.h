@@ -9,7 +9,7 @@
 /* What the program has done since its exec. */
 struct habits {
     uint64_t faults, heap_shrinks;
-    bool handles_faults, has_threads;
+    bool handles_faults, has_threads, switches_stacks;
     bool is_copy; /* made by a fork since */
 };
 
@@ -17,7 +17,8 @@ struct address_space {
     struct lock lock;
     struct mapping *mappings;
     struct shared_copy *shared_copies; /* under a lock of its own */
-    uint64_t mapping_ceiling;          /* new mappings go as close below as they can */
+    struct shuffled *shuffled;
+    uint64_t mapping_ceiling; /* new mappings go as close below as they can */
     uint64_t heap_start, heap_end;
     uint64_t stack_top, stack_limit;
     uint64_t offer_start, offer_end; /* what mmap has just given in the place of a free hint */

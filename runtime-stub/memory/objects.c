@@ -3,14 +3,8 @@
 #include "boundary/gate.h"
 #include "image/blob.h"
 #include "memory/address_space.h"
-
-struct object {
-    const struct catalog_entry *entry;
-    uint64_t base;
-    bool has_trampolines; /* without room for them, the object runs unpatched */
-    struct rewrite_header header;
-    struct rewrite_patch patches[]; /* then the map */
-};
+#include "memory/object.h"
+#include "state/shuffle_hooks.h"
 
 static size_t tables_size(const struct rewrite_header *header) {
     return header->patch_count * sizeof(struct rewrite_patch) +
@@ -21,8 +15,12 @@ static const struct rewrite_map_entry *map_of(const struct object *object) {
     return (const void *)(object->patches + object->header.patch_count);
 }
 
+static uint64_t trampolines_offset(const struct object *object) {
+    return sizeof object->header + tables_size(&object->header);
+}
+
 static uint64_t span_of(const struct rewrite_header *header) {
-    return header->trampolines + align_up(header->trampolines_size, PAGE_SIZE);
+    return header->trampolines + align_up(header->trampolines_size, PAGE_SIZE) + header->room;
 }
 
 static bool read_header(const struct catalog_entry *entry, uint64_t offset,
@@ -71,6 +69,8 @@ void object_place_trampolines(struct object *object) {
                                   .kind = MAPPING_TRAMPOLINES,
                                   .marks = MARK_RUNTIME,
                                   .object = object});
+    SHUFFLE_HOOK(
+        shuffle_add_object(object, trampolines_offset(object) + object->header.trampolines_size));
     populate_early(start, end);
 }
 
@@ -81,6 +81,7 @@ void object_release_if_unmapped(struct object *object) {
          mapping && mapping->start < start; mapping = next_mapping(mapping->end))
         if (mapping->object == object)
             return;
+    SHUFFLE_HOOK(shuffle_remove_object(object));
     if (object->has_trampolines) {
         pages_remove(start, end);
         for (struct mapping taken; take_mapping(start, end, &taken);)
@@ -96,9 +97,7 @@ bool mapping_takes_patches(const struct mapping *mapping) {
            (mapping->rights & (PROT_EXEC | PROT_WRITE)) == PROT_EXEC;
 }
 
-/* How many records have a key below `limit`. The keys are `stride` bytes apart, and rise. */
-static uint32_t count_below(const uint32_t *first_key, size_t stride, uint32_t count,
-                            uint64_t limit) {
+uint32_t count_below(const uint32_t *first_key, size_t stride, uint32_t count, uint64_t limit) {
     uint32_t low = 0;
     while (low < count) {
         uint32_t middle = low + (count - low) / 2;
@@ -120,13 +119,14 @@ void read_measured_pages(const struct mapping *mapping, uint64_t start, uint64_t
     const struct object *object = mapping->object;
     uint64_t offset = mapping->offset + (start - mapping->start);
     if (mapping->kind == MAPPING_TRAMPOLINES) {
-        uint64_t code = sizeof object->header + tables_size(&object->header);
-        blob_read(&object->entry->rewrite, code + offset, buffer, end - start);
+        blob_read(&object->entry->rewrite, trampolines_offset(object) + offset, buffer,
+                  end - start);
         if (offset == 0)
             memcpy(buffer, gate_addresses, sizeof gate_addresses);
-        return;
+    } else {
+        blob_read(&mapping->entry->content, offset, buffer, end - start);
     }
-    blob_read(&mapping->entry->content, offset, buffer, end - start);
+    SHUFFLE_HOOK(shuffle_edit_pages(mapping, start, end, buffer));
     if (!mapping_takes_patches(mapping))
         return;
     for (uint32_t i = patches_below(object, start), last = patches_below(object, end); i < last;

@@ -3,6 +3,7 @@
 #include "memory/address_space.h"
 #include "memory/map.h"
 #include "policy/policy.h"
+#include "state/shuffle_hooks.h"
 
 #define KNOWN_RIGHTS (PAGE_RIGHTS | PROT_SEM | PROT_GROWSDOWN)
 
@@ -38,6 +39,8 @@ static long protect_part(const struct mapping *mapping, uint64_t start, uint64_t
         return -EPERM;
     if (mapping->rights == rights || mapping->kind == MAPPING_TRAMPOLINES)
         return 0;
+    if (rights & PROT_WRITE && SHUFFLE_HOOK(shuffle_forbids_writing(mapping, start, end)))
+        return -EACCES;
     long error = check_rights(mapping, rights);
     if (!error && mapping->kind == MAPPING_HOST)
         error = call_on_shared(__NR_mprotect, start, end, (uint64_t)rights);

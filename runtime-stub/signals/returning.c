@@ -2,6 +2,7 @@
 #include "boundary/gate.h"
 #include "boundary/locking.h"
 #include "signals/signals.h"
+#include "state/shuffle_hooks.h"
 #include "threads/lifecycle.h"
 
 static bool is_canonical(uint64_t address) {
@@ -10,6 +11,7 @@ static bool is_canonical(uint64_t address) {
 
 void prepare_to_resume(void) {
     struct thread *thread = current_thread();
+    SHUFFLE_HOOK(shuffle_if_due());
     if (thread->needs_attention || host_signal_is_waiting(thread)) {
         /* Cleared first, so that whatever comes from here on is seen by resume_program. */
         __atomic_store_n(&thread->needs_attention, false, __ATOMIC_SEQ_CST);
@@ -23,6 +25,7 @@ void prepare_to_resume(void) {
     /* A jump to a non-canonical address faults at the jump, which would be in the runtime. */
     while (!is_canonical(thread->context.rip))
         raise_fault(SIGSEGV, SI_KERNEL, 0, VECTOR_GP);
+    SHUFFLE_HOOK(shuffle_enter_copy(thread));
     if (thread->gs_base)
         resume_program_by_trap();
 }

@@ -32,7 +32,7 @@ static bool bring_to_rest(struct thread *thread) {
     __atomic_store_n(&thread->needs_attention, true, __ATOMIC_SEQ_CST);
     if (__atomic_load_n(&thread->ocall_rsp, __ATOMIC_SEQ_CST))
         return __atomic_load_n(&thread->left_without_locks, __ATOMIC_SEQ_CST);
-    ocall(OCALL_THREAD_INTERRUPT, thread_tcs_address(thread), 0, 0);
+    ocall(OCALL_THREAD_INTERRUPT, thread_tcs_address(thread), true, 0);
     return false;
 }
 

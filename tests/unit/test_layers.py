@@ -18,7 +18,7 @@ LAYERS = {
         base state boundary crypto cpu|policy marshal image memory files
         filesystems/measured|filesystems/proc|filesystems/devices|filesystems/attestation
         filesystems/memfd|filesystems/encrypted filesystems/types.c threads signals
-        interpreter|process entry""",
+        interpreter|process shuffle entry""",
     "loader": "base platform sim enclave host serve main",
     "sgxrewrite": """
         version.py support edl|elf|encrypted passes|manifest resolve image operations commands

@@ -11,6 +11,7 @@
 #include "host/exitless.h"
 #include "host/made_files.h"
 #include "host/relaunch.h"
+#include "host/shuffle_timer.h"
 #include "host/signals.h"
 #include "host/syscall_window.h"
 #include "host/temporary_folder.h"
@@ -187,6 +188,8 @@ long exec_in_place(struct host_thread *thread) {
 long exec_finish_in_leader(long tid) {
     die_if_signalled(current_process());
     host_syscall(__NR_munlockall);
+    shuffle_timer_stop(current_thread()); /* which may have gone with the program's timers */
+    shuffle_timer_start(current_thread());
     enclave_renew_mapping(hidden_descriptor(HIDDEN_DEVICE));
     reset_credentials();
     return tid;
