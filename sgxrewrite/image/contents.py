@@ -47,7 +47,7 @@ def store_entry(path: str, entry: Entry, sink: BlobSink) -> StoredFile:
         return StoredFile(sink.add(source))
     # Read once, so that the patches fit the very bytes that are stored.
     data = b"".join(pieces_of(source, size=-1))
-    result = rewrite(data, entry.source or path)
+    result = rewrite(data, entry.source or path, entry.treatment)
     sites = tuple((site.kind, site.address, site.tactic, site.reason) for site in result.sites)
     plan = start_plan(data, entry.source or path)
     return StoredFile(sink.add(data), sink.add(result.blob) if result.blob else None, sites, plan)

@@ -33,11 +33,13 @@ EARLIER_RELEASES = (
 )
 
 
-def releases_with(runtime_sha256: str) -> list[Release]:
+def releases_with(runtime_sha256: str, shuffles: bool = False) -> list[Release]:
+    """Only the runtime that shuffles enforces a policy with [shuffle]."""
     installed = Release(
         __version__,
-        measure(0, installed_runtime().segments).hex(),
+        measure(0, installed_runtime(shuffles).segments).hex(),
         hashlib.sha256(read_native("loader")).hexdigest(),
         hashlib.sha256(read_native("starter")).hexdigest(),
     )
-    return [it for it in (installed, *EARLIER_RELEASES) if it.runtime_sha256 == runtime_sha256]
+    known = (installed,) if shuffles else (installed, *EARLIER_RELEASES)
+    return [it for it in known if it.runtime_sha256 == runtime_sha256]

@@ -22,8 +22,8 @@ class Runtime:
 
 
 @functools.cache
-def installed_runtime() -> Runtime:
-    elf = Elf(read_native("runtime"), "the runtime")
+def installed_runtime(shuffles: bool = False) -> Runtime:
+    elf = Elf(read_native("runtime-shuffling" if shuffles else "runtime"), "the runtime")
     segments: list[Segment] = []
     for load in elf.loads:
         data = elf.read(load.address, load.file_size)

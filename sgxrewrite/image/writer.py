@@ -26,9 +26,10 @@ if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 
 
-def store_runtime(sink: BlobSink) -> dict[int, Blob]:
+def store_runtime(sink: BlobSink, shuffles: bool = False) -> dict[int, Blob]:
     """Put the runtime's pages where thin images can share them. The keys are addresses."""
-    return {each.address: sink.add(each.data) for each in installed_runtime().segments if each.data}
+    segments = installed_runtime(shuffles).segments
+    return {each.address: sink.add(each.data) for each in segments if each.data}
 
 
 class ImageWriter:
@@ -84,7 +85,7 @@ class ImageWriter:
 
         `stored_pages` is what `store_runtime` returned for that folder.
         """
-        runtime = installed_runtime()
+        runtime = installed_runtime(bool(settings.manifest.shuffled_objects))
         segments = lay_out(runtime, settings, contents.catalog)
         identity = Identity(
             mrenclave=measure(settings.enclave_size, segments),

@@ -13,6 +13,7 @@ from typing import Any
 from sgxrewrite.manifest import starter_values, values
 from sgxrewrite.manifest.lines import Key, find_line, too_deep_line
 from sgxrewrite.manifest.manifest import PROFILES, Manifest
+from sgxrewrite.manifest.shuffle_rules import shuffle_faults
 from sgxrewrite.manifest.starter_rules import starter_faults
 from sgxrewrite.manifest.starter_values import resources_by
 from sgxrewrite.manifest.values import BadValue, all_or_list_of, list_of, quoted
@@ -121,16 +122,17 @@ def _parse(data: bytes, name: str, default_profile: str) -> tuple[Manifest, bool
         if "fixed_arguments" in fields:
             fields.setdefault("allowed_arguments", ())
         manifest = dataclasses.replace(PROFILES[fields.get("profile", default_profile)], **fields)
+        manifest = dataclasses.replace(manifest, stated_fields=frozenset(fields))
         key = ("files",)
         _check_each_path_is_named_once(manifest)
-        for dotted, fault in starter_faults(manifest, {}):
+        for dotted, fault in (*starter_faults(manifest, {}), *shuffle_faults(manifest)):
             key = tuple(dotted.split("."))
             raise fault
     except BadValue as error:
         subject = f"{name}:{find_line(text, key, error.culprit)}"
         cause = f"{'.'.join(key)[:200]}: {error.cause}"
         raise SgxRewriteError(subject, cause, error.remedy) from None
-    return dataclasses.replace(manifest, stated_fields=frozenset(fields)), bool(fields)
+    return manifest, bool(fields)
 
 
 def parse_document(data: bytes, name: str) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from sgxrewrite.operations.container_command import container_command
 from sgxrewrite.operations.depfile import depfile_text
 from sgxrewrite.operations.inspection import ImageInfo, inspect
 from sgxrewrite.operations.pipeline import Pipeline
+from sgxrewrite.operations.shuffling import with_treatments
 from sgxrewrite.operations.steering import steering_warnings
 from sgxrewrite.resolve.root import open_root
 from sgxrewrite.support.errors import SgxRewriteError
@@ -55,7 +56,7 @@ def build(
         if program is None:
             program, pipeline.manifest = container_command(tree, pipeline.manifest)
         resolver = pipeline.resolver(tree)
-        files = resolver.files_of(program)
+        files = with_treatments(resolver.files_of(program), pipeline.manifest, resolver.system.view)
         options = [path for path in (manifest, key) if isinstance(path, str | os.PathLike)]
         inputs = [*files.inputs, *options, *pipeline.inputs]
         refuse_to_overwrite(output, [*inputs, default_key_path()])

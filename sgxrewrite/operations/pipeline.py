@@ -26,6 +26,7 @@ from sgxrewrite.image.sigstruct import Sigstruct
 from sgxrewrite.image.writer import ImageWriter
 from sgxrewrite.manifest.manifest import Manifest
 from sgxrewrite.manifest.parser import read_manifest
+from sgxrewrite.operations.shuffling import check_shuffle_rules, shuffled_paths
 from sgxrewrite.operations.starter import as_measured, ca_files, check_starter_rules, starter_files
 from sgxrewrite.resolve.collector import Resolver
 from sgxrewrite.resolve.root import Root
@@ -68,6 +69,7 @@ class Pipeline:
             raise SgxRewriteError(key, "an unsigned image needs no key", "drop --key or --unsigned")
         if not isinstance(manifest, Manifest):
             manifest = Manifest() if manifest is None else read_manifest(manifest)
+        check_shuffle_rules(manifest, sgx1)
         self.manifest, self.sgx1, self.debug = as_measured(manifest), sgx1, debug
         self.inputs = ca_files(manifest)  # what it has read besides the manifest and the key
         self.ballast = b""  # measured after the policy and never read; the self-test times that
@@ -128,7 +130,7 @@ class Pipeline:
         self, path: StrPath, program_path: str, files: FileSet, shared: SharedStore | None = None
     ) -> Iterator[Sigstruct]:
         """The image takes the name `path` only if the caller's block succeeds."""
-        manifest = self._with_switches(files)
+        manifest = replace(self._with_switches(files), shuffled_objects=shuffled_paths(files))
         check_starter_rules(manifest, files.links)
         settings = EnclaveSettings.create(
             program_path,

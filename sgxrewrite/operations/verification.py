@@ -9,7 +9,7 @@ from sgxrewrite.elf.start_plan import start_plan
 from sgxrewrite.image.blobs import Blob, HashTree
 from sgxrewrite.image.coverage import check_coverage
 from sgxrewrite.image.reader import Image, damaged, open_image
-from sgxrewrite.image.releases import releases_with
+from sgxrewrite.image.releases import Release, releases_with
 from sgxrewrite.manifest.assurance import reasons_not_locked
 from sgxrewrite.manifest.manifest import Profile
 from sgxrewrite.operations.identity import ExpectedIdentity, FoundIdentity
@@ -58,7 +58,7 @@ def verify(
         check_coverage(opened)
         _check_enclu_sites(opened)
         # How another release stores its patches is not known.
-        if releases_with(opened.runtime_sha256):
+        if _releases_of(opened):
             _check_sites(opened, info)
             _check_starter(opened)
             _check_start_plans(opened)
@@ -99,13 +99,17 @@ def _is_intact(image: Image, blob: Blob) -> bool:
     return found == blob and b"".join(image.stored_pieces(blob, blob.size, len(tail))) == tail
 
 
+def _releases_of(image: Image) -> list[Release]:
+    return releases_with(image.runtime_sha256, bool(image.settings.shuffled_objects))
+
+
 def _check_loader(image: Image, expected_sha256: str | None) -> tuple[str, ...]:
     if expected_sha256 is not None:
         if expected_sha256.lower() != image.loader_sha256:
             cause = f"its loader's SHA-256 is {image.loader_sha256}, not {expected_sha256}"
             raise SgxRewriteError(image.path, cause, "build it with that release")
         return ()
-    releases = releases_with(image.runtime_sha256)
+    releases = _releases_of(image)
     if not releases:
         return (
             "another release built this image, so nothing shows that its runtime enforces its "
@@ -125,7 +129,7 @@ def _check_loader(image: Image, expected_sha256: str | None) -> tuple[str, ...]:
 
 def _check_starter(image: Image) -> None:
     """What the policy says under [secrets] and [tls] holds only if this program does it."""
-    known = {each.starter_sha256 for each in releases_with(image.runtime_sha256)}
+    known = {each.starter_sha256 for each in _releases_of(image)}
     if image.settings.needs_starter and image.starter_sha256 not in known:
         cause = "its starter is not the one that goes with its runtime"
         raise SgxRewriteError(image.path, cause, "build it again")

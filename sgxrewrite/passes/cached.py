@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sgxrewrite.elf.reader import ELF_MAGIC, Elf, FileBytes
 from sgxrewrite.passes.find_candidates import find_candidates
-from sgxrewrite.passes.result import Rewrite, SiteReport
+from sgxrewrite.passes.result import Rewrite, SiteReport, Treatment
 from sgxrewrite.support import cache
 from sgxrewrite.support.sources import hash_package_files
 
@@ -20,22 +20,31 @@ REWRITER_SOURCES = ("version.py", "support/**/*.py", "elf/**/*.py", "passes/**/*
 SMALL_OBJECT = 1 << 16
 
 
-def rewrite(data: FileBytes, name: str) -> Rewrite:
+def rewrite(data: FileBytes, name: str, treatment: Treatment = Treatment.PLAIN) -> Rewrite:
     """The rewrite of a file's bytes; an empty one for a script. `name` is only for errors."""
     if data[:4] != ELF_MAGIC:
         return Rewrite()
     elf = Elf(data, name)
-    if len(data) < SMALL_OBJECT and not find_candidates(elf):
+    if treatment is Treatment.PLAIN and len(data) < SMALL_OBJECT and not find_candidates(elf):
         return Rewrite()
-    digest = hashlib.sha256(rewriter_identity())
+    digest = hashlib.sha256(rewriter_identity() + bytes([treatment.value]))
     digest.update(data)
     if (stored := cache.load(CACHE_TOPIC, digest.hexdigest())) is not None:
         return _decode(stored)
-    from sgxrewrite.passes.rewrite import rewrite_elf  # only a miss pays for importing the passes
-
-    result = rewrite_elf(elf)
+    result = _run_passes(elf, treatment)
     cache.store(CACHE_TOPIC, digest.hexdigest(), _encode(result))
     return result
+
+
+def _run_passes(elf: Elf, treatment: Treatment) -> Rewrite:
+    """Only a miss pays for importing them."""
+    if treatment is Treatment.SHUFFLED:
+        from sgxrewrite.passes.shuffle.rewrite import shuffled_rewrite
+
+        return shuffled_rewrite(elf)
+    from sgxrewrite.passes.rewrite import rewrite_elf
+
+    return rewrite_elf(elf)
 
 
 @memoize

@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+from enum import Enum, auto
 from typing import NamedTuple
 
 # The tactics by which a site can reach the runtime.
 OVERWRITE, PADDING, TRAP = "overwrite", "padding", "trap"
+
+
+class Treatment(Enum):
+    PLAIN = auto()
+    HOOKED = auto()  # it stays in place, in an image that shuffles
+    SHUFFLED = auto()
 
 
 class SiteReport(NamedTuple):

@@ -8,6 +8,7 @@ import stat
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from sgxrewrite.passes.result import Treatment
 from sgxrewrite.resolve.traits import Trait
 from sgxrewrite.resolve.view import APP_FOLDER, Resolved, View, is_within
 from sgxrewrite.support.abi import ENTRY_CODE, ENTRY_VISIBLE
@@ -21,6 +22,7 @@ class Entry:
     content: bytes | None = None  # or its bytes if the build made them
     link_target: str | None = None
     reason: str = ""
+    treatment: Treatment = Treatment.PLAIN
 
 
 @dataclass

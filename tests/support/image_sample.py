@@ -52,7 +52,7 @@ def write_sample(path):
     }
     manifest = dataclasses.replace(parse_manifest(MANIFEST), address_space=16 << 40)
     settings = EnclaveSettings.create("/program", manifest, {"/link": "data"})
-    stand_ins = {"installed_runtime": lambda: runtime, "read_native": lambda _: b"no loader\n"}
+    stand_ins = {"installed_runtime": lambda _: runtime, "read_native": lambda _: b"no loader\n"}
     with mock.patch.multiple(image_writer, **stand_ins), image_writer.ImageWriter(path) as writer:
         sites = (("syscall", 0x1000, "padding", ""), ("cpuid", 0x1010, "trap", "no room"))
         stored = {

@@ -18,6 +18,7 @@ from sgxrewrite.operations.batching.report import BatchItem, BatchReport
 from sgxrewrite.operations.batching.store import BatchStore, Progress
 from sgxrewrite.operations.batching.workers import run_jobs
 from sgxrewrite.operations.pipeline import Pipeline, SharedStore
+from sgxrewrite.operations.shuffling import with_treatments
 from sgxrewrite.operations.steering import steering_warnings
 from sgxrewrite.resolve.collector import Resolver
 from sgxrewrite.resolve.root import open_root
@@ -63,7 +64,7 @@ def batch(
     with open_root(root) as tree:
         resolver = pipeline.resolver(tree)
         programs, passed_over = list_programs(resolver.system, [os.fspath(it) for it in inputs])
-        gatherer = Gatherer(resolver)
+        gatherer = Gatherer(resolver, pipeline.manifest)
         groups = gatherer.separately(programs) if separate else gatherer.together(programs)
         steering = [line for each in groups for line in each.steering(pipeline.manifest, resolver)]
         maker = ImageMaker(pipeline, Path(output).absolute())
@@ -116,6 +117,7 @@ class Gatherer:
     """Resolves programs into groups, and notes the programs that fail."""
 
     resolver: Resolver
+    manifest: Manifest
     failures: list[BatchItem] = field(default_factory=list)
 
     def together(self, programs: list[Program]) -> list[Group]:
@@ -128,7 +130,14 @@ class Gatherer:
                 added.append(program)
             except SgxRewriteError as error:
                 self.failures.append(_failure(program, error))
-        return [Group(added, collector.finish(added[0].path))] if added else []
+        if not added:
+            return []
+        files = collector.finish(added[0].path)
+        try:
+            return [Group(added, with_treatments(files, self.manifest, self.resolver.system.view))]
+        except SgxRewriteError as error:
+            self.failures += (_failure(program, error) for program in added)
+            return []
 
     def separately(self, programs: list[Program]) -> list[Group]:
         return [group for program in programs for group in self.together([program])]
@@ -162,7 +171,8 @@ class ImageMaker:
         members = {each.given: (each, group) for group in groups for each in group.programs}
         # The runtime, and the catalog if all images have the same, are stored before the fork.
         try:
-            self._runtime_pages = store_runtime(self.store.blobs)
+            shuffles = bool(self._pipeline.manifest.shuffled_objects)
+            self._runtime_pages = store_runtime(self.store.blobs, shuffles)
             shared = self._catalog(groups[0].files) if len(groups) == 1 else None
         except SgxRewriteError as error:
             return [_failure(program, error) for program, _ in members.values()]

@@ -65,6 +65,7 @@ class BatchStore:
             memory.settled_state(source),
             bool(entry.flags & ENTRY_CODE),
             self._key_guard.identity,
+            entry.treatment.name,
         )
         return f"{self.blobs.folder}\0{source}", recipe
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from sgxrewrite.image.keys import new_key_pem
 from sgxrewrite.manifest.manifest import LOCKED, Manifest
 from sgxrewrite.manifest.parser import read_manifest
+from sgxrewrite.manifest.shuffle_rules import without_shuffling
 from sgxrewrite.manifest.working_directory import HOSTS_CHOICE
 from sgxrewrite.manifest.writer import manifest_text
 from sgxrewrite.operations.building import build
@@ -221,7 +222,7 @@ class Watcher:
         manifest, image, key = self.manifest, folder / "image.sgx", folder / "key.pem"
         code = sorted(needs.code(self.scene, "code", "exec"))
         learning = replace(
-            manifest,
+            without_shuffling(manifest),
             included_code=(*manifest.included_code, *code),
             # With the system's own list, `dlopen` finds what it would find outside.
             trusted_files=(*manifest.trusted_files, *filter(self.scene.is_file, [LD_CACHE_PATH])),

@@ -19,6 +19,7 @@ from sgxrewrite.manifest.parser import read_manifest_under
 from sgxrewrite.operations.depfile import depfile_text
 from sgxrewrite.operations.inspection import ImageInfo, inspect, to_json
 from sgxrewrite.operations.pipeline import Pipeline
+from sgxrewrite.operations.shuffling import with_treatments
 from sgxrewrite.operations.splitting import pkcs11
 from sgxrewrite.operations.splitting.exports import check_names, read_exports, variable_warnings
 from sgxrewrite.operations.splitting.proxy import make_proxy
@@ -95,7 +96,7 @@ def split(
         if is_pkcs11:
             exports = pkcs11.module_exports(definition, exports, soname)
         check_names(definition, exports, soname)
-        files = _files_of(resolver, path, table)
+        files = with_treatments(_files_of(resolver, path, table), manifest, resolver.system.view)
         # The name goes into the seal keys, and every library's program is the same server.
         name = manifest.application_name or soname
         pipeline.manifest = replace(pipeline.manifest, application_name=name)
