@@ -72,7 +72,7 @@ class Program:
     folder: str
     link: Command
     other_sources: tuple[str, ...] = ()
-    left_out: tuple[str, ...] = ("loader/**/intel/*",)
+    left_out: tuple[str, ...] = ("loader/**/intel/*", "loader/audit/**/*")
     is_hosted: bool = False
 
     @property
@@ -110,8 +110,10 @@ INTEL_LOADER = Program(
         *("-Wl,--gc-sections", "-Wl,-z,noexecstack"),
     ),
     LOADER.other_sources,
-    left_out=("loader/main/static_start.c",),
+    left_out=("loader/main/static_start.c", "loader/audit/**/*"),
 )
+# The same loader, with the recorder and the replayer of `audit`.
+AUDIT_LOADER = replace(LOADER, name="loader-audit", left_out=("loader/**/intel/*",))
 PROGRAMS = (RUNTIME, LOADER, *([INTEL_LOADER] if find("loader/**/intel/*.c") else []))
 
 # These two use the C library, and run with any glibc from this one on.
@@ -312,6 +314,7 @@ def main(names: Sequence[str] = ()) -> bool:
     builders: dict[str, Callable[[], None]] = {
         **{each.name: functools.partial(build, each) for each in (*PROGRAMS, *LIBRARY_PROGRAMS)},
         SHUFFLING_RUNTIME.name: functools.partial(build, SHUFFLING_RUNTIME),
+        AUDIT_LOADER.name: functools.partial(build, AUDIT_LOADER),
         "starter": build_starter,
     }
     succeeded = True

@@ -1,6 +1,6 @@
 /* The untrusted loader: the first bytes of every image. It builds the enclave and serves it. Start
  * reading at loader_main. The folders are layers, and each uses only those before it: base,
- * platform, sim, enclave, host, serve, main. */
+ * platform, sim, enclave, host, serve, audit, main. */
 #include "main/main.h"
 
 #include <linux/auxvec.h>
@@ -20,6 +20,7 @@
 #include "host/temporary_ways.h"
 #include "platform/hardware.h"
 #include "serve/entry_loop.h"
+#include "serve/interposer.h"
 #include "serve/process/mailboxes.h"
 #include "serve/process/positions.h"
 #include "serve/process/process.h"
@@ -104,7 +105,7 @@ int loader_main(int argument_count, char **arguments, char **environment) {
         channel_reserve_descriptors();
     }
     const struct untrusted_boot *boot =
-        is_exec_child ? boot_for_child(BOOT_EXEC_CHILD) : boot_for_program(arguments, environment);
+        is_exec_child ? boot_for_child(BOOT_EXEC_CHILD) : prepare_boot(arguments, environment);
     catch_fatal_signals(thread->process, boot->ignored_signals);
     thread_enter_at_start(thread, boot);
     thread_run(thread);

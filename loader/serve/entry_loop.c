@@ -8,9 +8,8 @@
 #include "host/shuffle_timer.h"
 #include "host/signals.h"
 #include "platform/platform.h"
-#include "serve/ocalls.h"
+#include "serve/interposer.h"
 #include "serve/page_changes.h"
-#include "serve/syscalls.h"
 
 /* The enclave may find no record of a fault in its SSA. Either an interrupt has overwritten the
  * record, and resuming brings the fault back; or the fault is of a kind that leaves none, or the
@@ -128,6 +127,7 @@ void thread_run(struct host_thread *thread) {
     struct sgx_enclave_run run = {};
     unsigned leaf = ENCLU_EENTER;
     struct fault_streak streak = {};
+    thread_begins(thread);
     for (;;) {
         /* EENTER and ERESUME share this call, since an exit restores the stack of the EENTER. */
         run.tcs = thread->tcs;
@@ -144,8 +144,7 @@ void thread_run(struct host_thread *thread) {
             if (shuffle_interval_ms) {
                 settle_interrupts(thread);
             }
-            run_deferred_calls(thread);
-            serve_ocall(thread);
+            serve_exit_from_enclave(thread);
         } else if (run.function == ENCLU_EEXIT && is_start_code(thread->entry_code)) {
             fail("%s: the image is damaged (its runtime does not match the measured hash); copy or "
                  "build it again",

@@ -19,7 +19,7 @@ LAYERS = {
         filesystems/measured|filesystems/proc|filesystems/devices|filesystems/attestation
         filesystems/memfd|filesystems/encrypted filesystems/types.c threads signals
         interpreter|process shuffle entry""",
-    "loader": "base platform sim enclave host serve main",
+    "loader": "base platform sim enclave host serve audit main",
     "sgxrewrite": """
         version.py support edl|elf|encrypted passes|manifest resolve image operations commands
         cli.py|_aliases.py|conformance_cases.py __init__.py|__main__.py""",

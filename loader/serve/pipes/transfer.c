@@ -8,6 +8,7 @@
 #include <linux/time_types.h>
 
 #include "host/syscall_window.h"
+#include "serve/interposer.h"
 #include "serve/pipes/zeros.h"
 #include "serve/process/family_lock.h"
 
@@ -136,8 +137,7 @@ static long await(struct host_thread *thread, const struct pipe_request *request
     struct pollfd entry = {request->fd, request->writes ? POLLOUT : POLLIN | POLLRDHUP, 0};
     const uint64_t arguments[6] = {(uint64_t)&entry, !is_full,
                                    span == INT64_MAX ? 0 : (uint64_t)&time};
-    long result =
-        syscall_unless_signalled(__NR_ppoll, arguments, thread->shared, &thread->interrupted);
+    long result = wait_for_pipe(thread, arguments);
     if (wait->has_timeout) {
         wait->left -= span - (time.tv_sec * NANOSECONDS + time.tv_nsec);
     }
