@@ -102,6 +102,11 @@ static void make_room_for_mappings(void) {
          error_text(error));
 }
 
+static void note_rights(uint64_t start, uint64_t end, int rights) {
+    if ((rights & PROT_EXEC) && model_hooks.note_code)
+        model_hooks.note_code(start, end);
+}
+
 static void protect(uint64_t start, uint64_t end, int rights) {
     if (try_protect(start, end, rights) < 0) {
         make_room_for_mappings();
@@ -110,6 +115,7 @@ static void protect(uint64_t start, uint64_t end, int rights) {
             fail_to_map(result);
     }
     page_states_update(start, end, PAGE_REAL, rights << REAL_SHIFT);
+    note_rights(start, end, rights);
 }
 
 void memory_open(uint64_t start, uint64_t end) {
@@ -180,6 +186,7 @@ void memory_publish_staged(void) {
             fail_to_map(result);
     }
     page_states_update(staged.start, staged.end, PAGE_STAGED, PAGE_MOVED | rights << REAL_SHIFT);
+    note_rights(staged.start, staged.end, rights);
     staged.next += size;
     staged.start = staged.end;
 }
@@ -246,7 +253,9 @@ static void widen(uint64_t page) {
     if (page_state(page) & PAGE_JUNK)
         fill_junk_around(page);
     uint32_t state = page_state(page);
-    if (rights_at(state, REAL_SHIFT) != due_rights(state))
+    if (model_hooks.note_access && model_hooks.note_access(page))
+        protect(page, page + PAGE_SIZE, due_rights(state));
+    else if (rights_at(state, REAL_SHIFT) != due_rights(state))
         protect(page_run_start(page, enclave.base, RIGHTS_BITS),
                 page_run_end(page, enclave_end(), RIGHTS_BITS), due_rights(state));
 }

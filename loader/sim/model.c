@@ -11,6 +11,7 @@
 #define SGX2_SIZE_LIMIT_BITS 47
 
 struct model_settings model;
+struct model_hooks model_hooks;
 
 /* Asked for once, since CPUID is slow in a virtual machine. */
 static uint32_t extended_features[4];
@@ -69,6 +70,8 @@ static void describe_sgx(uint32_t subleaf, uint32_t registers[4]) {
 static void model_cpuid(uint32_t leaf, uint32_t subleaf, uint32_t registers[4]) {
     if (leaf == CPUID_SGX_LEAF) {
         describe_sgx(subleaf, registers);
+    } else if (model_hooks.cpuid) {
+        model_hooks.cpuid(leaf, subleaf, registers);
     } else if (leaf == CPUID_MORE_FEATURES_LEAF && subleaf == 0) {
         memcpy(registers, extended_features, sizeof extended_features);
         registers[EBX] |= CPUID_7_EBX_SGX;

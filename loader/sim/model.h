@@ -197,6 +197,20 @@ struct interruption {
     bool in_model; /* it is inside, in the middle of a modelled ENCLU */
 };
 
+/* Lets the loader that audits take over parts of the processor. Other loaders set none of these. */
+struct model_hooks {
+    void (*cpuid)(uint32_t leaf, uint32_t subleaf, uint32_t registers[4]);
+    /* Before each EENTER, with its entry code. */
+    void (*before_entry)(uint64_t entry_code);
+    /* Gets every signal first. True if that was all there is to do. */
+    bool (*take_signal)(struct interruption *state, int signal, const siginfo_t *info);
+    /* These two are called with the lock. The first gets pages that have just become executable.
+     * The second gets a page that is to regain its real rights; true if no neighbour may. */
+    void (*note_code)(uint64_t start, uint64_t end);
+    bool (*note_access)(uint64_t page);
+};
+extern struct model_hooks model_hooks;
+
 /* driver.c, build_ioctls.c, edmm_ioctls.c: the device. All but the first six need the lock. */
 
 long driver_open(void);

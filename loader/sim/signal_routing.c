@@ -155,7 +155,9 @@ void model_take_signal(int signal, siginfo_t *info, struct ucontext *context) {
     write_segment_bases((struct segment_bases){thread->host_fs, (uint64_t)thread});
     reveal_enclave_pages();
 
-    if (signal_was_sent(signal, info, context)) {
+    if (model_hooks.take_signal && model_hooks.take_signal(&state, signal, info)) {
+        /* It may have deferred an exit. */
+    } else if (signal_was_sent(signal, info, context)) {
         defer_signal(thread, info);
     } else if (thread->inside && !state.in_model) {
         take_enclave_exception(&state, signal, info);

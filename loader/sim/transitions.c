@@ -186,6 +186,8 @@ long model_enter_enclave(uint64_t rdi, uint64_t rsi, uint64_t rdx, unsigned leaf
     if (!is_valid_entry(leaf, run))
         return -EINVAL;
     struct model_thread *thread = model_thread_self();
+    if (model_hooks.before_entry && leaf == ENCLU_EENTER)
+        model_hooks.before_entry(rdi);
     if (!model.strict && !thread->in_loader_handler)
         return call_vdso(rdi, rsi, rdx, leaf, run, model_vdso);
 

@@ -10,7 +10,8 @@ uint64_t random_word(void) {
     for (int attempt = 0; attempt < RDRAND_ATTEMPTS; attempt++) {
         uint64_t word;
         bool is_valid;
-        __asm__ volatile("rdrand %0" : "=r"(word), "=@ccc"(is_valid));
+        /* The no-ops leave room for the call that an audit puts here. */
+        __asm__ volatile("rdrand %0; .fill 12, 1, 0x90" : "=a"(word), "=@ccc"(is_valid));
         if (is_valid)
             return word;
     }
