@@ -132,6 +132,15 @@ LIBRARY_SERVER = Program(
     (f"{LIBRARY_SHARED}/*.c",),
     is_hosted=True,
 )
+# The same server, for the observer's image, with streams in place of the queue.
+PROCEDURE_SERVER = Program(
+    "procedure-server",
+    "companions/procedure_server",
+    LIBRARY_SERVER.link,
+    (f"{LIBRARY_SHARED}/*.c", f"{LIBRARY_SERVER.folder}/*.[cS]"),
+    left_out=tuple(f"{LIBRARY_SERVER.folder}/{name}.c" for name in ("gates", "link", "main")),
+    is_hosted=True,
+)
 # `split` needs the name, the version and the note as places to put its own, and this kind of hash.
 LIBRARY_PROXY = Program(
     "library-proxy",
@@ -141,10 +150,10 @@ LIBRARY_PROXY = Program(
         *("-Wl,--hash-style=sysv", "-Wl,--version-script"),
         "-Wl,companions/library_proxy/exports.map",
     ),
-    LIBRARY_SERVER.other_sources,
+    (*LIBRARY_SERVER.other_sources, f"{PROCEDURE_SERVER.folder}/stream.c"),
     is_hosted=True,
 )
-LIBRARY_PROGRAMS = (LIBRARY_SERVER, LIBRARY_PROXY)
+LIBRARY_PROGRAMS = (LIBRARY_SERVER, PROCEDURE_SERVER, LIBRARY_PROXY)
 
 STARTER = Path("companions/starter")
 # Checks of bounds stay in, since the host writes much of what the starter parses. A stack size

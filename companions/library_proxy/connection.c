@@ -110,12 +110,16 @@ static bool wait_for_fork(void) {
     return true;
 }
 
-enum verdict caller_exchange(struct caller *caller) {
+static void exchange_in_lane(struct caller *caller) {
     struct lane_end end = end_of(caller);
     lane_send(&end, &caller->request);
     lane_receive(&end, &caller->answer);
     if (caller->is_busy && !wait_for_fork())
         __atomic_store_n(&is_copy_stale, true, __ATOMIC_SEQ_CST);
+}
+
+enum verdict caller_exchange(struct caller *caller) {
+    (is_audited ? audited_exchange : exchange_in_lane)(caller);
     enum verdict verdict = message_take_number(&caller->answer);
     return caller->answer.failure ?: verdict;
 }
@@ -208,7 +212,9 @@ struct caller *caller_begin(const char *action) {
         fail("%s: this thread is in another call of the library; call it from no signal handler",
              action);
     caller->is_busy = true;
-    if (!caller->lane || !connection->has_stderr)
+    if (is_audited && !caller->has_stream)
+        audited_connect(caller, action);
+    if (!is_audited && (!caller->lane || !connection->has_stderr))
         connect_caller(caller, action);
     return caller;
 }
@@ -219,6 +225,10 @@ static bool is_connected(void) {
 
 static void end_thread(void *own) {
     struct caller *caller = own;
+    if (caller->has_stream && !caller->is_busy) {
+        ask(caller, COMMAND_CLOSE_LANE, 0);
+        syscall(SYS_close, caller->stream);
+    }
     take_lock();
     if (caller->lane && !caller->is_busy && is_connected() && !ask(caller, COMMAND_CLOSE_LANE, 0))
         connection->is_taken[caller->lane] = false;
@@ -299,7 +309,8 @@ static void after_fork_in_child(void) {
 
 static void set_up(void) {
     identity_find();
-    helper_note_environment();
+    if (!is_audited)
+        helper_note_environment();
     connection =
         mmap(NULL, sizeof *connection, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (connection == MAP_FAILED || pthread_key_create(&caller_key, end_thread) ||

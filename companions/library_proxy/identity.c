@@ -11,10 +11,11 @@
 
 /* `split` fills it in, with distances from itself. */
 [[gnu::visibility("protected")]] volatile struct {
-    int64_t interface, stubs;
-} proxy_additions = {1, 1};
+    int64_t interface, stubs, soname;
+} proxy_additions = {1, 1, 1};
 
 const struct interface *interface;
+const char *soname;
 char *image_path;
 
 static const char *const causes[VERDICT_COUNT] = {
@@ -39,6 +40,10 @@ static const char *const causes[VERDICT_COUNT] = {
 
 void identity_find(void) {
     interface = (const void *)((uintptr_t)&proxy_additions + proxy_additions.interface);
+    soname = (const char *)((uintptr_t)&proxy_additions + proxy_additions.soname);
+    audited_detect();
+    if (is_audited)
+        return;
     /* Now, since the program may change its directory. A link to the proxy finds the image too. */
     Dl_info own;
     char *path = dladdr(interface, &own) ? realpath(own.dli_fname, NULL) : NULL;
@@ -59,7 +64,7 @@ void fail(const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
-    const char *name = image_path ?: interface_at(interface->library_path);
+    const char *name = image_path ?: soname;
     dprintf(STDERR_FILENO, "sgxrewrite: %s: %s\n", name, cause);
     _exit(125);
 }

@@ -9,6 +9,7 @@
 #include "library_shared/queue.h"
 
 /* identity.c */
+extern const char *soname;
 extern char *image_path;
 void identity_find(void);
 /* The stub of one of the interface's functions, for a table of functions that the proxy provides.
@@ -52,7 +53,8 @@ void texts_after_fork(void);
 /* connection.c */
 struct caller {
     uint32_t lane, misses;
-    bool is_busy;
+    int stream; /* in place of a lane, under audit */
+    bool has_stream, is_busy;
     struct message request, answer;
     struct buffers buffers;
 };
@@ -62,3 +64,9 @@ void proxy_set_up(void);
 struct caller *caller_begin(const char *action);
 /* Sends the request, and returns the answer's verdict. */
 enum verdict caller_exchange(struct caller *caller);
+
+/* audited.c */
+extern bool is_audited;
+void audited_detect(void);
+void audited_connect(struct caller *caller, const char *action);
+void audited_exchange(struct caller *caller);

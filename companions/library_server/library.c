@@ -10,7 +10,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "abi/library.h"
 #include "library_server/pkcs11.h"
 
 const struct interface *interface;
@@ -28,9 +27,9 @@ void stop(const char *format, ...) {
     _exit(125);
 }
 
-static void map_interface(void) {
+static void map_interface(const char *path) {
     struct stat status;
-    int file = open(LIBRARY_INTERFACE_PATH, O_RDONLY | O_CLOEXEC);
+    int file = open(path, O_RDONLY | O_CLOEXEC);
     if (file < 0 || fstat(file, &status) ||
         (interface = mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, file, 0)) == MAP_FAILED)
         stop("cannot read the library's interface: %m");
@@ -39,8 +38,8 @@ static void map_interface(void) {
         stop("the library's interface is of another version; split it again");
 }
 
-void library_load(void) {
-    map_interface();
+void library_load(const char *interface_path) {
+    map_interface(interface_path);
     void *library = dlopen(interface_at(interface->library_path), RTLD_LAZY | RTLD_GLOBAL);
     if (!library)
         stop("cannot load the library: %s", dlerror());
@@ -55,7 +54,7 @@ void library_load(void) {
             stop("cannot find a function: %s", dlerror());
 }
 
-void library_call(struct call *call) {
+static void library_call(struct call *call) {
     size_t stack_size = record_at(call->function->frame)->size - FRAME_REGISTERS_SIZE;
     bool is_pkcs11 = interface->standard == STANDARD_PKCS11;
     if (is_pkcs11 && !pkcs11_begin_call(call))
@@ -65,4 +64,29 @@ void library_call(struct call *call) {
     call->error_number = errno;
     if (is_pkcs11)
         pkcs11_end_call(call);
+}
+
+uint32_t begin_answer(struct call *call, struct message *request, struct message *answer) {
+    message_clear(answer);
+    message_put_number(answer, ACCEPTED);
+    call->buffers.subject = 0;
+    return message_take_number(request);
+}
+
+void library_serve(struct call *call, uint32_t index, struct message *request,
+                   struct message *answer) {
+    if (call_decode(call, index, request)) {
+        library_call(call);
+        call_encode(call, answer);
+    }
+    call_finish(call);
+}
+
+void end_answer(const struct call *call, const struct message *request, struct message *answer) {
+    enum verdict verdict = request->failure ?: answer->failure;
+    if (verdict) {
+        message_clear(answer);
+        message_put_number(answer, verdict);
+        message_put_number(answer, call->buffers.subject);
+    }
 }

@@ -2,6 +2,7 @@
  * one request after another. docs/internals/libraries.md has the design. */
 #include <stdlib.h>
 
+#include "abi/library.h"
 #include "library_server/gates.h"
 #include "library_server/library.h"
 #include "library_server/link.h"
@@ -90,11 +91,7 @@ static bool obey_caller(struct session *session, uint32_t command) {
         session->is_over = true;
         return true;
     }
-    if (call_decode(&session->call, command, &session->request)) {
-        library_call(&session->call);
-        call_encode(&session->call, &session->answer);
-    }
-    call_finish(&session->call);
+    library_serve(&session->call, command, &session->request, &session->answer);
     gate_leave(session->lane);
     return true;
 }
@@ -103,19 +100,11 @@ static void answer_one(struct session *session) {
     struct message *request = &session->request, *answer = &session->answer;
     struct lane_end end = link_lane(session->lane, &session->misses);
     lane_receive(&end, request);
-    message_clear(answer);
-    message_put_number(answer, ACCEPTED);
-    session->call.buffers.subject = 0;
-    uint32_t command = message_take_number(request);
+    uint32_t command = begin_answer(&session->call, request, answer);
     if (!request->failure &&
         !(session->lane == CONTROL_LANE ? obey_control : obey_caller)(session, command))
         return;
-    enum verdict verdict = request->failure ?: answer->failure;
-    if (verdict) {
-        message_clear(answer);
-        message_put_number(answer, verdict);
-        message_put_number(answer, session->call.buffers.subject);
-    }
+    end_answer(&session->call, request, answer);
     lane_send(&end, answer);
 }
 
@@ -131,6 +120,6 @@ static void *serve(void *lane) {
 
 int main(void) {
     link_open();
-    library_load();
+    library_load(LIBRARY_INTERFACE_PATH);
     serve((void *)CONTROL_LANE);
 }

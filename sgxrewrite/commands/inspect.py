@@ -33,6 +33,8 @@ def command(image: Path, sites: bool, as_json: bool) -> None:
     print_rows("not measured", ["the loader, the release's name, and the files' reasons and sites"])
     print_rows("policy", _setting_lines(info))
     print_rows("interface", info.interface)
+    for soname, declarations in info.procedures.items():
+        print_rows("procedures", [f"{soname}, which the observer runs:", *declarations])
     click.echo()
     for file in info.files:
         for line in _file_lines(file, sites):

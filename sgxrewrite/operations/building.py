@@ -12,6 +12,7 @@ from sgxrewrite.operations.container_command import container_command
 from sgxrewrite.operations.depfile import depfile_text
 from sgxrewrite.operations.inspection import ImageInfo, inspect
 from sgxrewrite.operations.pipeline import Pipeline
+from sgxrewrite.operations.procedures import with_split_libraries
 from sgxrewrite.operations.shuffling import with_treatments
 from sgxrewrite.operations.steering import steering_warnings
 from sgxrewrite.resolve.root import open_root
@@ -57,8 +58,8 @@ def build(
             program, pipeline.manifest = container_command(tree, pipeline.manifest)
         resolver = pipeline.resolver(tree)
         files = with_treatments(resolver.files_of(program), pipeline.manifest, resolver.system.view)
-        options = [path for path in (manifest, key) if isinstance(path, str | os.PathLike)]
-        inputs = [*files.inputs, *options, *pipeline.inputs]
+        files, pipeline.manifest = with_split_libraries(files, pipeline.manifest)
+        inputs = [*files.inputs, *pipeline.inputs]
         refuse_to_overwrite(output, [*inputs, default_key_path()])
         steering = steering_warnings(pipeline.manifest, resolver, files, [files.program_path])
         with pipeline.write_image(output, files.program_path, files):
@@ -66,6 +67,5 @@ def build(
                 refuse_to_overwrite(depfile, [*inputs, output, default_key_path()])
                 write_output(depfile, [depfile_text(output, inputs)])
     if depfile is not None:
-        # An included folder is an input, and has just changed if the image or the depfile is in it.
-        os.utime(output)
+        pipeline.date_after_inputs(output)
     return dataclasses.replace(inspect(output), warnings=(*files.warnings, *steering))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import stat
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from sgxrewrite.edl.table import describe_table
@@ -14,6 +14,7 @@ from sgxrewrite.image.reader import Image, open_image
 from sgxrewrite.manifest.assurance import assured_profile
 from sgxrewrite.manifest.manifest import Profile
 from sgxrewrite.manifest.report import describe_policy, unprotected
+from sgxrewrite.operations.procedures import read_file, sonames_in
 from sgxrewrite.support import abi
 from sgxrewrite.support.errors import printable
 from sgxrewrite.support.output import StrPath
@@ -23,6 +24,7 @@ FIRST_RUNTIME_GAP = "memfds: their bytes, until the image is built again with th
 CHOICE_OF_COPIES = "code that is run from an allowed path: which of the measured files it is"
 MUSL_GAP = "musl's dlopen from an allowed path: a library without code is loaded unmeasured"
 QUEUE_GAP = "library calls: their arguments and results, and who makes which, and when"
+PROCEDURES_GAP = "calls of split libraries: their arguments and, except under audit, their results"
 _KINDS = {stat.S_IFDIR: "directory", stat.S_IFREG: "file", stat.S_IFLNK: "symlink"}
 
 
@@ -102,6 +104,8 @@ class ImageInfo:
     assured_profile: Profile = "open"  # "locked" only if no insecure_* key undoes that profile
     library: str | None = None  # the path of the one that `split` put in it
     interface: tuple[str, ...] = ()  # that library's declarations
+    # The declarations of each split library that it calls under audit, by SONAME.
+    procedures: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     def settings(self) -> dict[str, Any]:
         """The policy under dotted keys, such as `memory.limit`."""
@@ -138,6 +142,10 @@ def describe(image: Image) -> ImageInfo:
         policy, left_open = describe_policy(image.settings), unprotected(image.settings)
         files = tuple(_describe_file(image, *item) for item in sorted(image.entries.items()))
         library, interface = _describe_library(image)
+        procedures = {
+            soname: describe_table(read_file(image, soname, abi.LIBRARY_INTERFACE_PATH))[1]
+            for soname in sonames_in(image)
+        }
     del policy["code"]["include"]  # `files` says what may run
     if image.manifest.version == 1:
         left_open.append(FIRST_RUNTIME_GAP)
@@ -147,6 +155,8 @@ def describe(image: Image) -> ImageInfo:
             left_open.append(MUSL_GAP)
     if library is not None:
         left_open.insert(0, QUEUE_GAP)
+    if procedures:
+        left_open.insert(0, PROCEDURES_GAP)
     if identity.debug:
         left_open.insert(0, "everything: the host can read and change a debug enclave")
     date = f"{identity.date:08x}"
@@ -173,6 +183,7 @@ def describe(image: Image) -> ImageInfo:
         assured_profile=assured_profile(image.settings),
         library=library,
         interface=interface,
+        procedures=procedures,
     )
 
 

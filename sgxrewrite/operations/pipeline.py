@@ -24,8 +24,8 @@ from sgxrewrite.image.key_guard import KeyGuard
 from sgxrewrite.image.keys import default_key_path, load_key
 from sgxrewrite.image.sigstruct import Sigstruct
 from sgxrewrite.image.writer import ImageWriter
-from sgxrewrite.manifest.manifest import Manifest
-from sgxrewrite.manifest.parser import read_manifest
+from sgxrewrite.manifest.manifest import PROFILES, Manifest, Profile
+from sgxrewrite.manifest.parser import read_manifest_under
 from sgxrewrite.operations.shuffling import check_shuffle_rules, shuffled_paths
 from sgxrewrite.operations.starter import as_measured, ca_files, check_starter_rules, starter_files
 from sgxrewrite.resolve.collector import Resolver
@@ -50,7 +50,8 @@ class SharedStore(NamedTuple):
 class Pipeline:
     """Holds the options that `build` and `batch` have in common.
 
-    `outputs` are the files and folders that the caller is going to write.
+    `outputs` are the files and folders that the caller is going to write. `profile` holds unless
+    the manifest names another.
     """
 
     def __init__(
@@ -64,14 +65,18 @@ class Pipeline:
         unsigned: bool,
         sgx1: bool,
         debug: bool,
+        profile: Profile = "open",
     ) -> None:
         if unsigned and key is not None:
             raise SgxRewriteError(key, "an unsigned image needs no key", "drop --key or --unsigned")
-        if not isinstance(manifest, Manifest):
-            manifest = Manifest() if manifest is None else read_manifest(manifest)
+        options = [path for path in (manifest, key) if isinstance(path, str | os.PathLike)]
+        if manifest is None:
+            manifest = PROFILES[profile]
+        elif not isinstance(manifest, Manifest):
+            manifest = read_manifest_under(manifest, profile)
         check_shuffle_rules(manifest, sgx1)
         self.manifest, self.sgx1, self.debug = as_measured(manifest), sgx1, debug
-        self.inputs = ca_files(manifest)  # what it has read besides the manifest and the key
+        self.inputs = [*options, *ca_files(manifest)]  # the files that its options lead to
         self.ballast = b""  # measured after the policy and never read; the self-test times that
         self._key, self._passphrase, self._unsigned = key, passphrase, unsigned
         self._includes = list(include)
@@ -124,6 +129,11 @@ class Pipeline:
         taken = {*self.manifest.fixed_environment, *self.manifest.secret_environment}
         added = {name: value for name, value in switches.items() if name not in taken}
         return replace(self.manifest, default_environment=added | own)
+
+    @staticmethod
+    def date_after_inputs(image: StrPath) -> None:
+        """For a depfile's sake: an included folder has just changed if an output is in it."""
+        os.utime(image)
 
     @contextmanager
     def write_image(

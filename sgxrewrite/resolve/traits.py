@@ -41,7 +41,11 @@ def _packer(name: str, remedy: str) -> str:
     return f"it is packed by {name}, so the code and libraries in it cannot be measured; {remedy}"
 
 
+# The proxy of a split library.
+PROXY = Trait(symbols=(b"proxy_additions",))
+
 TRAITS = (
+    PROXY,
     # .NET writes code through one view of a page and runs it through another. Its
     # runtime has this symbol as a library, and in a single-file program.
     Trait(

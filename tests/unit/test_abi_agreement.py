@@ -52,7 +52,7 @@ def claims(names):
             yield from record_claims(records[name], value)
         elif type(value) is int:
             yield EXPRESSIONS.get(name, name), value
-        elif type(value) is bytes or name.endswith("_PATH"):
+        elif type(value) is bytes or name.endswith(("_PATH", "_FOLDER", "_PREFIX")):
             value = value.encode() if type(value) is str else value
             yield f"sizeof {name} - 1", len(value)
             yield from ((f"{name}[{index}]", byte) for index, byte in enumerate(value))

@@ -11,18 +11,19 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sgxrewrite.edl.reader import read_definition
-from sgxrewrite.edl.table import MAGIC, NO_STANDARD, PKCS11, encode_table
-from sgxrewrite.elf.reader import ElfError, map_file
+from sgxrewrite.edl.table import NO_STANDARD, PKCS11, encode_table
+from sgxrewrite.elf.reader import ElfError
 from sgxrewrite.image.keys import default_key_path
-from sgxrewrite.manifest.manifest import LOCKED, Manifest
-from sgxrewrite.manifest.parser import read_manifest_under
+from sgxrewrite.manifest.manifest import Manifest
 from sgxrewrite.operations.depfile import depfile_text
 from sgxrewrite.operations.inspection import ImageInfo, inspect, to_json
 from sgxrewrite.operations.pipeline import Pipeline
+from sgxrewrite.operations.procedures import in_order, is_proxy
 from sgxrewrite.operations.shuffling import with_treatments
 from sgxrewrite.operations.splitting import pkcs11
 from sgxrewrite.operations.splitting.exports import check_names, read_exports, variable_warnings
 from sgxrewrite.operations.splitting.proxy import make_proxy
+from sgxrewrite.operations.steering import steering_warnings
 from sgxrewrite.resolve.collector import Resolver
 from sgxrewrite.resolve.place import find_input, place_programs
 from sgxrewrite.resolve.root import open_root
@@ -72,9 +73,6 @@ def split(
     given, folder = os.fsdecode(library), os.fsdecode(output)
     if os.path.lexists(folder) and not os.path.isdir(folder):
         raise SgxRewriteError(folder, "it is not a folder", "name one with -o")
-    options = [path for path in (manifest, key) if isinstance(path, str | os.PathLike)]
-    if not isinstance(manifest, Manifest):
-        manifest = LOCKED if manifest is None else read_manifest_under(manifest, "locked")
     pipeline = Pipeline(
         [folder, depfile],
         include=include,
@@ -84,6 +82,7 @@ def split(
         unsigned=unsigned,
         sgx1=sgx1,
         debug=debug,
+        profile="locked",
     )
     with open_root(root) as tree:
         resolver = pipeline.resolver(tree)
@@ -96,19 +95,21 @@ def split(
         if is_pkcs11:
             exports = pkcs11.module_exports(definition, exports, soname)
         check_names(definition, exports, soname)
-        files = with_treatments(_files_of(resolver, path, table), manifest, resolver.system.view)
+        files = _files_of(resolver, path, table)
+        files = with_treatments(files, pipeline.manifest, resolver.system.view)
         # The name goes into the seal keys, and every library's program is the same server.
-        name = manifest.application_name or soname
+        name = pipeline.manifest.application_name or soname
         pipeline.manifest = replace(pipeline.manifest, application_name=name)
+        steering = steering_warnings(pipeline.manifest, resolver, files, [SERVER_PATH])
 
         proxy = os.path.join(folder, soname)
         image = f"{proxy}.sgx"
         unpacked = tree.folder if tree.archive else "\0"
         sources = [each for each in definition.files_read if not each.startswith(unpacked)]
-        inputs = [*files.inputs, *dict.fromkeys(sources), *options, *pipeline.inputs]
+        inputs = [*files.inputs, *dict.fromkeys(sources), *pipeline.inputs]
         outputs = {proxy: make_proxy(soname, exports, list(definition.functions), table, provided)}
         _check_outputs([proxy, image], depfile, [*inputs, source, default_key_path()])
-        if os.path.exists(proxy) and os.path.getsize(proxy) and not _is_proxy(proxy):
+        if os.path.exists(proxy) and os.path.getsize(proxy) and not is_proxy(proxy):
             cause = "it is no proxy, and would be lost"
             raise SgxRewriteError(proxy, cause, "choose another folder with -o, or move it away")
         if depfile is not None:
@@ -122,8 +123,9 @@ def split(
                 file.write(content)
                 file.flush()
     if depfile is not None:
-        os.utime(image)  # an included folder that holds it has just changed
-    info = replace(inspect(image), warnings=(*files.warnings, *variable_warnings(exports, soname)))
+        pipeline.date_after_inputs(image)
+    warnings = (*files.warnings, *steering, *variable_warnings(exports, soname))
+    info = replace(inspect(image), warnings=warnings)
     unlisted = sorted(exports.defaults().keys() - definition.functions.keys() - provided.keys())
     return SplitLibrary(proxy, info, tuple(definition.functions), tuple(unlisted))
 
@@ -140,7 +142,7 @@ def _find_library(resolver: Resolver, given: str) -> tuple[str, str, str]:
         raise SgxRewriteError(given, linkage.cause, "name an x86-64 shared library")
     if not linkage.soname and (linkage.interpreter or not linkage.strings):
         raise SgxRewriteError(given, "a program, not a shared library", "use `sgxrewrite build`")
-    if _is_proxy(source):
+    if is_proxy(source):
         raise SgxRewriteError(given, "it is a proxy already", "name the real library")
     if any(each == "libc.so" or each.startswith("libc.musl-") for each in linkage.needed):
         raise SgxRewriteError(given, "it is linked against musl", "use a build for glibc")
@@ -152,11 +154,6 @@ def _find_library(resolver: Resolver, given: str) -> tuple[str, str, str]:
         cause = f"programs load it by the path {soname}, where no proxy can stand in"
         raise SgxRewriteError(given, cause, "link it with a plain -soname")
     return path, source, soname
-
-
-def _is_proxy(path: str) -> bool:
-    with explain_os_errors(path, "read it", "check its permissions"), map_file(path) as data:
-        return data.find(MAGIC) >= 0 and data.find(b"\0proxy_additions\0") >= 0
 
 
 def _files_of(resolver: Resolver, library: str, table: bytes) -> FileSet:
@@ -172,9 +169,7 @@ def _files_of(resolver: Resolver, library: str, table: bytes) -> FileSet:
     # An installer may have changed the server's mode, which is measured.
     server = replace(files.entries[SERVER_PATH], mode=stat.S_IFREG | 0o755)
     entries = files.entries | {abi.LIBRARY_INTERFACE_PATH: interface, SERVER_PATH: server}
-    return replace(
-        files, entries={path: entries[path] for path in sorted(entries, key=os.fsencode)}
-    )
+    return replace(files, entries=in_order(entries))
 
 
 def _check_outputs(outputs: list[str], depfile: StrPath | None, inputs: list[StrPath]) -> None:

@@ -44,6 +44,7 @@ def make_proxy(
     shown = [each.name if each.is_default else f"{each.name}@{each.version}" for each in unlisted]
 
     interface = proxy.append(table)
+    own_name = proxy.append(os.fsencode(soname) + b"\0", alignment=1)
     names = [proxy.append(os.fsencode(name) + b"\0", alignment=1) for name in shown]
     stubs = [
         proxy.add_stub(MOV_R11D + struct.pack("<I", index), "proxy_entry")
@@ -54,7 +55,7 @@ def make_proxy(
     for export, name in zip(unlisted, names, strict=True):
         distance = name - (proxy.next_address() + len(LEA_RDI) + 4)
         refusals[export] = proxy.add_stub(LEA_RDI + struct.pack("<i", distance), "proxy_unlisted")
-    proxy.set_additions(interface, stubs[0])
+    proxy.set_additions(interface, stubs[0], own_name)
 
     constants = {each: proxy.add_constant(it) for each, it in exports.constants.items()}
     numbers = proxy.define_versions(soname, exports.versions)
@@ -114,11 +115,12 @@ class _Proxy:
         self._constants_end = len(self._file)
         return address
 
-    def set_additions(self, interface: int, stubs: int) -> None:
+    def set_additions(self, interface: int, stubs: int, soname: int) -> None:
         address = self._own["proxy_additions"]
         offset = self._elf.virtual_address_to_offset(address)
         assert isinstance(offset, int)
-        struct.pack_into("<qq", self._file, offset, interface - address, stubs - address)
+        distances = (each - address for each in (interface, stubs, soname))
+        struct.pack_into("<qqq", self._file, offset, *distances)
 
     def define_versions(self, soname: str, versions: Sequence[str]) -> dict[str, int]:
         """Their numbers follow those of the versions that the proxy itself needs."""
