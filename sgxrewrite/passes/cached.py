@@ -38,12 +38,12 @@ def rewrite(data: FileBytes, name: str, treatment: Treatment = Treatment.PLAIN) 
 
 def _run_passes(elf: Elf, treatment: Treatment) -> Rewrite:
     """Only a miss pays for importing them."""
+    from sgxrewrite.passes.rewrite import rewrite_elf
+
     if treatment is Treatment.SHUFFLED:
         from sgxrewrite.passes.shuffle.rewrite import shuffled_rewrite
 
-        return shuffled_rewrite(elf)
-    from sgxrewrite.passes.rewrite import rewrite_elf
-
+        return shuffled_rewrite(elf, rewrite_elf(elf))
     return rewrite_elf(elf)
 
 

@@ -26,7 +26,25 @@ class SiteReport(NamedTuple):
         return self.tactic != TRAP
 
 
+class PinnedCode(NamedTuple):
+    address: int
+    size: int
+    name: str  # empty if no symbol tells
+    reason: str
+
+
+class ShuffleReport(NamedTuple):
+    """The bytes are those of functions and of all else in code sections, but not of padding."""
+
+    code_bytes: int
+    moved_bytes: int
+    moved_functions: int
+    units: int
+    pinned: tuple[PinnedCode, ...]
+
+
 class Rewrite(NamedTuple):
     blob: bytes = b""  # see abi/rewrite.h
     sites: tuple[SiteReport, ...] = ()
     claims_gs: bool = False
+    shuffle: ShuffleReport | None = None  # if the blob has a plan
