@@ -1,0 +1,53 @@
+"""What a shuffle leaves behind is of no use, and the shuffle itself disturbs nothing."""
+
+import signal
+
+import pytest
+
+from support import assert_same_as_native, build_image, compile_program, error_line, run_image
+
+NEVER = 86_400_000
+
+
+def program():
+    return compile_program("shuffle/mechanism.c", "-O2", "-w", "-pthread")
+
+
+def manifest(interval_ms=NEVER, calls=64):
+    return f'[shuffle]\nobjects = ["{program()}"]\ninterval_ms = {interval_ms}\ncalls = {calls}\n'
+
+
+def run_case(case, backend, **settings):
+    return run_image(build_image(program(), manifest=manifest(**settings)), case, backend=backend)
+
+
+@pytest.mark.parametrize("case", ["old_body", "old_copy", "planted_address"])
+def test_a_jump_to_where_code_was_stops_the_enclave_and_reaches_no_handler(case, backend):
+    assert "no longer there" in error_line(run_case(case, backend), status=125)
+
+
+@pytest.mark.parametrize("case", ["write_to_copy", "write_to_old_copy"])
+def test_neither_area_can_be_written(case, backend):
+    assert run_case(case, backend).stdout == b"caught %d\n" % signal.SIGSEGV
+
+
+def test_shuffled_code_cannot_be_made_writable():
+    outcome = run_case("make_writable", "sim")
+    assert outcome.stdout == b"-1 Permission denied\n"
+    assert b"[shuffle]" in outcome.stderr
+
+
+def test_a_fork_child_does_not_keep_its_parents_places(backend):
+    assert run_case("child_moves", backend).stdout == b"1\n"
+
+
+def test_the_timer_reaches_a_program_that_makes_no_call(backend):
+    assert run_case("only_computes", backend, interval_ms=1).stdout == b"moved\n"
+
+
+@pytest.mark.parametrize(
+    ("case", "least_shuffles"), [("faults", 5), ("many_generations", 600), ("calls_stay_whole", 50)]
+)
+def test_same_as_native(case, least_shuffles, backend):
+    outcome = assert_same_as_native(program(), case, backend=backend, manifest=manifest())
+    assert outcome.total("shuffles") >= least_shuffles
