@@ -13,15 +13,20 @@
 #define FIRST_STACK_SIZE 0x21000
 #define FIRST_STACK_USE 0x3000
 #define GROWTH_REACH 0x40000000 /* more than any one frame on a stack */
+#define LARGE_SIZE 0x20000      /* from which glibc's malloc maps a block by itself */
+#define BERTH_LIMIT 1024        /* of each kind */
+#define VAST_KIND (-1)
+#define SGX1_GAP_PAGES 64
 #define LACK_OF(setting) "the program has run out of memory; raise " setting " in the manifest"
 
-enum region { EXECUTABLE_REGION, HEAP_REGION, MAPPING_REGION, STACK_REGION };
+enum region { EXECUTABLE_REGION, HEAP_REGION, VAST_REGION, MAPPING_REGION, STACK_REGION };
 
-/* In 64ths of the program's range. As on Linux they all lie near the top, and mappings go down from
- * there. So the rest is one free piece, for vast reservations and for the program's own hints. */
+/* In 64ths of the program's range. As on Linux they all lie near the top, and the vast mappings go
+ * down from there. So the rest is one free piece, for those and for the program's own hints. */
 static const struct {
     uint8_t start, size;
-} regions[] = {[MAPPING_REGION] = {50, 4},
+} regions[] = {[VAST_REGION] = {49, 1},
+               [MAPPING_REGION] = {50, 4},
                [EXECUTABLE_REGION] = {54, 3},
                [HEAP_REGION] = {57, 3},
                [STACK_REGION] = {62, 2}};
@@ -49,13 +54,14 @@ void address_space_reset(void) {
     lock_memory_to_unmap(0, UINT64_MAX);
     /* Most programs end before these spares have aged, and the enclave's end frees them cheaply.
      * They lie at random, so the new program cannot count on a fault there. */
-    spares_keep(program_range_end() / 64 * (regions[MAPPING_REGION].start - 1), UINT64_MAX,
-                OPEN_SPARE);
+    spares_keep(program_range_end() / 64 * regions[VAST_REGION].start, UINT64_MAX, OPEN_SPARE);
     pages_remove(0, UINT64_MAX);
     unmap_range(0, UINT64_MAX, NULL);
     pages_reset();
     address_space()->habits = (struct habits){};
     address_space()->mapping_ceiling = random_address(MAPPING_REGION);
+    for (struct berth *berth; (berth = address_space()->berths); arena_free(berth))
+        address_space()->berths = berth->next;
     address_space()->new_marks = 0;
     address_space()->obstacle = address_space()->reported_obstacle = NULL;
     unlock_memory();
@@ -98,14 +104,41 @@ void memory_explain_failure(void) {
         report("%s", space->reported_obstacle = space->obstacle);
 }
 
+/* The first berth of the mapping's kind that is vacant, or else a new one. So a program that maps
+ * and unmaps for ever comes back to its spares, and does not grow the page map. Returns the start,
+ * or 0 for a mapping that gets no berth. */
+static uint64_t take_berth(uint64_t size, int flags) {
+    uint64_t vast = program_range_end() / 4096, taken = 0;
+    int kind = size > vast ? VAST_KIND : flags & (MAP_DENYWRITE | MAP_STACK);
+    if (is_sgx1() || flags & MAP_32BIT || (!kind && size < LARGE_SIZE))
+        return 0;
+    struct berth **link = &address_space()->berths;
+    for (struct berth *berth; (berth = *link); link = &berth->next, taken += berth->kind == kind)
+        if (berth->kind == kind &&
+            range_is_free(berth->end - larger(size, berth->size), berth->end))
+            return berth->end - (berth->size = size);
+    uint64_t high = random_address(kind == VAST_KIND ? VAST_REGION : MAPPING_REGION);
+    /* If that place is taken, the gap keeps the mapping from touching what lies there. */
+    uint64_t gap = align_down(random_word() % smaller(size, 4 * vast), PAGE_SIZE);
+    uint64_t start = tree_find_gap(address_space()->mappings, RUNTIME_END, high, size + gap);
+    if (!start || taken == BERTH_LIMIT)
+        return 0;
+    *link = arena_require(sizeof **link);
+    **link = (struct berth){.end = start + size, .size = size, .kind = kind};
+    return start;
+}
+
 uint64_t find_free_range(uint64_t size, uint64_t alignment, int flags) {
-    const struct address_space *space = address_space();
-    uint64_t low = is_sgx1() ? LOWEST_PAGE : RUNTIME_END, high = space->mapping_ceiling;
+    uint64_t low = is_sgx1() ? LOWEST_PAGE : RUNTIME_END, high = address_space()->mapping_ceiling;
     if (flags & MAP_32BIT) {
         low = is_sgx1() ? low : LOW_MAPPINGS_START;
         high = smaller(high, LOW_MAPPINGS_END);
     }
-    uint64_t found = tree_find_gap(space->mappings, low, high, size + alignment - PAGE_SIZE);
+    size += alignment - PAGE_SIZE;
+    /* A fixed heap can spare only small gaps, which small mappings then fill. */
+    size += is_sgx1() && flags & MAP_DENYWRITE ? random_word() % SGX1_GAP_PAGES * PAGE_SIZE : 0;
+    uint64_t found =
+        take_berth(size, flags) ?: tree_find_gap(address_space()->mappings, low, high, size);
     if (!found && program_range_end() < SGX2_ENCLAVE_SIZE)
         address_space()->obstacle =
             is_sgx1() ? LACK_OF("heap under [sgx1]") : LACK_OF("address_space under [memory]");

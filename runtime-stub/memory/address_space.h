@@ -13,12 +13,21 @@ struct habits {
     bool is_copy; /* made by a fork since */
 };
 
+/* A random place that holds one mapping at a time, at its end. It serves one kind, so that a freed
+ * block's address never becomes a library's or a stack's, and no block splits the vast room. */
+struct berth {
+    struct berth *next;
+    uint64_t end, size; /* the size is its last mapping's, of which a part may be left */
+    int kind;           /* MAP_DENYWRITE for libraries, MAP_STACK, VAST_KIND, or 0 for the rest */
+};
+
 struct address_space {
     struct lock lock;
     struct mapping *mappings;
     struct shared_copy *shared_copies; /* under a lock of its own */
     struct shuffled *shuffled;
-    uint64_t mapping_ceiling; /* new mappings go as close below as they can */
+    uint64_t mapping_ceiling; /* those with no berth go as close below as they can */
+    struct berth *berths;
     uint64_t heap_start, heap_end;
     uint64_t stack_top, stack_limit;
     uint64_t offer_start, offer_end; /* what mmap has just given in the place of a free hint */

@@ -45,6 +45,8 @@ static long choose_address(const struct mapping *wanted, int flags) {
                     __atomic_exchange_n(&address_space()->insists, false, __ATOMIC_RELAXED)))
         return (long)start;
     bool is_huge = size % HUGE_PAGE_SIZE == 0 && !is_sgx1();
+    /* So glibc's dynamic linker marks a library, but not musl's. */
+    flags |= wanted->entry && wanted->entry->flags & ENTRY_CODE ? MAP_DENYWRITE : 0;
     start = find_free_range(room, is_huge ? HUGE_PAGE_SIZE : PAGE_SIZE, flags);
     address_space()->offer_start = is_free ? start : 0;
     address_space()->offer_end = start + size;

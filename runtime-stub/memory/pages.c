@@ -8,7 +8,7 @@
 #include "state/enclave.h"
 
 #define SMALL_PAGE_MAP 0x400000
-#define FRESH_PAGE_MAP 0x20000 /* enough for two or three small programs */
+#define FRESH_PAGE_MAP 0x40000 /* enough for two or three small programs */
 
 static uint64_t page_map_size, page_map_added; /* in use, and at the most so far */
 static const uint8_t *zero_page;

@@ -19,6 +19,40 @@ CASE(the_free_room_is_in_one_piece) {
     CHECK_EQUAL(munmap(memory, 48 * TIB), 0);
 }
 
+CASE(scattered_mappings_leave_the_room_whole) {
+    char *vast[5];
+    for (int i = 0; i < 5; i++)
+        vast[i] = map_anonymous(8 * TIB, PROT_NONE);
+    for (int i = 0; i < 5; i++)
+        CHECK_EQUAL(munmap(vast[i], 8 * TIB), 0);
+    for (int i = 0; i < 1100; i++) {
+        map_anonymous(GIB, PROT_NONE);
+        CHECK(mmap(NULL, 8 * MIB, PROT_NONE, ANONYMOUS | MAP_STACK, -1, 0) != MAP_FAILED);
+    }
+    the_free_room_is_in_one_piece();
+}
+
+static void replace_blocks_and_stacks(int rounds) {
+    static struct {
+        char *start;
+        long size;
+    } live[16];
+    while (rounds--) {
+        int i = random() % 16, flags = ANONYMOUS | (i % 2 ? MAP_STACK : 0);
+        CHECK(!live[i].start || munmap(live[i].start, live[i].size) == 0);
+        live[i].size = (32 + random() % 1000) * PAGE;
+        live[i].start = mmap(NULL, live[i].size, READ_WRITE, flags, -1, 0);
+        live[i].start[live[i].size - 1] = 1;
+    }
+}
+
+CASE(mapping_and_unmapping_cost_nothing_in_the_long_run) {
+    replace_blocks_and_stacks(700);
+    long before = resident_size();
+    replace_blocks_and_stacks(700);
+    CHECK(resident_size() - before < 2048);
+}
+
 CASE(vast_reservations_pass_to_a_child) {
     char *memory = NULL;
     for (int i = 0; i < 5; i++)
