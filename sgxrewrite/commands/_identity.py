@@ -41,7 +41,7 @@ def identity_options(command: Command) -> Command:
             help="Fail unless the policy is at least this strict.",
         ),
     )
-    return _with_options(command, options)
+    return with_options(command, options)
 
 
 def platform_options(command: Command) -> Command:
@@ -73,10 +73,10 @@ def platform_options(command: Command) -> Command:
         ),
         click.option("--allow-simulated", is_flag=True, help="Accept a quote that proves nothing."),
     )
-    return _with_options(command, options)
+    return with_options(command, options)
 
 
-def _with_options(command: Command, options: Sequence[Callable[[Command], Command]]) -> Command:
+def with_options(command: Command, options: Sequence[Callable[[Command], Command]]) -> Command:
     for option in reversed(options):
         command = option(command)
     return command

@@ -30,9 +30,9 @@ with atheris.instrument_imports(include=["sgxrewrite", "tomllib", "jwcrypto"]):
     from sgxrewrite.operations.identity import ExpectedIdentity
     from sgxrewrite.operations.keyserver.broker import Broker
     from sgxrewrite.operations.keyserver.identities import Grant, parse_grants
-    from sgxrewrite.operations.keyserver.messages import Refusal
     from sgxrewrite.operations.quotes.certificate import EVIDENCE_OID, read_evidence
     from sgxrewrite.operations.quotes.verification import PlatformTrust, parse_quote
+    from sgxrewrite.operations.serving.refusal import Refusal
     from sgxrewrite.resolve.root import Root
     from sgxrewrite.support import abi
     from sgxrewrite.support.errors import SgxRewriteError

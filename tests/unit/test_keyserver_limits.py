@@ -7,9 +7,9 @@ import pytest
 from sgxrewrite import SgxRewriteError
 from sgxrewrite.operations.keyserver.broker import SESSION_SECONDS, Broker
 from sgxrewrite.operations.keyserver.identities import read_grants
-from sgxrewrite.operations.keyserver.limits import ExpiringTable, RateLimit
-from sgxrewrite.operations.keyserver.messages import Refusal
 from sgxrewrite.operations.quotes.verification import PlatformTrust
+from sgxrewrite.operations.serving.limits import ExpiringTable, RateLimit
+from sgxrewrite.operations.serving.refusal import Refusal
 
 
 class Clock:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import base64
 import secrets
 import time
@@ -16,25 +15,16 @@ from jwcrypto.jwt import JWT
 from sgxrewrite.image.reader import open_regular
 from sgxrewrite.operations.keyserver import messages
 from sgxrewrite.operations.keyserver.identities import RESOURCE, Grant, grants_for
-from sgxrewrite.operations.keyserver.limits import Clock, ExpiringTable
-from sgxrewrite.operations.keyserver.messages import Recipient, Refusal
-from sgxrewrite.operations.quotes.verification import (
-    PlatformTrust,
-    QuoteInfo,
-    padded_report_data,
-    parse_quote,
-    refuse_debug,
-)
+from sgxrewrite.operations.keyserver.messages import Recipient
+from sgxrewrite.operations.quotes.verification import PlatformTrust, QuoteInfo
+from sgxrewrite.operations.serving.admission import QUOTE, Admission, facts_of, refusing_bad_quotes
+from sgxrewrite.operations.serving.limits import Clock, ExpiringTable
+from sgxrewrite.operations.serving.refusal import Facts, Refusal
 from sgxrewrite.support.errors import SgxRewriteError
 
 SESSION_SECONDS = 300
 RANDOM_SIZE = 32
 LARGEST_RESOURCE = 1 << 20
-QUOTE = "the quote"
-LOGGED_FIELDS = ("mrenclave", "mrsigner", "product_id", "version", "debug", "simulated")
-
-# What a decision rested on, for the log. Never a secret, a nonce or a session's id.
-Facts = dict[str, object]
 
 
 @dataclass(frozen=True)
@@ -53,7 +43,7 @@ class Broker:
         clock: Clock = time.monotonic,
     ) -> None:
         self._resources, self._grants = resources, grants
-        self._trust, self._allow_debug = trust, allow_debug
+        self._admission = Admission(trust, allow_debug)
         # Two tables, so that a flood of challenges cannot push an attested session out.
         self._nonces: ExpiringTable[str] = ExpiringTable(SESSION_SECONDS, clock)
         self._attested: ExpiringTable[Attested] = ExpiringTable(SESSION_SECONDS, clock)
@@ -78,15 +68,12 @@ class Broker:
         if message.runtime_data.nonce != nonce:
             raise Refusal(HTTPStatus.UNAUTHORIZED, "the nonce is not this session's")
         recipient = Recipient(message.runtime_data.tee_pubkey)
-        try:
-            info = await self._verify(message, facts)
-        except SgxRewriteError as error:
-            if error.subject != QUOTE:
-                detail = "the server cannot check quotes now; its log says why"
-                raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, detail, str(error)) from error
-            detail = f"the quote is refused: {error.cause}"
-            raise Refusal(HTTPStatus.UNAUTHORIZED, detail, error.remedy) from error
-        facts.update(_facts_of(info))
+        evidence = message.tee_evidence.primary_evidence
+        with refusing_bad_quotes():
+            untrusted_quote = evidence.quote + evidence.sigstruct
+            info, quote = self._admission.read(untrusted_quote, message.report_data(), facts)
+            _require_one_of(self._grants, info)
+            info = await self._admission.check_platform(info, quote, facts)
         self._attested.put(session, Attested(info, recipient))
         return {"token": self._token(recipient)}
 
@@ -94,7 +81,7 @@ class Broker:
         attested = self._attested.get(session)
         if attested is None:
             raise Refusal(HTTPStatus.UNAUTHORIZED, "the session is not attested, or has expired")
-        facts.update(_facts_of(attested.quote))
+        facts.update(facts_of(attested.quote))
         if not RESOURCE.fullmatch(untrusted_name):
             raise Refusal(HTTPStatus.NOT_FOUND, "a resource's name is REPOSITORY/TYPE/TAG")
         name = untrusted_name
@@ -104,19 +91,6 @@ class Broker:
             detail = f"this enclave may not have {name}"
             raise Refusal(HTTPStatus.FORBIDDEN, detail, str(error)) from error
         return attested.recipient.seal(self._read(name))
-
-    async def _verify(self, message: messages.Attestation, facts: Facts) -> QuoteInfo:
-        evidence = message.tee_evidence.primary_evidence
-        info, quote = parse_quote(QUOTE, evidence.quote + evidence.sigstruct)
-        facts.update(_facts_of(info))
-        self._trust.check_simulated(QUOTE, info)
-        if not self._allow_debug:
-            refuse_debug(QUOTE, info)
-        if info.report_data != padded_report_data(message.report_data()):
-            cause = "its report data is not of this nonce and key"
-            raise SgxRewriteError(QUOTE, cause, "do not trust its sender")
-        _require_one_of(self._grants, info)
-        return await asyncio.to_thread(self._trust.check_platform, QUOTE, info, quote)
 
     def _read(self, name: str) -> bytes:
         path = self._resources / name
@@ -151,8 +125,3 @@ def _require_one_of(grants: list[Grant], info: QuoteInfo) -> None:
         raise errors[0]
     remedy = "; ".join(f"for {it.origin}, {e.cause}" for it, e in zip(grants, errors, strict=True))
     raise SgxRewriteError(QUOTE, "it has no expected identity", remedy or "add one to --identities")
-
-
-def _facts_of(info: QuoteInfo) -> Facts:
-    platform = {"platform_status": info.platform_status} if info.platform_status else {}
-    return {**{field: getattr(info, field) for field in LOGGED_FIELDS}, **platform}

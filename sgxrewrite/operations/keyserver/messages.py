@@ -11,28 +11,13 @@ from jwcrypto.common import JWException
 from jwcrypto.jwe import JWE
 from jwcrypto.jwk import JWK
 
-from sgxrewrite.support.errors import printable
+from sgxrewrite.operations.serving.refusal import Refusal
 
 PROTOCOL_VERSION = "0.4.0"
-ERROR_TYPES = "https://github.com/confidential-containers/kbs/errors/"
-LONGEST_DETAIL = 500
 RSA_BITS = range(2048, 8193)
 JWE_PARTS = ("protected", "encrypted_key", "iv", "ciphertext", "tag")
 
 Message = TypeVar("Message")
-
-
-class Refusal(Exception):
-    """The client reads `detail`. Only the log gets `remedy`, which may name the owner's files."""
-
-    def __init__(self, status: HTTPStatus, detail: str, remedy: str = "") -> None:
-        super().__init__(detail)
-        self.status = status
-        self.detail = printable(detail[:LONGEST_DETAIL])
-        self.remedy = remedy
-
-    def to_json(self) -> dict[str, str]:
-        return {"type": ERROR_TYPES + self.status.phrase.replace(" ", ""), "detail": self.detail}
 
 
 class Request(msgspec.Struct):

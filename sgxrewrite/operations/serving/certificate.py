@@ -25,13 +25,15 @@ PEM = serialization.Encoding.PEM
 MAKE_BOTH = "give a certificate and its key in PEM form, or two new names to have both made"
 
 
-def create_certificate(certificate_path: Path, key_path: Path, names: Sequence[str]) -> None:
+def create_certificate(
+    certificate_path: Path, key_path: Path, names: Sequence[str], server: str
+) -> None:
     if os.path.realpath(certificate_path) == os.path.realpath(key_path):
         cause = "the certificate goes into images, so its file must not hold the key"
         raise SgxRewriteError(key_path, cause, "give --tls-cert and --tls-key different names")
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     # Clients find a CA by its name, so two servers' names must differ.
-    title = f"sgxrewrite keyserver {os.urandom(8).hex()}"
+    title = f"sgxrewrite {server} {os.urandom(8).hex()}"
     subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, title)])
     certificate = (
         x509.CertificateBuilder(subject, subject, key.public_key(), x509.random_serial_number())
