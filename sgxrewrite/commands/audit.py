@@ -2,7 +2,12 @@ from __future__ import annotations
 
 import click
 
+from sgxrewrite.commands._audit_witness import witness
+
 
 @click.group()
 def command() -> None:
     """Record a server that runs outside an enclave, and check it by replay."""
+
+
+command.add_command(witness)

@@ -91,7 +91,7 @@ class KeyServer:
                     line = it.stderr.readline()
                     assert line, self.notes
                     self.notes += line
-                self.port = int(self.notes.rpartition(":")[2])
+                self.port, self.process = int(self.notes.rpartition(":")[2]), it
                 yield self
                 it.terminate()
                 assert it.communicate(timeout=TIME_LIMIT)[1] == ""
