@@ -30,7 +30,15 @@ _API = {
     "operations.encryption.conversion": ("decrypt", "encrypt"),
     "operations.encryption.report": ("EncryptionReport", "LeftOut"),
     "operations.exporting": ("export",),
-    "operations.inspection": ("FileInfo", "ImageInfo", "Site", "SiteCounts", "inspect"),
+    "operations.inspection": (
+        "FileInfo",
+        "ImageInfo",
+        "PinnedCode",
+        "ShuffleInfo",
+        "Site",
+        "SiteCounts",
+        "inspect",
+    ),
     "operations.learning.watch": ("Learned", "learn"),
     "operations.quotes.tls": ("TlsInfo", "connect_tls", "verify_tls"),
     "operations.quotes.verification": ("QuoteInfo", "verify_quote"),
@@ -71,6 +79,8 @@ if TYPE_CHECKING:
     from sgxrewrite.operations.exporting import export as export
     from sgxrewrite.operations.inspection import FileInfo as FileInfo
     from sgxrewrite.operations.inspection import ImageInfo as ImageInfo
+    from sgxrewrite.operations.inspection import PinnedCode as PinnedCode
+    from sgxrewrite.operations.inspection import ShuffleInfo as ShuffleInfo
     from sgxrewrite.operations.inspection import Site as Site
     from sgxrewrite.operations.inspection import SiteCounts as SiteCounts
     from sgxrewrite.operations.inspection import inspect as inspect

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import click
@@ -11,7 +11,7 @@ from sgxrewrite.commands import print_json
 from sgxrewrite.support.errors import printable
 
 if TYPE_CHECKING:
-    from sgxrewrite.operations.inspection import ImageInfo
+    from sgxrewrite.operations.inspection import FileInfo, ImageInfo
     from sgxrewrite.operations.quotes.verification import QuoteInfo
 
 LABEL_WIDTH = 13
@@ -63,8 +63,21 @@ def print_summary(info: ImageInfo) -> None:
     sites = info.sites
     partly = f"; {sites.partly_patched} of the patched can still trap" * bool(sites.partly_patched)
     print_rows("sites", [f"{sites.patched} patched, {sites.trapped} left to trap{partly}"])
+    print_rows("shuffled", _shuffle_lines(files))
     print_identity(info)
     print_rows("unprotected", info.unprotected)
+
+
+def _shuffle_lines(files: list[FileInfo]) -> Iterator[str]:
+    for file in files:
+        if file.shuffle and file.shuffle.code_bytes:
+            # Rounded down, so that 100% means all.
+            share = 1000 * file.shuffle.moved_bytes // file.shuffle.code_bytes / 10
+            yield f"{file.path}: {share}% of {readable_size(file.shuffle.code_bytes)} of code"
+    switching = [it.path for it in files if it.shuffle and it.shuffle.stack_switch is not None]
+    if switching:
+        more = f" (or {len(switching) - 1} more)" * (len(switching) > 1)
+        yield f"once {switching[0]}{more} is loaded, which switches stacks, all memory is scanned"
 
 
 def print_quote(subject: object, info: QuoteInfo) -> None:

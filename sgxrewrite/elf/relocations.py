@@ -35,10 +35,14 @@ class Relocations:
     def addresses(self) -> Iterator[int]:
         """Those that it stores in the object, and those that it gives to other objects."""
         yield from self._relative.values()
-        if DT_SYMTAB in self._tags:
-            # No tag gives the table's size, but linkers put its names behind it.
-            table = range(self._tags[DT_SYMTAB], self._tags.get(DT_STRTAB, 0))
-            yield from (value for _, value in records(self._elf, table, SYMBOL))
+        yield from (value for _, value in self._symbols())
+
+    def exported_at(self, name: bytes) -> list[int]:
+        """The addresses of its symbols of this name, of which each version may have its own."""
+        names = self._extent(DT_STRTAB, DT_STRSZ)
+        text, wanted = self._elf.read(names.start, names.stop - names.start), name + b"\0"
+        symbols = self._symbols() if wanted in text else ()
+        return sorted({value for at, value in symbols if value and text.startswith(wanted, at)})
 
     def import_at(self, slot: int) -> bytes:
         """The name of the symbol whose address goes into this slot, if there is one."""
@@ -63,6 +67,13 @@ class Relocations:
     @cached_property
     def _relative(self) -> dict[int, int]:
         return self._addends(R_RELATIVE)
+
+    def _symbols(self) -> Iterable[tuple[int, ...]]:
+        """No tag gives the table's size, but linkers put its names behind it."""
+        if DT_SYMTAB not in self._tags:
+            return ()
+        table = range(self._tags[DT_SYMTAB], self._tags.get(DT_STRTAB, 0))
+        return records(self._elf, table, SYMBOL)
 
     def _addends(self, wanted: int) -> dict[int, int]:
         return {place: addend for place, kind, _, addend in self._all() if kind == wanted}

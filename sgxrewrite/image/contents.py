@@ -13,12 +13,27 @@ from sgxrewrite.elf.start_plan import start_plan
 from sgxrewrite.image.blobs import Blob, BlobSink, Source, pieces_of
 from sgxrewrite.image.catalog import CatalogEntry, encode_catalog
 from sgxrewrite.passes.cached import rewrite
+from sgxrewrite.passes.result import Rewrite, ShuffleReport
 from sgxrewrite.resolve.tree import Entry
 from sgxrewrite.support import abi
 from sgxrewrite.support.errors import explain_os_errors, printable
 
 # Kind, address, tactic, and why it can trap.
 SiteRow = tuple[str, int, str, str]
+# Address, size, name and reason.
+PinnedRow = tuple[int, int, str, str]
+
+
+@dataclass(frozen=True)
+class ShuffleNotes:
+    """The counts are 0 for an object that stays in place."""
+
+    code_bytes: int
+    moved_bytes: int
+    moved_functions: int
+    pinned: tuple[PinnedRow, ...]
+    hooks: tuple[str, ...]
+    stack_switch: int | None
 
 
 class StoredFile(NamedTuple):
@@ -26,6 +41,7 @@ class StoredFile(NamedTuple):
     rewrite: Blob | None = None
     sites: tuple[SiteRow, ...] = ()
     plan: bytes | None = None
+    shuffle: ShuffleNotes | None = None
 
 
 @dataclass(frozen=True)
@@ -50,7 +66,16 @@ def store_entry(path: str, entry: Entry, sink: BlobSink) -> StoredFile:
     result = rewrite(data, entry.source or path, entry.treatment)
     sites = tuple((site.kind, site.address, site.tactic, site.reason) for site in result.sites)
     plan = start_plan(data, entry.source or path)
-    return StoredFile(sink.add(data), sink.add(result.blob) if result.blob else None, sites, plan)
+    blobs = sink.add(data), sink.add(result.blob) if result.blob else None
+    return StoredFile(*blobs, sites, plan, _shuffle_notes(result))
+
+
+def _shuffle_notes(result: Rewrite) -> ShuffleNotes | None:
+    if not (result.shuffle or result.hooks or result.stack_switch is not None):
+        return None
+    report = result.shuffle or ShuffleReport(0, 0, 0, 0, ())
+    counts = report.code_bytes, report.moved_bytes, report.moved_functions
+    return ShuffleNotes(*counts, report.pinned, result.hooks, result.stack_switch)
 
 
 def store_catalog(
@@ -73,7 +98,9 @@ def store_catalog(
             file.plan,
         )
         if file.content is not None:
-            details[printable(path)] = {"reason": printable(entry.reason), "sites": file.sites}
+            notes = {"reason": printable(entry.reason), "sites": file.sites}
+            more = {"shuffle": vars(file.shuffle)} if file.shuffle else {}
+            details[printable(path)] = notes | more
     catalog, files = encode_catalog(listed)
     return Contents(sink.add(catalog), tuple(files), sink.add(encode_json(details)))
 

@@ -18,7 +18,7 @@ from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get
 
 from sgxrewrite.image.blobs import Blob
 from sgxrewrite.image.catalog import CatalogEntry
-from sgxrewrite.image.contents import SiteRow, encode_json
+from sgxrewrite.image.contents import ShuffleNotes, SiteRow, encode_json
 from sgxrewrite.passes.result import TRAP
 from sgxrewrite.support import abi
 from sgxrewrite.support.errors import printable
@@ -49,6 +49,11 @@ class FileNotes:
     sites: tuple[SiteRow, ...]
 
 
+@dataclass(frozen=True)
+class FileNotesWithShuffle(FileNotes):
+    shuffle: ShuffleNotes
+
+
 def decode_description(data: bytes) -> Description:
     description = typed(_decode_json(data), Description, "description")
     if not re.fullmatch(r"[0-9][0-9a-z.+!]{0,63}", description.sgxrewrite):
@@ -60,7 +65,7 @@ def decode_description(data: bytes) -> Description:
 
 def decode_notes(data: bytes, entries: Mapping[str, CatalogEntry]) -> dict[str, FileNotes]:
     """The notes on every regular file of the catalog, under its printable path."""
-    notes = typed(_decode_json(data), dict[str, FileNotes], "notes")
+    notes = typed(_decode_json(data), dict[str, FileNotes | FileNotesWithShuffle], "notes")
     files = {printable(path): entry for path, entry in entries.items() if entry.content}
     if notes.keys() != files.keys():
         raise ValueError("its notes are not about the measured files")
@@ -68,6 +73,8 @@ def decode_notes(data: bytes, entries: Mapping[str, CatalogEntry]) -> dict[str, 
         for _, _, tactic, _ in notes[path].sites:
             if not entry.flags & abi.ENTRY_CODE or (tactic != TRAP and entry.rewrite is None):
                 raise ValueError(f"its notes list a site that {path} cannot have")
+        if isinstance(notes[path], FileNotesWithShuffle) and entry.rewrite is None:
+            raise ValueError(f"its notes say that {path} is prepared for shuffling, and it is not")
     return notes
 
 

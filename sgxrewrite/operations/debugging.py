@@ -40,6 +40,9 @@ def _extract_code(image: Path, folder: Path) -> dict[str, list[tuple[int, int, i
         if not opened.sigstruct.identity.debug:
             cause = "it is not a debug image, so it tells gdb nothing"
             raise SgxRewriteError(image, cause, "build it with --debug")
+        if opened.settings.shuffled_objects:
+            cause = "its code moves, so gdb could neither stop in it nor name it"
+            raise SgxRewriteError(image, cause, "build it without [shuffle]")
         for name, entry in opened.entries.items():
             if entry.content and entry.flags & abi.ENTRY_CODE:
                 path, data = folder / name.lstrip("/"), opened.read_blob(entry.content, name)

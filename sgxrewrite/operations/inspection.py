@@ -9,7 +9,7 @@ from typing import Any
 
 from sgxrewrite.edl.table import describe_table
 from sgxrewrite.image.catalog import CatalogEntry
-from sgxrewrite.image.description import FileNotes
+from sgxrewrite.image.description import FileNotes, FileNotesWithShuffle
 from sgxrewrite.image.reader import Image, open_image
 from sgxrewrite.manifest.assurance import assured_profile
 from sgxrewrite.manifest.manifest import Profile
@@ -44,6 +44,28 @@ class Site:
 
 
 @dataclass(frozen=True)
+class PinnedCode:
+    """A function, or other code of a shuffled object, that stays in place."""
+
+    address: int  # the ELF virtual address in its file
+    size: int
+    name: str  # empty if no symbol tells
+    reason: str
+
+
+@dataclass(frozen=True)
+class ShuffleInfo:
+    """What shuffling does to one object. The counts are 0 unless [shuffle] names it."""
+
+    code_bytes: int
+    moved_bytes: int
+    moved_functions: int
+    pinned: tuple[PinnedCode, ...]
+    hooks: tuple[str, ...]
+    stack_switch: int | None  # the address of code that makes each shuffle scan all memory
+
+
+@dataclass(frozen=True)
 class FileInfo:
     """One file, folder or symbolic link of an image, and why it is there."""
 
@@ -61,6 +83,7 @@ class FileInfo:
     reason: str
     sites: tuple[Site, ...]
     mappable: bool = False  # included, and neither an object nor a script: it may be mapped as code
+    shuffle: ShuffleInfo | None = None
 
 
 @dataclass(frozen=True)
@@ -78,7 +101,7 @@ class ImageInfo:
     """A description of an image, from `build`, `inspect`, `verify` or `sign`.
 
     What it says of the enclave is measured or signed, except for `built_by`, `loader_sha256`, and
-    each file's `reason` and `sites`.
+    each file's `reason`, `sites` and `shuffle`.
     """
 
     image: str
@@ -211,7 +234,17 @@ def _describe_file(image: Image, path: str, entry: CatalogEntry) -> FileInfo:
         reason=notes.reason,
         sites=tuple(_describe_site(*row) for row in notes.sites),
         mappable=entry.flags & (abi.ENTRY_MAPPABLE | abi.ENTRY_CODE) == abi.ENTRY_MAPPABLE,
+        shuffle=_describe_shuffle(notes),
     )
+
+
+def _describe_shuffle(notes: FileNotes) -> ShuffleInfo | None:
+    if not isinstance(notes, FileNotesWithShuffle):
+        return None
+    stated = notes.shuffle
+    counts = stated.code_bytes, stated.moved_bytes, stated.moved_functions
+    pinned = tuple(PinnedCode(*row) for row in stated.pinned)
+    return ShuffleInfo(*counts, pinned, stated.hooks, stated.stack_switch)
 
 
 def _describe_site(kind: str, address: int, tactic: str, reason: str) -> Site:

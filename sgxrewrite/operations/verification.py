@@ -13,8 +13,9 @@ from sgxrewrite.image.releases import Release, releases_with
 from sgxrewrite.manifest.assurance import reasons_not_locked
 from sgxrewrite.manifest.manifest import Profile
 from sgxrewrite.operations.identity import ExpectedIdentity, FoundIdentity
-from sgxrewrite.operations.inspection import DEBUG_WARNING, ImageInfo, describe
+from sgxrewrite.operations.inspection import DEBUG_WARNING, ImageInfo, ShuffleInfo, describe
 from sgxrewrite.passes.blob import decode_blob
+from sgxrewrite.passes.shuffle.plan import header_of
 from sgxrewrite.support import abi
 from sgxrewrite.support.errors import SgxRewriteError
 from sgxrewrite.support.output import StrPath
@@ -60,6 +61,7 @@ def verify(
         # How another release stores its patches is not known.
         if _releases_of(opened):
             _check_sites(opened, info)
+            _check_shuffling(opened, info)
             _check_starter(opened)
             _check_start_plans(opened)
     why_not_locked = ", and ".join(reasons_not_locked(opened.settings))
@@ -166,3 +168,21 @@ def _check_sites(image: Image, info: ImageInfo) -> None:
         moved = {original for _, original in edits.address_map}
         if any(site.patched != (site.address in moved) for site in file.sites):
             raise damaged(image.path, f"its notes contradict the patches of {file.path}")
+
+
+def _check_shuffling(image: Image, info: ImageInfo) -> None:
+    """The runtime goes by the plans, so they must be those that the policy and the notes name."""
+    planned = set()
+    for file in info.files:
+        if (blob := image.entries[file.path].rewrite) is None:
+            continue
+        with image.decoding():
+            header = header_of(image.read_blob(blob, file.path))
+        notes = file.shuffle or ShuffleInfo(0, 0, 0, (), (), None)
+        measured = bool(header.room), bool(header.flags & abi.REWRITE_SWITCHES_STACKS)
+        if measured != (bool(notes.moved_bytes), notes.stack_switch is not None):
+            raise damaged(image.path, f"its notes contradict how {file.path} is shuffled")
+        if header.room:
+            planned.add(file.path)
+    if planned != set(image.settings.shuffled_objects):
+        raise damaged(image.path, "the objects that it shuffles are not those of its policy")

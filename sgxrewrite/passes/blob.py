@@ -16,8 +16,9 @@ class DecodedBlob:
     claims_gs: bool
 
 
-def encode_blob(elf: Elf, edits: Edits, claims_gs: bool) -> bytes:
-    if not edits.patches and not claims_gs:
+def encode_blob(elf: Elf, edits: Edits, claims_gs: bool, switches_stacks: bool = False) -> bytes:
+    flags = abi.REWRITE_CLAIMS_GS * claims_gs | abi.REWRITE_SWITCHES_STACKS * switches_stacks
+    if not edits.patches and not flags:
         return b""
     base = elf.image_start
     header = abi.RewriteHeaderRecord(
@@ -27,7 +28,7 @@ def encode_blob(elf: Elf, edits: Edits, claims_gs: bool) -> bytes:
         trampolines_size=len(edits.trampolines),
         patch_count=len(edits.patches),
         map_count=len(edits.address_map),
-        flags=abi.REWRITE_CLAIMS_GS if claims_gs else 0,
+        flags=flags,
     )
     parts = [abi.REWRITE_HEADER.pack(*header)]
     for patch in edits.patches:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sgxrewrite.elf.reader import ELF_MAGIC, Elf, FileBytes
 from sgxrewrite.passes.find_candidates import find_candidates
-from sgxrewrite.passes.result import Rewrite, SiteReport, Treatment
+from sgxrewrite.passes.result import PinnedCode, Rewrite, ShuffleReport, SiteReport, Treatment
 from sgxrewrite.support import cache
 from sgxrewrite.support.sources import hash_package_files
 
@@ -40,11 +40,12 @@ def _run_passes(elf: Elf, treatment: Treatment) -> Rewrite:
     """Only a miss pays for importing them."""
     from sgxrewrite.passes.rewrite import rewrite_elf
 
+    ordinary = rewrite_elf(elf, with_hooks=treatment is not Treatment.PLAIN)
     if treatment is Treatment.SHUFFLED:
         from sgxrewrite.passes.shuffle.rewrite import shuffled_rewrite
 
-        return shuffled_rewrite(elf, rewrite_elf(elf))
-    return rewrite_elf(elf)
+        return shuffled_rewrite(elf, ordinary)
+    return ordinary
 
 
 @memoize
@@ -60,11 +61,15 @@ def rewriter_identity() -> bytes:
 
 
 def _encode(result: Rewrite) -> bytes:
-    report = json.dumps([result.claims_gs, result.sites])
+    report = json.dumps(result[1:])
     return report.encode() + b"\n" + result.blob
 
 
 def _decode(stored: bytes) -> Rewrite:
     report, _, blob = stored.partition(b"\n")
-    claims_gs, sites = json.loads(report)
-    return Rewrite(blob, tuple(SiteReport(*site) for site in sites), claims_gs)
+    sites, claims_gs, shuffle, hooks, stack_switch = json.loads(report)
+    if shuffle:
+        plain = ShuffleReport(*shuffle)
+        shuffle = plain._replace(pinned=tuple(PinnedCode(*each) for each in plain.pinned))
+    sites = tuple(SiteReport(*site) for site in sites)
+    return Rewrite(blob, sites, claims_gs, shuffle, tuple(hooks), stack_switch)

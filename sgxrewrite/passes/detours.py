@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from sgxrewrite.elf.reader import page_down
 from sgxrewrite.passes.find_candidates import SITE_KINDS
@@ -11,12 +12,21 @@ from sgxrewrite.passes.instructions import Instruction
 from sgxrewrite.passes.place_jumps import Entrance
 
 
+class Hook(NamedTuple):
+    """A request to the shuffler (abi/shuffle.h) that comes before an instruction's copy."""
+
+    number: int
+    register: str
+    offset: int | None = None  # from the register to the word; None if the register is the word
+
+
 @dataclass
 class Detours:
-    """Both tables go by original addresses."""
+    """The tables go by original addresses."""
 
     copied: dict[int, Instruction] = field(default_factory=dict)
     entrances: dict[int, Entrance] = field(default_factory=dict)
+    hooks: dict[int, Hook] = field(default_factory=dict)
 
     def branches_to_copy(self, branch: Instruction) -> bool:
         """Not in another page: the program may make that one writable, and change its code."""

@@ -71,6 +71,10 @@ def _emit_copy(each: Instruction, detours: Detours, copies: dict[int, int], edit
         registers = GATE_REGISTERS[each.mnemonic][: 2 if runs_on else 1]
         edits.trampolines += templates.enter_gate(start, registers, each.end, pointer)
         return
+    if hook := detours.hooks.get(each.address):
+        pointer = edits.trampolines_address + GATE_POINTER_SIZE * abi.SITE_SYSCALL
+        edits.trampolines += templates.call_hook(start, *hook, pointer)
+        start = edits.trampolines_address + len(edits.trampolines)
     target = each.branch_target
     if target is not None and detours.branches_to_copy(each):
         target = copies.get(target)

@@ -48,3 +48,5 @@ class Rewrite(NamedTuple):
     sites: tuple[SiteReport, ...] = ()
     claims_gs: bool = False
     shuffle: ShuffleReport | None = None  # if the blob has a plan
+    hooks: tuple[str, ...] = ()  # the functions that have one
+    stack_switch: int | None = None  # where it switches stacks by itself

@@ -18,15 +18,21 @@ class TemplateError(Exception):
 
 
 @cache
-def _opcode(text: str, probe: int = PROBE) -> bytes:
-    """The bytes before the distance that ends the instruction `text`."""
+def _assembled(text: str) -> bytes:
+    """`text` must be as Capstone prints it."""
     import keystone
 
     assembler = keystone.Ks(keystone.KS_ARCH_X86, keystone.KS_MODE_64)
-    code = bytes(assembler.asm(text.format(hex(probe)))[0])
-    if assembly_text(code) != text.format(hex(probe)):
+    code = bytes(assembler.asm(text)[0])
+    if assembly_text(code) != text:
         raise TemplateError(f"`{text}` assembled to {code.hex()}")
-    return code[: -DISTANCE.size if probe == PROBE else -1]
+    return code
+
+
+@cache
+def _opcode(text: str, probe: int = PROBE) -> bytes:
+    """The bytes before the distance that ends the instruction `text`."""
+    return _assembled(text.format(hex(probe)))[: -DISTANCE.size if probe == PROBE else -1]
 
 
 def _relative(text: str, address: int, target: int) -> bytes:
@@ -48,6 +54,23 @@ def enter_gate(address: int, registers: tuple[str, ...], resume: int, gate_point
     for each in registers:
         loads += _relative(f"lea {each}, [rip + {{}}]", address + len(loads), resume)
     return loads + _relative("jmp qword ptr [rip + {}]", address + len(loads), gate_pointer)
+
+
+def call_hook(
+    address: int, number: int, register: str, offset: int | None, gate_pointer: int
+) -> bytes:
+    """A register's own value goes through the red zone, which a signal leaves alone."""
+    after = b""
+    if offset is None:
+        before = _assembled(f"mov qword ptr [rsp - 8], {register}; lea r10, [rsp - 8]")
+        after = _assembled(f"mov {register}, qword ptr [rsp - 8]")
+    else:
+        distance = f" + {offset:#x}" if offset > 9 else f" + {offset}" if offset else ""
+        before = _assembled(f"lea r10, [{register}{distance}]")
+    before += _assembled(f"mov eax, {number:#x}")
+    address += len(before)
+    resume = address + len(enter_gate(address, ("rcx",), address, gate_pointer))
+    return before + enter_gate(address, ("rcx",), resume, gate_pointer) + after
 
 
 def copy_instruction(

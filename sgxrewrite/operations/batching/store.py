@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from sgxrewrite.image.blobs import Blob, BlobSink, BlobStore
-from sgxrewrite.image.contents import StoredFile, store_entry
+from sgxrewrite.image.contents import ShuffleNotes, StoredFile, store_entry
+from sgxrewrite.image.description import typed
 from sgxrewrite.image.key_guard import KeyGuard
 from sgxrewrite.operations.batching import memory
 from sgxrewrite.operations.batching.workers import run_jobs
@@ -78,14 +79,16 @@ class BatchStore:
             products = [self.blobs.folder / blob.root.hex() for blob in blobs if blob]
             encoded = [blob and (blob.root.hex(), blob.size) for blob in blobs]
             plan = result.plan and result.plan.hex()
-            memory.remember(subject, recipe, products, [encoded, result.sites, plan])
+            shuffle = result.shuffle and vars(result.shuffle)
+            memory.remember(subject, recipe, products, [encoded, result.sites, plan, shuffle])
         return result
 
 
 def _decode(note: Any) -> StoredFile:
     content, rewrite = (each and Blob(bytes.fromhex(each[0]), each[1]) for each in note[0])
     plan = note[2] and bytes.fromhex(note[2])
-    return StoredFile(content, rewrite, tuple(map(tuple, note[1])), plan)
+    shuffle = note[3] and typed(note[3], ShuffleNotes, "note")
+    return StoredFile(content, rewrite, tuple(map(tuple, note[1])), plan, shuffle)
 
 
 def _size(source: str) -> int:
