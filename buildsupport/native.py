@@ -155,6 +155,13 @@ LIBRARY_PROXY = Program(
 )
 LIBRARY_PROGRAMS = (LIBRARY_SERVER, PROCEDURE_SERVER, LIBRARY_PROXY)
 
+# Linked statically with the system's OpenSSL and C library, so that its image takes nothing from
+# the machine that builds that. A package that is built without them has no observer.
+OBSERVER = Program("observer", "companions/observer", ("gcc", "-static"), is_hosted=True)
+OBSERVER_ARCHIVES = ("libssl.a", "libcrypto.a", "libc.a")
+OBSERVER_LICENCES = ("/usr/share/doc/libssl-dev/copyright", "/usr/share/doc/libc6-dev/copyright")
+OPENSSL_HEADERS = ("-idirafter", "/usr/include", "-idirafter", "/usr/include/x86_64-linux-gnu")
+
 STARTER = Path("companions/starter")
 # Checks of bounds stay in, since the host writes much of what the starter parses. A stack size
 # above the host's limit would make Zig's start-up code raise the limit, for the program too.
@@ -316,6 +323,39 @@ def build_starter() -> None:
             (ROOT / BUILD / "starter").replace(output)
 
 
+def observer_archives() -> list[Path]:
+    """None unless the system has them all."""
+    if not shutil.which("gcc"):
+        return []
+    found = [
+        Path(subprocess.check_output(["gcc", f"-print-file-name={name}"], text=True).strip())
+        for name in OBSERVER_ARCHIVES
+    ]
+    return found if all(each.is_absolute() for each in found) else []
+
+
+def build_observer() -> None:
+    output, archives = ROOT / OUTPUT / OBSERVER.name, observer_archives()
+    if not archives:
+        print("there will be no `audit record`, which needs gcc and libssl-dev", file=sys.stderr)
+        output.unlink(missing_ok=True)
+        return
+    # The archives stand for their headers, which no object's name covers.
+    flags = (*OBSERVER.flags, *OPENSSL_HEADERS, f"-DARCHIVES_{fingerprint((), archives)}")
+    objects = [compile_object((*HOSTED, *flags, "-c", source)) for source in OBSERVER.sources()]
+    link = (*OBSERVER.link, *objects, *archives, "-Wl,--gc-sections", "-Wl,--build-id=none")
+    with step(OBSERVER.name, fingerprint(link, ())) as is_stale:
+        if is_stale or not output.exists():
+            # The C library warns of dlopen and name look-ups, which the observer never reaches.
+            for more in (("-o", BUILD / "observer.debug"), ("-s", "-o", BUILD / "observer")):
+                linker = subprocess.run([*link, *more], cwd=ROOT, stderr=subprocess.PIPE, text=True)
+                sys.stderr.write(linker.stderr if linker.returncode else "")
+                linker.check_returncode()
+            (ROOT / BUILD / "observer").replace(output)
+            notices = (Path(it).read_bytes() for it in OBSERVER_LICENCES if os.path.exists(it))
+            output.with_name("observer-licences.txt").write_bytes(b"\n".join(notices))
+
+
 def main(names: Sequence[str] = ()) -> bool:
     """Build the named programs, or all. One that fails is removed, so that no stale one is used."""
     for folder in (OBJECTS, BUILD):
@@ -325,6 +365,7 @@ def main(names: Sequence[str] = ()) -> bool:
         SHUFFLING_RUNTIME.name: functools.partial(build, SHUFFLING_RUNTIME),
         AUDIT_LOADER.name: functools.partial(build, AUDIT_LOADER),
         "starter": build_starter,
+        "observer": build_observer,
     }
     succeeded = True
     with (ROOT / BUILD / "lock").open("w") as lock:

@@ -48,6 +48,12 @@ def starter_lines() -> Counter[str]:
     return count_by_folder(native.find(f"{STARTER}/*.zig"))[STARTER]
 
 
+def observer_lines() -> Counter[str]:
+    """Our own. It also has OpenSSL and the C library."""
+    files = native.find(f"{native.OBSERVER.folder}/*")
+    return sum(count_by_folder(files).values(), Counter[str]())
+
+
 def library_server_lines() -> Counter[str]:
     """It also uses the C library that is measured with it."""
     files = native.find(f"{native.LIBRARY_SERVER.folder}/*", f"{native.LIBRARY_SHARED}/*")
@@ -85,6 +91,7 @@ def main() -> bool:
     print_row("shuffler, where an image has it", shuffler)
     print_row("starter, where an image has it", starter_lines())
     print_row("server, in a split library", library_server_lines())
+    print_row("observer, of an audited server", observer_lines())
     return total["code"] < LIMIT
 
 

@@ -19,6 +19,8 @@ sys.meta_path.append(AliasImporter())
 _API = {
     "manifest.manifest": ("EncryptedDirectory", "Manifest"),
     "manifest.parser": ("parse_manifest", "read_manifest"),
+    "operations.auditing.observer_image": ("audit_observer",),
+    "operations.auditing.recording": ("Recording", "audit_record"),
     "operations.batching.build": ("batch",),
     "operations.batching.report": ("BatchItem", "BatchReport"),
     "operations.building": ("build",),
@@ -55,6 +57,9 @@ if TYPE_CHECKING:
     from sgxrewrite.manifest.manifest import Manifest as Manifest
     from sgxrewrite.manifest.parser import parse_manifest as parse_manifest
     from sgxrewrite.manifest.parser import read_manifest as read_manifest
+    from sgxrewrite.operations.auditing.observer_image import audit_observer as audit_observer
+    from sgxrewrite.operations.auditing.recording import Recording as Recording
+    from sgxrewrite.operations.auditing.recording import audit_record as audit_record
     from sgxrewrite.operations.batching.build import batch as batch
     from sgxrewrite.operations.batching.report import BatchItem as BatchItem
     from sgxrewrite.operations.batching.report import BatchReport as BatchReport

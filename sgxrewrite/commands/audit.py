@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import click
 
+from sgxrewrite.commands._audit_record import observer, record
 from sgxrewrite.commands._audit_witness import witness
 
 
@@ -11,3 +12,5 @@ def command() -> None:
 
 
 command.add_command(witness)
+command.add_command(observer)
+command.add_command(record)

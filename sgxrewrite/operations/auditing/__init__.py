@@ -1,0 +1,1 @@
+"""`audit`: records a server that runs outside an enclave, and checks it by replay."""
