@@ -28,6 +28,9 @@ enum advice_kind {
     ADVICE_READ,       /* how many bytes of a connection, or an errno */
     ADVICE_WRITE,      /* the same */
     ADVICE_READY,      /* how many descriptors are, and then each with its events */
+    ADVICE_MOMENT,     /* bytes, twice: the state in which a thread will be preempted */
+    ADVICE_YIELD,      /* what happens at that moment, or at a yield point */
+    ADVICE_BUSY,       /* a thread has run for another half second without an OCALL */
     ADVICE_KIND_COUNT
 };
 

@@ -292,6 +292,8 @@ bool translate_page(uint64_t address, int access, uint32_t *state, struct fault 
     *state |= added;
     enclave.counters.added_pages++;
     count_new_pages(1);
+    if (model_hooks.note_new_page)
+        model_hooks.note_new_page(page);
     charge_transition();
     return true;
 }

@@ -204,10 +204,10 @@ struct model_hooks {
     void (*before_entry)(uint64_t entry_code);
     /* Gets every signal first. True if that was all there is to do. */
     bool (*take_signal)(struct interruption *state, int signal, const siginfo_t *info);
-    /* These two are called with the lock. The first gets pages that have just become executable.
-     * The second gets a page that is to regain its real rights; true if no neighbour may. */
-    void (*note_code)(uint64_t start, uint64_t end);
-    bool (*note_access)(uint64_t page);
+    /* These three are called with the lock. */
+    void (*note_code)(uint64_t start, uint64_t end); /* the pages have just become executable */
+    bool (*note_access)(uint64_t page);   /* it is to regain its rights; true if it alone may */
+    void (*note_new_page)(uint64_t page); /* it has just been added, and is still pending */
 };
 extern struct model_hooks model_hooks;
 
