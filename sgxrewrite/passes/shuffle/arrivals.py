@@ -13,9 +13,11 @@ from sgxrewrite.passes.shuffle.guesses import Guesses, guess_references
 from sgxrewrite.passes.shuffle.pieces import Code
 from sgxrewrite.passes.shuffle.stored_addresses import relocated_addresses, words_within
 from sgxrewrite.passes.shuffle.symbols import Symbols
+from sgxrewrite.support.abi import PAGE_SIZE
 
 DISTANCE = struct.Struct("<i")
 TABLE_CHUNK = 256
+DT_TLSDESC_PLT = 0x6FFFFEF6
 
 
 @dataclass
@@ -23,27 +25,28 @@ class Arrivals:
     """Direct branches from decoded functions are not here: those depend on what is pinned."""
 
     declared: set[int]  # symbols, landing pads and the object's own entry points
-    relocated: set[int]  # pointers in data
+    pointers: dict[int, int]  # by their places in data
     numbers: set[int]  # words of a fixed-address program, which may be pointers
     cases: set[int]  # of tables of distances
     guesses: Guesses
 
     def entries(self, code: Code) -> set[int]:
-        found = (self.declared, self.relocated, self.numbers, self.cases, self.guesses.targets)
+        found = (self.declared, self.pointers.values(), self.numbers, self.cases)
         starts = (each.start for each in code.functions)
         taken = (each.taken for each in code.functions)
-        others = chain(*found, self.guesses.taken, *taken)
+        others = chain(*found, self.guesses.targets, self.guesses.taken, *taken)
         return {*starts, *filter(code.starts_instruction, others)}
 
 
 def find_arrivals(code: Code, symbols: Symbols) -> Arrivals:
     elf, tags, guesses = code.elf, dict(code.elf.dynamic_entries()), guess_references(code)
-    declared = {elf.header.entry, tags.get(DT_INIT, 0), tags.get(DT_FINI, 0)}
+    declared = {elf.header.entry, *(tags.get(it, 0) for it in (DT_INIT, DT_FINI, DT_TLSDESC_PLT))}
     declared.update(each.address for each in symbols.dynamic)
     declared.update(*(each.landing_pads for each in code.functions))
+    relocated = relocated_addresses(elf, symbols.dynamic)
     return Arrivals(
         declared,
-        relocated={it for it in relocated_addresses(elf, symbols.dynamic) if it in code.extent},
+        pointers={place: address for place, address in relocated if address in code.extent},
         numbers=words_within(elf, code.extent) if code.is_fixed else set(),
         cases=set(_cases(code, guesses)),
         guesses=guesses,
@@ -56,24 +59,29 @@ def _cases(code: Code, guesses: Guesses) -> Iterator[int]:
     A table has no end mark. It is read while it leads among the functions, up to the next address
     that is surely a table. Any other address may be an array's, less some offset.
     """
-    sure = sorted({table for each in code.functions for table in each.tables})
-    low, high = code.functions[0].start, code.functions[-1].end
+    used = set[int]().union(*(each.tables for each in code.functions))
+    sure = sorted(each for each in used if _leads_to_code(code, each))
+    # Where constants share the segment, any small number would lead into it.
+    functions = range(code.functions[0].start - PAGE_SIZE, code.functions[-1].end + PAGE_SIZE)
     budget = len(code.elf.data)  # real tables take a small part of this, however they overlap
-    for table in sorted(guesses.taken.union(*(each.taken for each in code.functions))):
-        index = bisect_right(sure, table)
-        end = sure[index] if index < len(sure) else 1 << 64
-        if (
-            code.function_at(table)
-            and code.starts_instruction(table)
-            and sure[index - 1 : index] != [table]
-        ):
+    for table in guesses.taken.union(*(each.taken for each in code.functions)):
+        if table not in used and code.starts_instruction(table):
             continue
-        for distance in _distances(code, table, end):
-            if not low <= table + distance <= high or distance == 0:
+        index = bisect_right(sure, table)
+        reach = (
+            functions if table in code.extent else range(code.extent.start, code.extent.stop + 1)
+        )
+        for distance in _distances(code, table, sure[index] if index < len(sure) else 1 << 64):
+            if distance == 0 or table + distance not in reach:
                 break
             if (budget := budget - 1) < 0:
                 raise TooManyTables
             yield table + distance
+
+
+def _leads_to_code(code: Code, table: int) -> bool:
+    first = _distances(code, table, table + DISTANCE.size)
+    return any(code.starts_instruction(table + each) for each in first)
 
 
 class TooManyTables(Exception):

@@ -1,4 +1,4 @@
-"""What is known of the functions that are called: which keep their return address, or never use it.
+"""Which of the functions that are called keep their return address, and which never return.
 
 A callee is named by its address, or by the slot through which it is reached.
 """
@@ -13,6 +13,7 @@ from functools import cache
 from sgxrewrite.elf.relocations import Relocations
 from sgxrewrite.passes.shuffle.pieces import Code, Piece
 from sgxrewrite.passes.shuffle.return_slots import walk_without_rows
+from sgxrewrite.passes.shuffle.stored_addresses import word_at
 from sgxrewrite.passes.shuffle.symbols import Symbols
 
 # They hide the return address from a search of the stacks, or compute with it.
@@ -40,8 +41,8 @@ LONGEST_STUB = 17
 
 
 class Callees:
-    def __init__(self, code: Code, symbols: Symbols) -> None:
-        self._code = code
+    def __init__(self, code: Code, symbols: Symbols, pointers: dict[int, int]) -> None:
+        self._code, self._pointers = code, pointers
         self._relocations = Relocations(code.elf)
         self._definitions = {each.name: each.address for each in symbols.dynamic if each.address}
         self._named_keepers = {each.address for each in symbols.all if each.name in KEEPERS} - {0}
@@ -55,13 +56,15 @@ class Callees:
         keepers.update(map(self._resolve, self._named_keepers))
         jumpers: defaultdict[Hashable, list[Hashable]] = defaultdict(list)
         for each in functions:
-            for target in (*each.jumps, *each.jump_slots, *[each.padded_end] * self._falls(each)):
-                jumpers[self._resolve(target)].append(each)
+            targets = [*each.jumps, each.padded_end] if self._falls(each) else each.jumps
+            for callee in (*map(self._resolve, targets), *self._held_by(each.jump_slots)):
+                jumpers[callee].append(each)
         unexplained = {self._resolve(it) for each in functions for it in each.calls | each.jumps}
         for callee in unexplained:
             if isinstance(callee, int):
                 reads, tail_calls = walk_without_rows(self._code.elf, callee)
-                keepers.update([callee] * reads)
+                if reads:
+                    keepers.add(callee)
                 for target in tail_calls:
                     jumpers[self._resolve(target)].append(callee)
         keepers = _closure(keepers, jumpers)
@@ -94,8 +97,18 @@ class Callees:
         """It may also call what it takes the address of, or loads from a slot."""
         yield from map(self._resolve, function.calls)
         yield from (self._resolve(each) for each in function.taken if each in self._code.extent)
-        slots = function.accessed - function.jump_slots
-        yield from (self._resolve(each) for each in slots if self._relocations.import_at(each))
+        yield from self._held_by(function.accessed - function.jump_slots)
+
+    def _held_by(self, slots: Iterable[int]) -> Iterable[Hashable]:
+        for slot in slots:
+            if self._relocations.import_at(slot):
+                yield self._resolve(slot)
+            elif slot in self._pointers:
+                yield self._resolve(self._pointers[slot])
+            elif (
+                self._code.is_fixed and (word := word_at(self._code.elf, slot)) in self._code.extent
+            ):
+                yield self._resolve(word)
 
     def _resolve_anew(self, address: int) -> Piece | str | int:
         """A decoded function, the name of an import, or else the address."""
@@ -109,7 +122,9 @@ class Callees:
             is_stub = definition and definition.start <= address < definition.end
             return name if is_special or is_stub or definition is None else definition
         function = self._code.function_at(address)
-        return function if function and function.is_decoded and not stub else address
+        if function is None or stub:
+            return address
+        return function if function.is_decoded or function.reads_return_address else address
 
 
 def _may_return_unseen(callee: Hashable) -> bool:

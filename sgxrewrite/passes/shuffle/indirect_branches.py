@@ -51,15 +51,27 @@ class Origins:
                 self._jumps_to[direct_target(operands)].append(index)
         self.tables: set[int] = set()
 
-    def is_computed(self, index: int) -> bool:
-        """Whether the branch through a register at `index` may use neither pointer nor table."""
+    def any_computed(self, jumps: list[int], calls: list[int], bases: set[int]) -> bool:
+        """Whether one of the jumps may use arithmetic, or one of the calls arithmetic on a base."""
         try:
-            return not self._is_understood(index, self._lines[index][3])
+            return any(self._arithmetic_for(each) for each in jumps) or any(
+                self._uses(writer, bases) for each in calls for writer in self._arithmetic_for(each)
+            )
         except TooHard:
             return True
 
-    def _is_understood(self, index: int, register: str) -> bool:
-        for writer in self._sources(index, register, STEP_LIMIT):
+    def _uses(self, index: int, addresses: set[int]) -> bool:
+        """Whether the instruction names one of them, or a register that may hold one."""
+        words = set(re.findall(r"\w+", self._lines[index][3]))
+        registers = {WHOLE_REGISTER[each] for each in words if each in WHOLE_REGISTER}
+        return not words.isdisjoint(map(hex, addresses)) or any(
+            addresses & self._addresses_in(index, each) for each in sorted(registers)
+        )
+
+    def _arithmetic_for(self, branch: int) -> list[int]:
+        """The writers of the branch's register that give neither a pointer nor a table's case."""
+        found = []
+        for writer in self._sources(branch, self._lines[branch][3], STEP_LIMIT):
             _, _, mnemonic, operands = line = self._lines[writer]
             destination, _, source = operands.partition(", ")
             if mnemonic == "add" and source in REGISTERS_BY_NUMBER:
@@ -75,8 +87,8 @@ class Origins:
             else:
                 is_known = mnemonic == "pop" or kind_of(mnemonic) == CALL
             if not is_known:
-                return False
-        return True
+                found.append(writer)
+        return found
 
     def _is_table_sum(self, index: int, first: str, second: str) -> bool:
         return self._adds_entry(index, first, second) or self._adds_entry(index, second, first)
@@ -110,9 +122,15 @@ class Origins:
         return first < last and not any(_writes(each, register) for each in between)
 
     def _addresses_in(self, index: int, register: str) -> set[int]:
-        """Some of those that `lea` may have put there."""
-        lines = (self._lines[each] for each in self._sources(index, register, BASE_SEARCH_LIMIT))
-        return {target for each in lines if each[2] == "lea" and (target := rip_target(each))}
+        """Some of those that `lea`, or `mov` with a number, may have put there."""
+        found = set()
+        for writer in self._sources(index, register, BASE_SEARCH_LIMIT):
+            _, _, mnemonic, operands = line = self._lines[writer]
+            if mnemonic == "lea":
+                found.add(rip_target(line))
+            elif mnemonic in ("mov", "movabs"):
+                found.add(direct_target(operands.partition(", ")[2]))
+        return set(filter(None, found))
 
     def _sources(self, index: int, register: str, limit: int) -> list[int]:
         """The writers, but looking through copies between whole registers."""

@@ -60,7 +60,7 @@ def kind_of(mnemonic: str) -> int:
 
 
 def direct_target(operands: str) -> int | None:
-    """Of a branch."""
+    """Of a branch, or the value of any operand that is a plain number."""
     return int(operands, 0) if operands[:1].isdigit() else None
 
 

@@ -32,41 +32,52 @@ def pin_data(code: Code, symbols: Symbols, arrivals: Arrivals) -> None:
     for address in chain(guesses.taken, *(each.taken for each in functions)):
         if (function := code.function_at(address)) is None:
             _reserve_padding(code, address)
-        elif address != function.start and not _is_stub(function, address, code):
+        elif address != function.start and not (
+            function.is_stubs and code.starts_instruction(address)
+        ):
             function.pin_for(reasons.LABEL_TAKEN)
 
 
 def pin_strange_arrivals(code: Code, arrivals: Arrivals, entries: set[int]) -> None:
     branch_targets = set[int]().union(*(each.calls | each.jumps for each in code.functions))
-    for address in chain(branch_targets, arrivals.declared, arrivals.relocated):
+    pointers, dispatchers = set(arrivals.pointers.values()), _dispatchers(code)
+    for address in branch_targets | arrivals.declared | pointers:
         if (function := code.function_at(address)) is None:
             _reserve_padding(code, address)
         elif not code.starts_instruction(address):
             function.pin_for(reasons.SPLIT_INSTRUCTION)
     for address in arrivals.guesses.targets:
         _reserve_padding(code, address)
+    for address in pointers - arrivals.declared:
+        function = code.function_at(address)
+        if function and address != function.start and function not in dispatchers:
+            function.pin_for(reasons.LABEL_STORED)
 
-    # A pointer to a function's middle is a label's only if the function can jump to it.
-    dispatchers = {each for each in code.functions if each.jumps_indirectly}
+    reached, labels = (
+        branch_targets | arrivals.declared | arrivals.cases,
+        pointers | arrivals.numbers,
+    )
     for function in code.functions:
-        parts = _jump_targets(code, function)
-        if function.jumps_indirectly:
-            dispatchers |= parts
-        elif any(each.jumps_indirectly for each in parts):
-            dispatchers.add(function)
-    reached = branch_targets | arrivals.declared | arrivals.cases
-    labels = arrivals.relocated | arrivals.numbers
-    for function in code.functions:
-        for orphan in function.orphans:
+        for orphan in () if function.is_stubs else function.orphans:
             is_label = function in dispatchers and not labels.isdisjoint(orphan)
-            if (
-                not is_label
-                and reached.isdisjoint(orphan)
-                and not _is_stub(function, orphan[-1], code)
-            ):
+            if not is_label and reached.isdisjoint(orphan):
                 function.pin_for(reasons.UNREACHED)
-        if function.start + 1 in entries:
+        # Every call through a pointer would trap. GCC's no-op before a landing pad never runs.
+        second = function.start + 1
+        if second in entries and second not in function.landing_pads:
             function.pin_for(reasons.CROWDED_START)
+
+
+def _dispatchers(code: Code) -> set[Piece]:
+    """A pointer to a function's middle is a label's only if some part of it can jump there."""
+    found = {each for each in code.functions if each.jumps_indirectly}
+    for function in code.functions:
+        parts = [it for it in map(code.function_at, function.jumps) if it and not it.is_stubs]
+        if function.jumps_indirectly:
+            found.update(parts)
+        elif any(each.jumps_indirectly for each in parts):
+            found.add(function)
+    return found
 
 
 def pin_computed_targets(code: Code) -> None:
@@ -82,15 +93,6 @@ def pin_computed_targets(code: Code) -> None:
         for target in function.jumps if computing else ():
             if (home := code.function_at(target)) and home in computing and target != home.start:
                 function.pin_for(reasons.COMPUTED_TARGET)
-
-
-def _is_stub(function: Piece, address: int, code: Code) -> bool:
-    return function.is_stubs and code.starts_instruction(address)
-
-
-def _jump_targets(code: Code, function: Piece) -> set[Piece]:
-    found = filter(None, map(code.function_at, function.jumps))
-    return {each for each in found if not each.is_stubs}
 
 
 def _reserve_padding(code: Code, address: int) -> None:

@@ -181,6 +181,7 @@ class _Reader:
                 since = address + size
 
     def _note_end(self) -> None:
+        self._function.runs_on = True
         for line in reversed(self._lines):
             address, _, mnemonic, operands = line
             kind = kind_of(mnemonic)
@@ -193,13 +194,13 @@ class _Reader:
             return
 
     def _note_computed_branches(self) -> None:
-        """A computed call matters only if it may count from an address in a function."""
+        """A computed call matters only if it counts from an address in a function."""
         function = self._function
-        if self._register_calls and not any(map(self._code.function_at, function.taken)):
-            self._register_calls = []
-        if branches := self._register_jumps + self._register_calls:
+        bases = set(filter(self._code.function_at, function.taken))
+        calls = self._register_calls if bases else []
+        if self._register_jumps or calls:
             origins = Origins(self._lines)
-            function.computes_targets = any(map(origins.is_computed, branches))
+            function.computes_targets = origins.any_computed(self._register_jumps, calls, bases)
             function.tables = origins.tables
 
 

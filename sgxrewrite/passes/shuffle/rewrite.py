@@ -101,7 +101,7 @@ def _find_units(code: Code, symbols: Symbols, ordinary: Rewrite) -> tuple[list[U
         arrivals = find_arrivals(code, symbols)
     except TooManyTables:
         raise NotShuffled(code.elf, "too much of its data looks like jump tables") from None
-    entries, callees = arrivals.entries(code), Callees(code, symbols)
+    entries, callees = arrivals.entries(code), Callees(code, symbols, arrivals.pointers)
     runners_on = callees.runners_on()
     for function in callees.callers_of_keepers():
         function.pin_for(reasons.RETURN_ADDRESS_KEPT)

@@ -19,13 +19,14 @@ from sgxrewrite.elf.relocations import (
 )
 from sgxrewrite.passes.shuffle.symbols import Symbol
 
-DT_RELRSZ, DT_RELR, DT_TLSDESC_PLT = 35, 36, 0x6FFFFEF6
+DT_RELRSZ, DT_RELR = 35, 36
 R_64 = 1
 RELOCATION = struct.Struct("<QIIq")  # place, type, symbol and addend
 PLACES_PER_BITMAP = 63
 
 
-def relocated_addresses(elf: Elf, symbols: list[Symbol]) -> Iterator[int]:
+def relocated_addresses(elf: Elf, symbols: list[Symbol]) -> Iterator[tuple[int, int]]:
+    """Each place, and the address that it gets."""
     tags = dict(elf.dynamic_entries())
 
     def table(start_tag: int, size_tag: int, layout: struct.Struct) -> Iterator[tuple[int, ...]]:
@@ -35,13 +36,13 @@ def relocated_addresses(elf: Elf, symbols: list[Symbol]) -> Iterator[int]:
     for start_tag, size_tag in ((DT_RELA, DT_RELASZ), (DT_JMPREL, DT_PLTRELSZ)):
         for place, kind, symbol, addend in table(start_tag, size_tag, RELOCATION):
             if kind in (R_RELATIVE, R_IRELATIVE):
-                yield addend
+                yield place, addend
             elif kind == R_JUMP_SLOT:
-                yield _word_at(elf, place)  # the way into the PLT until the symbol is bound
+                yield place, word_at(elf, place)  # the way into the PLT, until it is bound
             elif kind == R_64 and symbol < len(symbols) and symbols[symbol].address:
-                yield symbols[symbol].address + addend
-    yield from (_word_at(elf, each) for each in _packed_places(table(DT_RELR, DT_RELRSZ, POINTER)))
-    yield tags.get(DT_TLSDESC_PLT, 0)
+                yield place, symbols[symbol].address + addend
+    for place in _packed_places(table(DT_RELR, DT_RELRSZ, POINTER)):
+        yield place, word_at(elf, place)
 
 
 def words_within(elf: Elf, code: range) -> set[int]:
@@ -66,5 +67,5 @@ def _packed_places(table: Iterator[tuple[int, ...]]) -> Iterator[int]:
             place = word + POINTER.size
 
 
-def _word_at(elf: Elf, place: int) -> int:
+def word_at(elf: Elf, place: int) -> int:
     return int.from_bytes(elf.read(place, POINTER.size), "little")
