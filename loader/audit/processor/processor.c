@@ -34,20 +34,6 @@ static void note_code(uint64_t start, uint64_t end) {
     preemption_note_code(start, end);
 }
 
-/* This comes before the enclave is built, which fixes its vector state. */
-const struct backend_operations *wrap_backend(const struct backend_operations *backend) {
-    model.xfrm = AUDITED_XFRM;
-    model_hooks = (struct model_hooks){
-        .cpuid = fixed_cpuid,
-        .before_entry = preemption_before_entry,
-        .take_signal = take_signal,
-        .note_code = note_code,
-        .note_access = preemption_note_access,
-        .note_new_page = preemption_note_new_page,
-    };
-    return backend;
-}
-
 void processor_start(const uint8_t seed[PROCESSOR_SEED_SIZE], const void *sites, size_t size) {
     const char *missing = missing_feature();
     if (missing) {
@@ -58,4 +44,13 @@ void processor_start(const uint8_t seed[PROCESSOR_SEED_SIZE], const void *sites,
     }
     random_start(seed);
     sites_start(sites, size);
+    model.xfrm = AUDITED_XFRM;
+    model_hooks = (struct model_hooks){
+        .cpuid = fixed_cpuid,
+        .before_entry = preemption_before_entry,
+        .take_signal = take_signal,
+        .note_code = note_code,
+        .note_access = preemption_note_access,
+        .note_new_page = preemption_note_new_page,
+    };
 }
