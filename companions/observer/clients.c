@@ -7,15 +7,15 @@
 #include <unistd.h>
 
 #include "observer/connection.h"
+#include "observer/tls_memory.h"
 
 #define KEY_PATH "/run/observer/tls.pem"
 #define TLS12_CIPHERS "ECDHE+AESGCM:ECDHE+CHACHA20"
 #define TLS13_CIPHERS "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256"
 
-/* These, and the backlogs' budget, bound the observer's memory. */
+/* These, and the budgets of the backlogs and of OpenSSL, bound the observer's memory. */
 #define CLIENT_LIMIT 1000
 #define HANDSHAKE_LIMIT 64
-#define HANDSHAKE_BLOCK_LIMIT (32 << 10)
 #define UNASKED_OUTPUT_LIMIT 1024
 
 #define HANDSHAKE_MS 30'000
@@ -34,15 +34,10 @@ static SSL_CTX *context;
 static BIO_METHOD *to_backlog;
 static struct client *handshakes[HANDSHAKE_LIMIT];
 static int client_count, handshake_count;
-static bool is_accepting, is_shaking_hands;
+static bool is_accepting;
 
 static struct client *client_of(struct connection *connection) {
     return CONTAINER_OF(connection, struct client, connection);
-}
-
-/* Otherwise OpenSSL would set 170 KiB aside for any hello that announces a large size. */
-static void *allocate(size_t size, const char *, int) {
-    return is_shaking_hands && size > HANDSHAKE_BLOCK_LIMIT ? NULL : malloc(size);
 }
 
 /* OpenSSL never writes to a client's socket. The connection decides when these bytes may go. */
@@ -93,9 +88,9 @@ static void handle_failure(struct client *client, int result) {
 }
 
 static void shake_hands(struct client *client) {
-    is_shaking_hands = true;
+    tls_serves_client = true;
     int result = SSL_accept(client->tls);
-    is_shaking_hands = false;
+    tls_serves_client = false;
     if (result != 1) {
         handle_failure(client, result);
         return;
@@ -114,13 +109,13 @@ static void receive(struct connection *connection, size_t room) {
     }
     size_t size = 0;
     int result;
-    client->is_reading = true;
+    tls_serves_client = client->is_reading = true;
     do {
         result = SSL_read(client->tls, bytes + size, (int)(room - size));
         size += result > 0 ? result : 0;
         connection->has_unread_input = result > 0 && SSL_has_pending(client->tls);
     } while (connection->has_unread_input && size < room);
-    client->is_reading = false;
+    tls_serves_client = client->is_reading = false;
     if (size)
         connection_input(connection, bytes, size);
     if (result <= 0)
@@ -129,7 +124,10 @@ static void receive(struct connection *connection, size_t room) {
 
 static void encode(struct connection *connection, const void *bytes, size_t size) {
     SSL *tls = client_of(connection)->tls;
-    if (bytes ? SSL_write(tls, bytes, (int)size) <= 0 : SSL_shutdown(tls) < 0) {
+    tls_serves_client = true;
+    bool has_failed = bytes ? SSL_write(tls, bytes, (int)size) <= 0 : SSL_shutdown(tls) < 0;
+    tls_serves_client = false;
+    if (has_failed) {
         ERR_clear_error();
         connection_break(connection);
     }
@@ -188,7 +186,7 @@ void clients_tick(int64_t untrusted_now) {
 
 void clients_prepare(int listener_fd) {
     listener = (struct watch){.fd = listener_fd, .ready = on_listener};
-    require(CRYPTO_set_mem_functions(allocate, NULL, NULL));
+    tls_memory_prepare();
     require(OPENSSL_init_ssl(OPENSSL_INIT_NO_LOAD_CONFIG | OPENSSL_INIT_NO_ATEXIT, NULL));
     require((to_backlog = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "backlog")));
     require(BIO_meth_set_write(to_backlog, hold) && BIO_meth_set_ctrl(to_backlog, control));

@@ -8,6 +8,7 @@ import select
 import socket
 import ssl
 import struct
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -276,9 +277,28 @@ def test_the_worst_clients_leave_it_under_64_mib(witness):
         healthy_server.sendall(b"answer")
         assert receive(healthy, 6) == b"answer"
         assert observed.end() == (0, "")
+    assert BROKEN not in {kind for kind, *_ in observed.records()}
     counters = observed.counters()
-    print(counters)
     assert (counters["added_pages"] + counters["measured_pages"]) * 4096 < 64 << 20
+
+
+@pytest.mark.corpus
+def test_a_client_may_change_its_keys_and_a_huge_hello_is_refused(witness):
+    with Observed(witness) as observed:
+        huge = observed.connect_plainly()
+        huge.sendall(b"\x16\x03\x01\x00\x04\x01" + (131_000).to_bytes(3, "big"))
+        assert receive(huge, 100)[:1] == b"\x15"  # an alert
+        command = ("openssl", "s_client", "-connect", "{}:{}".format(*observed.address))
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        client = observed.enter_context(subprocess.Popen(command, bufsize=0, **pipes))
+        observed.callback(client.kill)
+        server = observed.accept()[0]
+        client.stdin.write(b"K\n")
+        assert b"KEYUPDATE\n" in client.stderr
+        client.stdin.write(b"question\n")
+        assert receive(server, 9) == b"question\n"
+        server.sendall(b"answer\n")
+        assert b"answer\n" in client.stdout
 
 
 @pytest.mark.corpus
