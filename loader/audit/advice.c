@@ -74,7 +74,7 @@ static bool has_grown(void) {
     return known_size > position;
 }
 
-static bool has_more(void) {
+bool advice_has_more(void) {
     return position < known_size || has_grown() || trace_drain(has_grown);
 }
 
@@ -99,7 +99,7 @@ static uint8_t take_byte(void) {
 }
 
 enum advice_kind advice_next_kind(void) {
-    if (!has_more()) {
+    if (!advice_has_more()) {
         faithful();
     }
     return peek_byte();

@@ -3,18 +3,27 @@
 #include "audit/arrivals.h"
 #include "audit/audit.h"
 #include "audit/baton.h"
-#include "audit/trace_reader.h"
+#include "audit/clocks.h"
+#include "audit/descriptors.h"
+#include "audit/machine.h"
+#include "audit/threads.h"
+#include "base/signal_mask.h"
 #include "enclave/boot.h"
+#include "enclave/settings.h"
 #include "serve/interposer.h"
+
+#define STANDARD_STREAM_COUNT 3
+#define PERMISSIONS 0777
 
 struct audit audit;
 
-void exchange_arrivals(void) {
-}
-
-bool trace_drain(bool (*advice_has_grown)(void)) {
-    return advice_has_grown();
-}
+/* All of the boot record that is neither constant nor in the description of the start. */
+struct advised_boot {
+    uint64_t uid, euid, gid, egid;
+    uint64_t highest_processor, umask;
+    struct clock_sample clock;
+    struct rlimit64 limits[RLIM_NLIMITS];
+};
 
 static enum hidden_handle adopt_next(const char **descriptors) {
     hidden_lock();
@@ -26,7 +35,8 @@ static enum hidden_handle adopt_next(const char **descriptors) {
     return handle;
 }
 
-const struct untrusted_boot *prepare_boot(char **arguments, char **environment) {
+/* Both modes hide as many descriptors, so that they leave the server the same numbers. */
+static void read_audit_settings(void) {
     const char *descriptors = environment_value("SGXREWRITE_AUDIT");
     if (!descriptors) {
         fail("this loader is a part of `sgxrewrite audit`, and does not run by itself");
@@ -36,7 +46,61 @@ const struct untrusted_boot *prepare_boot(char **arguments, char **environment) 
     audit.advice = adopt_next(&descriptors);
     audit.trace = adopt_next(&descriptors);
     audit.verdict = adopt_next(&descriptors);
+}
+
+/* server.py puts the loader's own variables first. */
+static char **without_settings(char **environment) {
+    while (*environment && starts_with(*environment, SETTING_PREFIX)) {
+        environment++;
+    }
+    return environment;
+}
+
+static void exchange_boot(struct untrusted_boot *boot) {
+    struct advised_boot given = {boot->uid,
+                                 boot->euid,
+                                 boot->gid,
+                                 boot->egid,
+                                 boot->highest_processor,
+                                 host_syscall(__NR_umask, 0),
+                                 .clock = boot->clock};
+    for (int resource = 0; resource < RLIM_NLIMITS; resource++) {
+        host_syscall(__NR_getrlimit, resource, &given.limits[resource]);
+    }
+    advised_bytes(ADVICE_BOOT, &given, sizeof given);
+    host_syscall(__NR_umask, given.umask & PERMISSIONS);
+    memcpy(server_limits, given.limits, sizeof server_limits);
+    clocks_start(&given.clock);
+    boot->uid = given.uid;
+    boot->euid = given.euid;
+    boot->gid = given.gid;
+    boot->egid = given.egid;
+    boot->highest_processor = given.highest_processor;
+    boot->stack_limit = given.limits[RLIMIT_STACK].rlim_cur;
+    /* It has no TSC, so the enclave asks for the time whenever it needs it. */
+    boot->clock = clocks_at(given.clock.monotonic_nanoseconds);
+    boot->ignored_signals = boot->signal_mask = 0;
+}
+
+const struct untrusted_boot *prepare_boot(char **arguments, char **environment) {
+    read_audit_settings();
     advice_open();
+    arrivals_start();
     baton_start(current_thread());
-    return boot_for_program(arguments, environment);
+    server_thread_add(current_thread());
+    for (int fd = 0; fd < STANDARD_STREAM_COUNT; fd++) {
+        descriptor_add(fd, STANDARD_STREAM, false);
+    }
+    static struct untrusted_boot boot;
+    boot = *boot_for_program(arguments, without_settings(environment));
+    exchange_boot(&boot);
+    return &boot;
+}
+
+void thread_begins(struct host_thread *thread) {
+    set_signal_mask(~ALWAYS_RELAYED_SIGNALS);
+    if (thread->entry_code == ENTER_THREAD) {
+        baton_take(thread);
+    }
+    thread->shared->tid = server_thread_of(thread)->id;
 }

@@ -3,7 +3,34 @@
  * A record of output is passed only if the server has already made that output. So the server can
  * read an input only after it has made all that the observer saw before that input. */
 #pragma once
-#include "base/base.h"
+#include "audit/heap.h"
+
+struct traced_connection {
+    uint64_t number;
+    char *library;                    /* NULL for a client */
+    struct byte_queue input;          /* pulled in, and not yet read */
+    struct byte_queue output;         /* made, and not yet met in the trace */
+    uint64_t input_read, output_met;  /* in bytes */
+    bool is_claimed, has_shut_output; /* by the server */
+    bool is_closed;
+    bool input_has_ended, is_broken; /* in the trace */
+};
+
+/* Each of these pulls until the trace bears the advice out, and ends the replay if it does not.
+ * Once the trace has ended, every connection is broken. */
+
+/* The new connection of that number, from a client or to that library. */
+struct traced_connection *trace_claim(uint64_t number, const char *library);
+void trace_require_input(struct traced_connection *connection, size_t size);
+/* Some input, or its end. */
+void trace_require_readable(struct traced_connection *connection);
+/* No more input will come, though some may be unread. */
+void trace_require_input_end(struct traced_connection *connection);
+void trace_require_broken(struct traced_connection *connection);
+void trace_require_end(void);
+
+/* The server has closed it. */
+void trace_close(struct traced_connection *connection);
 
 /* At the end of the advice: pulls in the rest. Returns true as soon as `advice_has_grown`. */
 bool trace_drain(bool (*advice_has_grown)(void));

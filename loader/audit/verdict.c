@@ -4,16 +4,6 @@
 
 struct verdict verdict;
 
-static struct {
-    const struct doubt *doubt;
-    const struct iovec *pieces;
-    size_t count;
-} announced;
-
-void verdict_doubt(const struct doubt *doubt, const struct iovec *pieces, size_t count) {
-    announced = (typeof(announced)){doubt, pieces, count};
-}
-
 static void report(const void *bytes, size_t size) {
     for (size_t done = 0; done < size;) {
         long result =
@@ -25,14 +15,7 @@ static void report(const void *bytes, size_t size) {
     }
 }
 
-[[noreturn]] static void conclude(void) {
-    report(&verdict, sizeof verdict);
-    if (verdict.is_faithful && announced.doubt) {
-        report(announced.doubt, sizeof *announced.doubt);
-        for (size_t i = 0; i < announced.count; i++) {
-            report(announced.pieces[i].iov_base, announced.pieces[i].iov_len);
-        }
-    }
+[[noreturn]] static void leave(void) {
     for (;;) {
         host_syscall(__NR_exit_group, 0);
     }
@@ -43,10 +26,18 @@ void unfaithful(const char *text, ...) {
     va_start(arguments, text);
     format_list(verdict.cause, sizeof verdict.cause, text, arguments);
     va_end(arguments);
-    conclude();
+    report(&verdict, sizeof verdict);
+    leave();
+}
+
+void faithful_but_for(const struct doubt *doubt, const void *bytes, size_t size) {
+    verdict.is_faithful = true;
+    report(&verdict, sizeof verdict);
+    report(doubt, doubt ? sizeof *doubt : 0);
+    report(bytes, size);
+    leave();
 }
 
 void faithful(void) {
-    verdict.is_faithful = true;
-    conclude();
+    faithful_but_for(NULL, NULL, 0);
 }

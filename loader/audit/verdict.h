@@ -1,7 +1,7 @@
 /* How a replay ends. sgxrewrite/operations/auditing/server.py reads what these write. */
 #pragma once
 #include "base/base.h"
-#include "base/sockets.h"
+#include <linux/limits.h>
 
 #define CAUSE_SIZE 512
 
@@ -16,18 +16,27 @@ struct verdict {
 };
 extern struct verdict verdict;
 
-/* A change of a file that the recorder had announced when it was killed. Followed by its bytes. */
-struct doubt {
-    uint64_t number;
-    struct doubtful_path {
-        uint64_t inode; /* of the file, or of the directory in which `text` starts */
-        char text[4096];
-    } paths[2];
-    uint64_t flags, offset, size;
+enum change {
+    NO_CHANGE,
+    CHANGE_WRITE, /* `value` is the offset */
+    CHANGE_SIZE,  /* the size */
+    CHANGE_OPEN,  /* the flags */
+    CHANGE_MKDIR,
+    CHANGE_REMOVE,
+    CHANGE_RENAME,
+    CHANGE_LINK,
+    CHANGE_SYMLINK, /* the second text is the target */
 };
 
-/* Names the change that is in doubt should the advice end now. NULL is none. */
-void verdict_doubt(const struct doubt *doubt, const struct iovec *pieces, size_t count);
+/* A change of a file that the recorder had announced when it was killed. Followed by its bytes. */
+struct doubt {
+    uint64_t change, value;
+    struct doubtful_path {
+        uint64_t inode; /* of the file, or of the directory in which `text` starts */
+        char text[PATH_MAX];
+    } paths[2];
+};
 
 [[noreturn, gnu::format(printf, 1, 2)]] void unfaithful(const char *text, ...);
 [[noreturn]] void faithful(void);
+[[noreturn]] void faithful_but_for(const struct doubt *doubt, const void *bytes, size_t size);

@@ -1,0 +1,130 @@
+#include "audit/connections.h"
+
+#include <asm/ioctls.h>
+
+#include "audit/advice.h"
+#include "audit/audit.h"
+#include "audit/signals.h"
+#include "audit/verdict.h"
+#include "audit/waits.h"
+#include "base/sockets.h"
+
+/* The size, or EAGAIN, or `on_failure` if the observer has closed its end. */
+static long move_for_real(const struct transfer *transfer, long on_failure) {
+    unsigned flags = (transfer->flags & MSG_PEEK) | MSG_DONTWAIT | MSG_NOSIGNAL;
+    long result = host_syscall(transfer->writes ? __NR_sendto : __NR_recvfrom, transfer->fd,
+                               transfer->bytes, transfer->size, flags);
+    return result >= 0 || result == -EAGAIN ? result : on_failure;
+}
+
+static long replay_read(const struct description *connection, const struct transfer *transfer) {
+    struct traced_connection *traced = connection->traced;
+    long size = advised(ADVICE_READ, 0);
+    if (size != -EAGAIN && (size_t)size > transfer->size) {
+        unfaithful("the advice gives a read an impossible result");
+    }
+    if (size > 0) {
+        trace_require_input(traced, size);
+        memcpy(transfer->bytes, bytes_of(&traced->input), size);
+        size_t taken = transfer->flags & MSG_PEEK ? 0 : size;
+        bytes_drop(&traced->input, taken);
+        traced->input_read += taken;
+    } else if (size == 0 && !connection->has_shut_input) {
+        trace_require_input_end(traced);
+        if (traced->input.size) { /* the observer drops it only with the connection */
+            trace_require_broken(traced);
+        }
+    }
+    return size;
+}
+
+/* A kill may come between the recorder's write and its event. So the bytes count as made before the
+ * advice is asked, and those that it does not confirm are taken back. */
+static long replay_write(struct traced_connection *traced, const struct transfer *transfer) {
+    memcpy(bytes_extend(&traced->output, transfer->size), transfer->bytes, transfer->size);
+    long size = advised(ADVICE_WRITE, 0);
+    bool is_possible =
+        size == -EAGAIN || size == -EPIPE || (size > 0 && (size_t)size <= transfer->size);
+    size_t unsent = transfer->size - MAX(size, 0);
+    if (!is_possible || unsent > traced->output.size) {
+        unfaithful("the advice gives a write an impossible result");
+    }
+    traced->output.size -= unsent;
+    if (size == -EPIPE) {
+        trace_require_broken(traced);
+    }
+    return size;
+}
+
+static long attempt(const struct description *connection, const struct transfer *transfer) {
+    if (!transfer->writes) {
+        return audit.is_replaying ? replay_read(connection, transfer)
+                                  : advised(ADVICE_READ, move_for_real(transfer, 0));
+    }
+    if (connection->has_shut_output) {
+        return -EPIPE;
+    }
+    announce_change();
+    return audit.is_replaying ? replay_write(connection->traced, transfer)
+                              : advised(ADVICE_WRITE, move_for_real(transfer, -EPIPE));
+}
+
+long move_on_connection(struct call *call, struct transfer *transfer) {
+    if (transfer->flags & MSG_OOB) {
+        return refuse(-EOPNOTSUPP, "urgent data, which TLS does not carry");
+    }
+    uint64_t number = description_of(transfer->fd)->number;
+    bool wants_all =
+        transfer->writes || (transfer->flags & (MSG_WAITALL | MSG_PEEK)) == MSG_WAITALL;
+    struct wait wait = {};
+    long done = 0, result = 0;
+    while (transfer->size) {
+        const struct description *connection = description_of(transfer->fd);
+        bool may_wait = !connection->is_nonblocking && !(transfer->flags & MSG_DONTWAIT);
+        result = connection->number == number ? attempt(connection, transfer) : -EBADF;
+        if (result == -EAGAIN && may_wait) {
+            result = wait_for_descriptor(
+                call, &wait, transfer->fd, transfer->writes ? POLLOUT : POLLIN,
+                transfer->writes ? connection->write_timeout : connection->read_timeout);
+        }
+        if (result > 0) {
+            done += result;
+            transfer->bytes += result;
+            transfer->size -= result;
+        }
+        if (result != KEEP_TRYING && (result <= 0 || !may_wait || !wants_all)) {
+            break;
+        }
+    }
+    return done
+               ?: transfer->flags & MSG_NOSIGNAL ? result
+                                                 : signal_broken_pipe(call->thread, result);
+}
+
+int waiting_input(int fd) {
+    int size = 0;
+    if (!audit.is_replaying) {
+        host_syscall(__NR_ioctl, fd, FIONREAD, &size);
+    }
+    uint64_t claimed = advised(ADVICE_READ, size);
+    if (audit.is_replaying) {
+        trace_require_input(description_of(fd)->traced, claimed);
+    }
+    return (int)claimed;
+}
+
+void check_connection_events(const struct description *connection, unsigned events) {
+    struct traced_connection *traced = connection->traced;
+    if (events & POLLHUP && !connection->has_shut_output) {
+        trace_require_broken(traced);
+    }
+    if (connection->has_shut_input) {
+        return;
+    }
+    if (events & (POLLHUP | POLLRDHUP)) {
+        trace_require_input_end(traced);
+    }
+    if (events & (POLLIN | POLLRDNORM)) {
+        trace_require_readable(traced);
+    }
+}
