@@ -135,9 +135,9 @@ void shuffle_leave_copy(struct thread *thread) {
                       "under attack, take that object out of [shuffle]");
     thread->context.rip = code->base + original;
 
-    /* A fault is the program's only if one of its own instructions had it. */
+    /* A trap is no fault of the program's, but an entry's page may have to be loaded. */
     struct fault *fault = &thread->fault;
-    fault->happened &= !entry && copy_of(code, original) == address;
+    fault->happened &= entry ? fault->vector == VECTOR_PF : copy_of(code, original) == address;
     if (fault->happened && (fault->vector == VECTOR_UD || fault->vector == VECTOR_BP)) {
         fault->happened = false;
         raise_illegal_instruction(&thread->context, *(const uint8_t *)(code->base + address));

@@ -45,6 +45,10 @@ def test_the_timer_reaches_a_program_that_makes_no_call(backend):
     assert run_case("only_computes", backend, interval_ms=1).stdout == b"moved\n"
 
 
+def test_a_call_through_a_pointer_stays_inside():
+    assert run_case("calls_through_pointer", "sim").succeeded().total("exits") < 1000
+
+
 @pytest.mark.parametrize(
     ("case", "least_shuffles"), [("faults", 5), ("many_generations", 600), ("calls_stay_whole", 50)]
 )

@@ -109,6 +109,16 @@ static void only_computes(void) {
     puts("moved");
 }
 
+static NOINLINE __attribute__((aligned(0x10000))) long far_away(long value) {
+    return value + 1;
+}
+
+static void calls_through_pointer(void) {
+    long (*volatile function)(long) = far_away, value = 0;
+    while (value < 10000)
+        value = function(value);
+}
+
 static sigjmp_buf recovery;
 
 static void note_fault(int signal, siginfo_t *info, void *context) {
@@ -192,10 +202,10 @@ int main(int count, char **arguments) {
     static const struct {
         const char *name;
         void (*run)(void);
-    } cases[] = {CASE(old_body),         CASE(old_copy),          CASE(planted_address),
-                 CASE(write_to_copy),    CASE(write_to_old_copy), CASE(make_writable),
-                 CASE(child_moves),      CASE(only_computes),     CASE(faults),
-                 CASE(many_generations), CASE(calls_stay_whole)};
+    } cases[] = {CASE(old_body),        CASE(calls_through_pointer), CASE(old_copy),
+                 CASE(planted_address), CASE(write_to_copy),         CASE(write_to_old_copy),
+                 CASE(make_writable),   CASE(child_moves),           CASE(only_computes),
+                 CASE(faults),          CASE(many_generations),      CASE(calls_stay_whole)};
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
         if (strcmp(arguments[1], cases[i].name) == 0)
             cases[i].run();
