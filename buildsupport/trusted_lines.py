@@ -50,7 +50,7 @@ def starter_lines() -> Counter[str]:
 
 def observer_lines() -> Counter[str]:
     """Our own. It also has OpenSSL and the C library."""
-    files = native.find(f"{native.OBSERVER.folder}/*")
+    files = native.find(f"{native.OBSERVER.folder}/*", f"{native.PROCEDURE_SERVER.folder}/*")
     return sum(count_by_folder(files).values(), Counter[str]())
 
 

@@ -13,6 +13,7 @@
 
 #include "observer/clients.h"
 #include "observer/connection.h"
+#include "observer/libraries.h"
 #include "observer/witness.h"
 
 #define TICK_MS 500
@@ -30,6 +31,7 @@ enum argument {
     SERVER_SOCKET,
     LISTENER_FD,
     TRACE_FD,
+    PROCEDURES_FD, /* needed only by a server with split libraries */
     ARGUMENT_COUNT,
 };
 
@@ -68,6 +70,7 @@ static void serve(void) {
         if ((uint64_t)untrusted_now - untrusted_last_tick >= (uint64_t)interval) {
             untrusted_last_tick = untrusted_now;
             clients_tick(untrusted_now);
+            libraries_tick();
             witness_tick(untrusted_now);
             /* Also for those whose share of the backlogs' budget has grown. */
             connections_wake_all();
@@ -95,13 +98,15 @@ static void prepare_process(void) {
 }
 
 int main(int count, char **arguments) {
-    if (count != ARGUMENT_COUNT) {
+    if (count < PROCEDURES_FD || count > ARGUMENT_COUNT) {
         dprintf(STDERR_FILENO, "sgxrewrite: this image is an observer, which only "
                                "`sgxrewrite audit record` can start\n");
         return FAILURE_STATUS;
     }
     prepare_process();
     int listener_fd = claim(arguments[LISTENER_FD]), trace_fd = claim(arguments[TRACE_FD]);
+    if (count > PROCEDURES_FD)
+        libraries_prepare(claim(arguments[PROCEDURES_FD]));
     clients_prepare(listener_fd);
     connections_prepare(arguments[SERVER_SOCKET]);
     uint8_t image[TRACE_HASH_SIZE];

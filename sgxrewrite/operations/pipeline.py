@@ -58,13 +58,13 @@ class Pipeline:
         self,
         outputs: Iterable[StrPath | None],
         *,
-        include: Iterable[StrPath],
+        include: Iterable[StrPath] = (),
         manifest: StrPath | Manifest | None,
-        key: StrPath | None,
-        passphrase: str | None,
+        key: StrPath | None = None,
+        passphrase: str | None = None,
         unsigned: bool,
-        sgx1: bool,
-        debug: bool,
+        sgx1: bool = False,
+        debug: bool = False,
         profile: Profile = "open",
     ) -> None:
         if unsigned and key is not None:

@@ -63,7 +63,7 @@ def with_split_libraries(files: FileSet, manifest: Manifest) -> tuple[FileSet, M
             raise SgxRewriteError(proxy, cause, "keep one of them")
     entries, warnings = dict(files.entries), list(files.warnings)
     for library in libraries.values():
-        entries |= with_parents(dict(_stored(library)))
+        entries |= _with_parents(dict(_stored(library)))
         if library.unauditable_keys:
             warnings.append(str(unauditable(library)))
     if manifest.connect is not True:
@@ -83,7 +83,7 @@ def unauditable(library: AuditedLibrary) -> SgxRewriteError:
     return SgxRewriteError(library.soname, cause, remedy)
 
 
-def with_parents(entries: dict[str, Entry]) -> dict[str, Entry]:
+def _with_parents(entries: dict[str, Entry]) -> dict[str, Entry]:
     """And the folders that lead to them, but for the root."""
     folders = {}
     for path in entries:

@@ -31,9 +31,9 @@ def split_ledger(folder, *options, manifest='environment.fixed = { COLOUR = "gre
     return invoke("split", compiled() / SONAME, "--edl", SOURCES / "ledger.edl", *options)
 
 
-def split_zlib(folder):
+def split_zlib(folder, *options):
     edl = ROOT / "examples/zlib/zlib.edl"
-    invoke("split", ZLIB, "--edl", edl, "-o", folder / "split").succeeded()
+    invoke("split", ZLIB, "--edl", edl, "-o", folder / "split", *options).succeeded()
 
 
 def build_server(folder, *options, manifest=MANIFEST):

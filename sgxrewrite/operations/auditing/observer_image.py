@@ -11,11 +11,16 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
+from sgxrewrite.image.keys import default_key_path
+from sgxrewrite.image.reader import open_image
 from sgxrewrite.manifest.manifest import LOCKED
 from sgxrewrite.manifest.starter_settings import certificates_in
-from sgxrewrite.operations.building import build
+from sgxrewrite.operations.auditing.libraries import with_libraries
 from sgxrewrite.operations.endpoints import Endpoint
 from sgxrewrite.operations.inspection import ImageInfo, inspect
+from sgxrewrite.operations.pipeline import Pipeline
+from sgxrewrite.operations.procedures import read_library, sonames_in
+from sgxrewrite.resolve.root import Root
 from sgxrewrite.support.errors import SgxRewriteError, explain_os_errors
 from sgxrewrite.support.native_parts import NATIVE_FOLDER, read_native
 from sgxrewrite.support.output import StrPath, refuse_to_overwrite
@@ -50,7 +55,9 @@ def audit_observer(image: StrPath, output: StrPath, *, witness: str, ca: StrPath
 
     The arguments are the options of `sgxrewrite audit observer`.
     """
-    refuse_to_overwrite(output, [image, ca])
+    if os.path.exists(output) and not os.path.isfile(output):
+        raise SgxRewriteError(output, "it is not a regular file", "name the image's file with -o")
+    refuse_to_overwrite(output, [image, ca, default_key_path()])
     return build_observer(image, witness_endpoint(witness).host, read_ca(ca), output)
 
 
@@ -71,15 +78,21 @@ def build_observer(
     image: StrPath, witness_host: str, ca: bytes, output: StrPath, *, unsigned: bool = False
 ) -> ImageInfo:
     require_observer()
-    manifest = dataclasses.replace(
-        MANIFEST, fixed_arguments=(inspect(image).mrenclave, witness_host)
-    )
+    with open_image(image) as server:
+        arguments = (server.sigstruct.identity.mrenclave.hex(), witness_host)
+        libraries = [read_library(server, soname) for soname in sonames_in(server)]
+    manifest = dataclasses.replace(MANIFEST, fixed_arguments=arguments)
+    pipeline = Pipeline([output], manifest=manifest, unsigned=unsigned)
     files = {PROGRAM_PATH: (read_native("observer"), 0o755), CA_PATH: (ca, 0o644)}
     with tempfile.TemporaryDirectory(prefix="sgxrewrite-") as root:
         for name, (content, mode) in files.items():
             Path(root + name).write_bytes(content)
             Path(root + name).chmod(mode)
-        return build(PROGRAM_PATH, output, root=root, manifest=manifest, unsigned=unsigned)
+        found = pipeline.resolver(Root(os.path.realpath(root))).files_of(PROGRAM_PATH)
+        found, pipeline.manifest = with_libraries(libraries, found, pipeline.manifest)
+        with pipeline.write_image(output, PROGRAM_PATH, found):
+            pass
+    return inspect(output)
 
 
 def witness_endpoint(url: str) -> Endpoint:

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import IO, Any, Self
 
 from sgxrewrite.operations.auditing import keeper
+from sgxrewrite.operations.auditing.libraries import SOCKET_SPELLING
 from sgxrewrite.operations.auditing.observer_image import build_observer, read_ca, witness_endpoint
 from sgxrewrite.operations.auditing.server import require_auditable, start_recording
 from sgxrewrite.operations.endpoints import Endpoint
@@ -190,8 +191,10 @@ def audit_record(
         observer = private / "observer.sgx"
         built = build_observer(image, endpoint.host, certificate, observer)
         recording.observer_mrenclave = built.mrenclave
-        descriptors = (listener.fileno(), trace.fileno())
-        words = (observer, witness_address, endpoint.port, private / "server", *descriptors)
+        procedures = resources.enter_context(_listen_for_calls(private / "procedures"))
+        descriptors = (listener.fileno(), trace.fileno(), procedures.fileno())
+        server = f"{SOCKET_SPELLING}{private / 'server'}"
+        words = (observer, witness_address, endpoint.port, server, *descriptors)
         recording._start_observer(
             [str(word) for word in words],
             env=os.environ | loader_variables(backend=backend, tmpdir=private),
@@ -200,6 +203,7 @@ def audit_record(
             process_group=group,
         )
         listener.close()
+        procedures.close()
 
         recording.folder = _number_run(Path(log), recording.run)
         recording._server = start_recording(
@@ -229,6 +233,14 @@ def _listen(address: str) -> socket.socket:
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 300)
+    listener.setblocking(False)
+    return listener
+
+
+def _listen_for_calls(path: Path) -> socket.socket:
+    """Of split libraries."""
+    with explain_os_errors(path, "listen there", "set TMPDIR to a folder with a shorter path"):
+        listener = socket.create_server(str(path), family=socket.AF_UNIX, backlog=socket.SOMAXCONN)
     listener.setblocking(False)
     return listener
 

@@ -1,8 +1,10 @@
 /* A library with every kind of state: handles, a global, and something for each thread. */
+#include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 struct account {
@@ -64,6 +66,11 @@ const char *ledger_look(const char *name) {
     close(file);
     text[size > 0 ? size : 0] = 0;
     return size > 0 ? text : "empty";
+}
+
+/* Why it gets no socket, or 0. */
+long ledger_dial(void) {
+    return socket(AF_UNIX, SOCK_STREAM, 0) < 0 ? errno : 0;
 }
 
 void ledger_crash(void) {

@@ -9,7 +9,8 @@
 #include <zlib.h>
 
 struct account *account_open(void);
-long account_add(struct account *, long), ledger_add(long), ledger_threads(void), ledger_meet(void);
+long account_add(struct account *, long), ledger_add(long);
+long ledger_threads(void), ledger_meet(void), ledger_dial(void);
 void account_close(struct account *), ledger_crash(void);
 const char *ledger_look(const char *);
 
@@ -47,6 +48,7 @@ static long obey(const char *verb, long number, struct account *account) {
            : !strcmp(verb, "deposit") ? account_add(account, number)
            : !strcmp(verb, "threads") ? in_new_thread(count_threads)
            : !strcmp(verb, "meet")    ? ledger_meet()
+           : !strcmp(verb, "dial")    ? ledger_dial()
            : !strcmp(verb, "pack")    ? pack(number)
                                       : -1;
 }
