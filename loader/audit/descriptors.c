@@ -27,9 +27,6 @@ static void forget(uint32_t fd) {
         next = each->next;
         heap_release(each);
     }
-    if (description->kind == CONNECTION) {
-        announce_change();
-    }
     if (description->traced) {
         trace_close(description->traced);
     }
@@ -61,10 +58,17 @@ long descriptor_add(long fd, enum descriptor_kind kind, bool is_nonblocking) {
     return descriptor_share(fd, description);
 }
 
+static void announce_closing(uint64_t fd) {
+    if (description_of(fd)->kind == CONNECTION) {
+        announce_change();
+    }
+}
+
 static long close_one(uint32_t fd) {
     if (description_of(fd)->kind == CLOSED) {
         return -EBADF;
     }
+    announce_closing(fd);
     forget(fd);
     host_syscall(__NR_close, fd);
     return 0;
@@ -93,8 +97,8 @@ CALL(duplicate) {
         return -EBADF;
     }
     bool has_target = call->number == __NR_dup2 || call->number == __NR_dup3;
-    if (has_target && description_of(call->arguments[1])->kind == CONNECTION) {
-        announce_change();
+    if (has_target) {
+        announce_closing(call->arguments[1]);
     }
     long fd =
         has_target ? guard_duplicate_onto((long)call->number, call->arguments) : GUARD_PROCEED;
