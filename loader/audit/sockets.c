@@ -232,6 +232,9 @@ CALL(connect) {
     if (socket->kind != UNUSED_SOCKET) {
         return socket->kind == CLOSED ? -EBADF : -EISCONN;
     }
+    if (socket->type != SOCK_STREAM) { /* getaddrinfo's, which only looks for a route */
+        return -ENETUNREACH;
+    }
     if (socket->family != AF_UNIX || !is_staged(call->arguments[1]) || size <= name_start ||
         memcmp(given + sizeof(uint16_t), "\0" PROCEDURES_ADDRESS_PREFIX,
                sizeof PROCEDURES_ADDRESS_PREFIX) != 0) {
