@@ -23,7 +23,7 @@ static uint8_t buffer[BUFFER_SIZE];
 static size_t buffer_used, buffer_size;
 
 static void *map_advice(void *address, uint64_t offset, size_t size) {
-    long result = hidden_call(__NR_fallocate, audit.advice, 0, offset, size);
+    long result = UNINTERRUPTED(hidden_call(__NR_fallocate, audit.advice, 0, offset, size));
     if (result == -EOPNOTSUPP) {
         result = hidden_call(__NR_pwrite64, audit.advice, (uint64_t)"", 1, offset + size);
     }

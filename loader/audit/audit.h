@@ -11,3 +11,12 @@ struct audit {
     enum hidden_handle advice, trace, verdict;
 };
 extern struct audit audit;
+
+/* The ticks of preemption/ can interrupt any call that blocks. */
+#define UNINTERRUPTED(call)                                                                        \
+    ({                                                                                             \
+        long result_of_call;                                                                       \
+        while ((result_of_call = (call)) == -EINTR) {                                              \
+        }                                                                                          \
+        result_of_call;                                                                            \
+    })

@@ -254,7 +254,7 @@ CALL(on_file) {
                                                      : MAX(size_of_file(fd), given[2] + given[3]),
                       NULL);
     }
-    return same_in_both(call->number, NULL, run_for_real(call));
+    return same_in_both(call->number, NULL, UNINTERRUPTED(run_for_real(call)));
 }
 
 /* A replay needs nothing to last. The advice says only whether the disk failed. */
@@ -264,7 +264,7 @@ CALL(sync) {
         return kind == CLOSED ? -EBADF : -EINVAL;
     }
     baton_give_up();
-    long result = audit.is_replaying ? 0 : run_for_real(call);
+    long result = audit.is_replaying ? 0 : UNINTERRUPTED(run_for_real(call));
     baton_take(call->thread);
     return advised(ADVICE_RESULT, result < 0) ? -EIO : 0;
 }

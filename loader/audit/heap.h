@@ -4,7 +4,7 @@
 
 /* Zeroed. */
 void *heap_allocate(size_t size);
-void heap_release(void *block);
+void heap_release(void *memory);
 
 /* Bytes that are added at one end and dropped at the other. All zeros is empty. */
 struct byte_queue {

@@ -118,7 +118,7 @@ CALL(listen) {
 /* The observer's first 8 bytes. */
 static long receive_number(int fd) {
     int64_t number = 0;
-    long size = host_syscall(__NR_recvfrom, fd, &number, sizeof number, MSG_WAITALL);
+    long size = UNINTERRUPTED(host_syscall(__NR_recvfrom, fd, &number, sizeof number, MSG_WAITALL));
     return size == sizeof number && number > 0 ? number : -ECONNABORTED;
 }
 
@@ -219,7 +219,7 @@ static long call_observer(int fd, const char *library) {
     struct unix_address address = in_folder("procedures");
     char line[ADDRESS_CAPACITY + 1];
     long size = (long)format(line, sizeof line, "%s\n", library);
-    bool is_sent = host_syscall(__NR_connect, fd, &address, sizeof address) == 0 &&
+    bool is_sent = UNINTERRUPTED(host_syscall(__NR_connect, fd, &address, sizeof address)) == 0 &&
                    host_syscall(__NR_sendto, fd, line, size, MSG_NOSIGNAL) == size;
     return is_sent ? receive_number(fd) : -ECONNREFUSED;
 }

@@ -37,7 +37,7 @@ static bool has_whole_record(void) {
 
 static void read_more(void) {
     void *room = bytes_extend(&unparsed, READ_SIZE);
-    long size = hidden_call(__NR_read, audit.trace, (uint64_t)room, READ_SIZE, 0);
+    long size = UNINTERRUPTED(hidden_call(__NR_read, audit.trace, (uint64_t)room, READ_SIZE, 0));
     unparsed.size -= READ_SIZE - MAX(size, 0);
     has_ended = size <= 0;
 }

@@ -105,8 +105,10 @@ static long read_timer(struct call *call, const struct transfer *transfer) {
 }
 
 static long move_on_stream(const struct transfer *transfer) {
-    if (transfer->writes && !audit.is_replaying) {
-        host_syscall(__NR_write, transfer->fd, transfer->bytes, transfer->size);
+    for (size_t done = 0; transfer->writes && !audit.is_replaying && done < transfer->size;) {
+        long size = UNINTERRUPTED(
+            host_syscall(__NR_write, transfer->fd, transfer->bytes + done, transfer->size - done));
+        done = size > 0 ? done + size : transfer->size;
     }
     return transfer->writes ? (long)transfer->size : 0;
 }

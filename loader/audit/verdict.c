@@ -6,8 +6,8 @@ struct verdict verdict;
 
 static void report(const void *bytes, size_t size) {
     for (size_t done = 0; done < size;) {
-        long result =
-            hidden_call(__NR_write, audit.verdict, (uint64_t)bytes + done, size - done, 0);
+        long result = UNINTERRUPTED(
+            hidden_call(__NR_write, audit.verdict, (uint64_t)bytes + done, size - done, 0));
         if (result <= 0) {
             fail("cannot report the verdict: %s", error_text(result));
         }

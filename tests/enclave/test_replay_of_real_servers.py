@@ -79,7 +79,9 @@ def nginx(home):
 
 def python(home):
     arguments = ("-m", "http.server", "-b", "127.0.0.1", "-d", home, 7000)
-    return locked("/usr/bin/python3", home, arguments, "--include", "/usr/lib/python3.11"), fetch_pages
+    return locked(
+        "/usr/bin/python3", home, arguments, "--include", "/usr/lib/python3.11"
+    ), fetch_pages
 
 
 def talk_until_killed(talk, run):

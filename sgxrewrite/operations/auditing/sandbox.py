@@ -86,8 +86,10 @@ def _change_root(order: Order) -> None:
 
 def _difference_in_files(order: Order) -> str | None:
     start = order.start
+    trees = tuple(each for each in order.allowed if each.endswith("/"))
     for way in ways_to(order.allowed, start.directory):
-        if start.files.get(way) == DIRECTORY:
+        # The host's word is enough for an empty way to the files, but for nothing among them.
+        if start.files.get(way) == DIRECTORY and not way.startswith(trees):
             with suppress(OSError):
                 os.mkdir(way)
     difference = first_difference(start.files, digest_files(order.allowed, start.directory))
