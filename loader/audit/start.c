@@ -6,6 +6,7 @@
 #include "audit/clocks.h"
 #include "audit/descriptors.h"
 #include "audit/machine.h"
+#include "audit/processor/processor.h"
 #include "audit/threads.h"
 #include "base/signal_mask.h"
 #include "enclave/boot.h"
@@ -23,6 +24,7 @@ struct advised_boot {
     uint64_t highest_processor, umask;
     struct clock_sample clock;
     struct rlimit64 limits[RLIM_NLIMITS];
+    uint8_t seed[PROCESSOR_SEED_SIZE];
 };
 
 static enum hidden_handle adopt_next(const char **descriptors) {
@@ -43,6 +45,7 @@ static void read_audit_settings(void) {
     }
     audit.folder = environment_value("SGXREWRITE_AUDIT_FOLDER");
     audit.is_replaying = !audit.folder;
+    processor_read_sites((int)take_listed_number(&descriptors));
     audit.advice = adopt_next(&descriptors);
     audit.trace = adopt_next(&descriptors);
     audit.verdict = adopt_next(&descriptors);
@@ -67,7 +70,9 @@ static void exchange_boot(struct untrusted_boot *boot) {
     for (int resource = 0; resource < RLIM_NLIMITS; resource++) {
         host_syscall(__NR_getrlimit, resource, &given.limits[resource]);
     }
+    host_syscall(__NR_getrandom, given.seed, sizeof given.seed, 0);
     advised_bytes(ADVICE_BOOT, &given, sizeof given);
+    processor_start(given.seed);
     host_syscall(__NR_umask, given.umask & PERMISSIONS);
     memcpy(server_limits, given.limits, sizeof server_limits);
     clocks_start(&given.clock);

@@ -5,13 +5,14 @@
 #include <linux/time_types.h>
 
 #include "audit/advice.h"
+#include "audit/arrivals.h"
 #include "audit/audit.h"
 #include "audit/baton.h"
 #include "audit/preemption/places.h"
 #include "audit/preemption/search.h"
 #include "audit/preemption/ticks.h"
 #include "audit/preemption/watch.h"
-#include "audit/processor/needs.h"
+#include "audit/signals.h"
 #include "audit/verdict.h"
 
 /* The recorder's times, in ticks of the stretch. A watch begins after the first if the baton is
@@ -117,12 +118,12 @@ static void pass_baton(struct interruption *state, bool naps) {
         host_syscall(__NR_nanosleep, &(struct __kernel_timespec){.tv_nsec = NAP_NANOSECONDS});
     }
     baton_take(current_thread());
-    run_queue_signals();
+    deliver_signal(current_thread(), current_thread()->shared->signal_mask);
     defer_signal(state->thread, NULL);
 }
 
 static bool turn_is_wanted(void) {
-    return baton_is_wanted() || run_has_signal();
+    return baton_is_wanted() || look_for_arrivals();
 }
 
 static void preempt(struct interruption *state, bool loop_is_still) {

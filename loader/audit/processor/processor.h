@@ -5,9 +5,8 @@
 
 #define PROCESSOR_SEED_SIZE 32
 
-/* After platform_start, and before anything asks for CPUID. From here on the model gives fixed
- * answers to CPUID, RDRAND draws from a generator with this seed, and threads that spin are
- * preempted. `sites` is what instruction_sites.py made of the image; it may be empty.
- *
- * The caller must give the enclave 0 for the TSC at boot, so that the runtime never reads it. */
-void processor_start(const uint8_t seed[PROCESSOR_SEED_SIZE], const void *sites, size_t size);
+/* Both come before the first entry. The file is instruction_sites.py's table, and is closed. */
+void processor_read_sites(int fd);
+/* RDRAND draws from a generator with this seed. The enclave must get 0 for the TSC at boot, so that
+ * the runtime never reads it. */
+void processor_start(const uint8_t seed[PROCESSOR_SEED_SIZE]);

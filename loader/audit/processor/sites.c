@@ -1,7 +1,7 @@
 #include "audit/processor/sites.h"
 
+#include "audit/clocks.h"
 #include "audit/processor/features.h"
-#include "audit/processor/needs.h"
 #include "audit/processor/random.h"
 
 #define FLAG_CF 0x1
@@ -127,7 +127,7 @@ static void emulate_xgetbv(const struct trapped *site) {
 
 /* It counts nanoseconds, as the runtime's own emulation does. */
 static void emulate_rdtsc(const struct trapped *site) {
-    set_pair(site->registers, run_read_clock());
+    set_pair(site->registers, advised_now());
 }
 
 static void emulate_rdtscp(const struct trapped *site) {

@@ -6,11 +6,13 @@ import hashlib
 import json
 import re
 import struct
+import tempfile
 from collections.abc import Iterator
-from typing import NamedTuple
+from contextlib import contextmanager
+from typing import IO
 
 from sgxrewrite.elf.reader import ELF_MAGIC, PF_X, Elf
-from sgxrewrite.image.reader import Image
+from sgxrewrite.image.reader import Image, open_image
 from sgxrewrite.passes.apply import apply_rewrite
 from sgxrewrite.passes.blob import decode_blob
 from sgxrewrite.passes.cached import rewriter_identity
@@ -23,6 +25,7 @@ from sgxrewrite.passes.instructions import decode
 from sgxrewrite.support import abi, cache
 from sgxrewrite.support.abi import PAGE_SIZE
 from sgxrewrite.support.errors import printable
+from sgxrewrite.support.output import StrPath
 from sgxrewrite.support.sources import hash_package_files
 
 CACHE_TOPIC = "audit-sites"
@@ -30,6 +33,8 @@ CACHE_TOPIC = "audit-sites"
 CONTEXT_LIMIT = 58
 SITE = struct.Struct(f"<HHH{CONTEXT_LIMIT}s")
 GATE_POINTERS_SIZE = 32
+GENERATED_REMEDY = "remove code.generated if the server can do without"
+UNPROVEN_REMEDY = "if it ever runs, give its function a symbol or an unwind entry"
 
 # Each group has the name that Capstone gives the instruction. RDPID is RDSEED with a prefix.
 PATTERN = re.compile(
@@ -39,31 +44,36 @@ PATTERN = re.compile(
 RDPID_PREFIXES = re.compile(rb"\xf3[\x40-\x4f]?\Z")
 
 
-class InstructionSites(NamedTuple):
-    table: bytes  # for the loader
-    warnings: list[str]  # of what could make an honest replay differ
+@contextmanager
+def open_site_table(image: StrPath) -> Iterator[IO[bytes]]:
+    """A file with the image's sites, for the loader."""
+    with tempfile.TemporaryFile() as file:
+        with open_image(image) as opened:
+            file.writelines(_cached_sites(*each)[0] for each in _objects(opened))
+        file.flush()
+        yield file
 
 
-def find_instruction_sites(image: Image) -> InstructionSites:
-    table, warnings = [], []
-    for path, data, blob in _objects(image):
-        sites, unproven = _cached_sites(data, blob, path)
-        table.append(sites)
-        if unproven:
-            kind, address = unproven[0]
-            warnings.append(
-                f"{printable(path)} may run {kind} at {address:#x}, which is not proven to be code"
-                " and so is not recorded; if it does, an honest run can fail its audit"
-            )
-    return InstructionSites(b"".join(table), warnings)
+def unrecorded_instructions(image: StrPath) -> list[str]:
+    """A warning for each part of the image in which such an instruction could run unseen."""
+    risk = "is not recorded, so an honest run that depends on it fails its audit"
+    warnings = []
+    with open_image(image) as opened:
+        if opened.settings.generated_code:
+            warnings.append(f"rdtsc, rdrand or cpuid in generated code {risk}; {GENERATED_REMEDY}")
+        for data, blob, path in _objects(opened):
+            for kind, address in _cached_sites(data, blob, path)[1][:1]:
+                site = f"{printable(path)}: the {kind} at {address:#x} is not proven to be code"
+                warnings.append(f"{site} and {risk}; {UNPROVEN_REMEDY}")
+    return warnings
 
 
-def _objects(image: Image) -> Iterator[tuple[str, bytes, bytes]]:
+def _objects(image: Image) -> Iterator[tuple[bytes, bytes, str]]:
     for path, entry in sorted(image.entries.items()):
         if entry.content is not None and entry.flags & abi.ENTRY_CODE:
             data = image.read_blob(entry.content, path)
             if data.startswith(ELF_MAGIC):
-                yield path, data, image.read_blob(entry.rewrite, path) if entry.rewrite else b""
+                yield data, image.read_blob(entry.rewrite, path) if entry.rewrite else b"", path
 
 
 def _cached_sites(data: bytes, blob: bytes, name: str) -> tuple[bytes, list[tuple[str, int]]]:

@@ -20,6 +20,7 @@ from sgxrewrite.operations.auditing import sandbox
 from sgxrewrite.operations.auditing.advice import Start, encode_front, read_start
 from sgxrewrite.operations.auditing.doubt import describe_doubt
 from sgxrewrite.operations.auditing.file_digests import OTHER, digest_files, mirrored
+from sgxrewrite.operations.auditing.instruction_sites import open_site_table
 from sgxrewrite.operations.running import START_REMEDY, loader_variables
 from sgxrewrite.support.errors import SgxRewriteError, explain_os_errors, printable
 from sgxrewrite.support.native_parts import NATIVE_FOLDER
@@ -149,7 +150,8 @@ def start_recording(
             file.flush()
         # These stand where a replay has the trace and the verdict.
         unused = [opened.enter_context(open(os.devnull, "rb")) for _ in range(2)]
-        descriptors = [each.fileno() for each in (file, *unused)]
+        sites = opened.enter_context(open_site_table(image))
+        descriptors = [each.fileno() for each in (sites, file, *unused)]
         with explain_os_errors(LOADER, "start it", START_REMEDY):
             return subprocess.Popen(
                 [LOADER, os.path.abspath(image), *arguments],
@@ -184,7 +186,8 @@ def replay(
         opened.enter_context(_mount_point(root))
         messages = opened.enter_context(tempfile.TemporaryFile())
         (trace_out, trace_in), (verdict_out, verdict_in) = _pipe(opened), _pipe(opened)
-        descriptors = [each.fileno() for each in (file, trace_out, verdict_in)]
+        sites = opened.enter_context(open_site_table(image))
+        descriptors = [each.fileno() for each in (sites, file, trace_out, verdict_in)]
         order = sandbox.Order(
             root,
             {"loader": str(LOADER), "image": os.path.abspath(image)},
