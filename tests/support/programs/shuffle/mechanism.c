@@ -22,12 +22,18 @@ static NOINLINE uintptr_t caller(void) {
     return (uintptr_t)__builtin_return_address(0);
 }
 
-/* Through a pointer, or the build would pin its callers. */
-static uintptr_t (*volatile find_caller)(void) = caller;
+/* The build pins what it sees to be at risk, so addresses pass through here. */
+static NOINLINE uintptr_t unseen(uintptr_t address) {
+    return address;
+}
+
+static NOINLINE uintptr_t address_of_caller(void) {
+    return (uintptr_t)caller;
+}
 
 /* Inverted, so that no word on the stack keeps it alive. */
 static NOINLINE uintptr_t hidden_place(void) {
-    return ~find_caller();
+    return ~((uintptr_t (*)(void))unseen(address_of_caller()))();
 }
 
 static NOINLINE void shuffle(void) {
@@ -55,15 +61,14 @@ static void catch_faults(void) {
 
 static void old_body(void) {
     catch_faults();
-    char *volatile start = (char *)sum_of_squares;
-    ((void (*)(void))(start + 20))();
+    ((void (*)(void))unseen(unseen((uintptr_t)sum_of_squares) + 20))();
 }
 
 static void old_copy(void) {
     catch_faults();
     volatile uintptr_t hidden = hidden_place();
     shuffle();
-    ((void (*)(void))~hidden)();
+    ((void (*)(void))unseen(~hidden))();
 }
 
 /* A word on the stack keeps alive only what follows a call. */
@@ -127,27 +132,39 @@ static void note_fault(int signal, siginfo_t *info, void *context) {
     siglongjmp(recovery, 1);
 }
 
-static NOINLINE void fault(int kind) {
-    static volatile int zero;
-    shuffle();
-    if (kind == 0)
-        __builtin_trap();
-    if (kind == 1)
-        __asm__ volatile("int3");
-    if (kind == 2)
-        __asm__ volatile("hlt");
-    if (kind == 3)
-        zero = 7 / zero;
+static volatile int zero;
+
+static void run_ud2(void) {
+    __builtin_trap();
+}
+
+static void run_int3(void) {
+    __asm__ volatile("nop; int3; nop");
+}
+
+static void run_hlt(void) {
+    __asm__ volatile("hlt");
+    __builtin_unreachable();
+}
+
+static void divide(void) {
+    zero = 7 / zero;
+}
+
+static void store(void) {
     *(volatile int *)(uintptr_t)zero = 0;
 }
 
 static void faults(void) {
+    static void (*const kinds[])(void) = {run_ud2, run_int3, run_hlt, divide, store};
     struct sigaction action = {.sa_sigaction = note_fault, .sa_flags = SA_SIGINFO};
     for (int signal = SIGILL; signal <= SIGSEGV; signal++)
         sigaction(signal, &action, NULL);
     for (volatile int kind = 0; kind < 5; kind++)
-        if (!sigsetjmp(recovery, 1))
-            fault(kind);
+        if (!sigsetjmp(recovery, 1)) {
+            shuffle();
+            kinds[kind]();
+        }
 }
 
 /* Each frame is caught by a shuffle of its own, so forwarders pile up. */
