@@ -1,4 +1,4 @@
-/* A budget for what clients can make OpenSSL allocate. One that goes past it loses its connection. */
+/* A budget for what clients make OpenSSL allocate. One that goes past it loses its connection. */
 #pragma once
 
 /* Set around each call that works for a client. The chain and the witness are never refused. */

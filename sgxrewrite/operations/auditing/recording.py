@@ -18,7 +18,12 @@ from typing import IO, Any, Self
 
 from sgxrewrite.operations.auditing import keeper
 from sgxrewrite.operations.auditing.libraries import SOCKET_SPELLING
-from sgxrewrite.operations.auditing.observer_image import build_observer, read_ca, witness_endpoint
+from sgxrewrite.operations.auditing.observer_image import (
+    build_observer,
+    read_ca,
+    require_observer,
+    witness_endpoint,
+)
 from sgxrewrite.operations.auditing.server import require_auditable, start_recording
 from sgxrewrite.operations.endpoints import Endpoint
 from sgxrewrite.operations.running import START_REMEDY, loader_variables
@@ -177,6 +182,7 @@ def audit_record(
     The arguments are the options of `sgxrewrite audit record`. `backend` is the observer's. The
     messages of both go to the file `output`, or to this process's stdout and stderr.
     """
+    require_observer()
     require_auditable(image)
     endpoint, certificate = witness_endpoint(witness), read_ca(ca)
     recording = Recording(image)
