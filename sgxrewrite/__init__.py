@@ -21,6 +21,8 @@ _API = {
     "manifest.parser": ("parse_manifest", "read_manifest"),
     "operations.auditing.observer_image": ("audit_observer",),
     "operations.auditing.recording": ("Recording", "audit_record"),
+    "operations.auditing.report": ("AuditAlarm", "AuditReport", "AuditedRun"),
+    "operations.auditing.verification": ("audit_verify",),
     "operations.batching.build": ("batch",),
     "operations.batching.report": ("BatchItem", "BatchReport"),
     "operations.building": ("build",),
@@ -60,6 +62,10 @@ if TYPE_CHECKING:
     from sgxrewrite.operations.auditing.observer_image import audit_observer as audit_observer
     from sgxrewrite.operations.auditing.recording import Recording as Recording
     from sgxrewrite.operations.auditing.recording import audit_record as audit_record
+    from sgxrewrite.operations.auditing.report import AuditAlarm as AuditAlarm
+    from sgxrewrite.operations.auditing.report import AuditedRun as AuditedRun
+    from sgxrewrite.operations.auditing.report import AuditReport as AuditReport
+    from sgxrewrite.operations.auditing.verification import audit_verify as audit_verify
     from sgxrewrite.operations.batching.build import batch as batch
     from sgxrewrite.operations.batching.report import BatchItem as BatchItem
     from sgxrewrite.operations.batching.report import BatchReport as BatchReport

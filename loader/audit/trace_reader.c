@@ -27,6 +27,8 @@ static struct traced_connection *connection_at(uint64_t number) {
     verdict.connection = connection->number;
     verdict.input_offset = connection->input_read;
     verdict.output_offset = connection->output_met;
+    verdict.produced_size = MIN(connection->output.size, EXCERPT_SIZE);
+    memcpy(verdict.produced, bytes_of(&connection->output), verdict.produced_size);
     unfaithful("%s", cause);
 }
 
@@ -57,21 +59,24 @@ static void add_connection(const struct trace_record *record) {
 static void meet_output(struct traced_connection *connection, const uint8_t *bytes, size_t size) {
     const uint8_t *made = bytes_of(&connection->output);
     size_t common = MIN(size, connection->output.size);
-    if (memcmp(made, bytes, common) != 0) {
-        for (; *made++ == *bytes++; connection->output_met++) {
+    bool agrees = memcmp(made, bytes, common) == 0;
+    if (!agrees) {
+        for (common = 0; made[common] == bytes[common]; common++) {
         }
+    }
+    connection->output_met += common;
+    bytes_drop(&connection->output, common);
+    if (!agrees) {
         differs(connection, connection->library
                                 ? "the server gives a procedure other arguments in the replay"
                                 : "the server gives another response in the replay");
     }
-    connection->output_met += common;
     if (common < size) {
         differs(connection, connection->library
                                 ? "the trace has a call that the server has not made in the replay"
                                 : "the trace has a response that the server has not given in the "
                                   "replay");
     }
-    bytes_drop(&connection->output, size);
 }
 
 static void meet_output_end(const struct traced_connection *connection, bool advice_has_ended) {
@@ -138,6 +143,7 @@ static void apply_record(bool advice_has_ended) {
 static bool pull(void) {
     while (!has_whole_record()) {
         if (has_ended) {
+            verdict.is_past_trace = true;
             return false;
         }
         read_more();

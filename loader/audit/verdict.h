@@ -4,6 +4,7 @@
 #include <linux/limits.h>
 
 #define CAUSE_SIZE 512
+#define EXCERPT_SIZE 128
 
 /* Followed by the `doubt`, if there is one. */
 struct verdict {
@@ -13,6 +14,10 @@ struct verdict {
      * agreed with the trace. */
     uint64_t connection, input_offset, output_offset;
     char cause[CAUSE_SIZE];
+    /* The start of what the server put out instead. */
+    uint64_t produced_size;
+    uint8_t produced[EXCERPT_SIZE];
+    uint64_t is_past_trace; /* all of the trace agreed, and the advice asked for more */
 };
 extern struct verdict verdict;
 

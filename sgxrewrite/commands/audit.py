@@ -3,6 +3,7 @@ from __future__ import annotations
 import click
 
 from sgxrewrite.commands._audit_record import observer, record
+from sgxrewrite.commands._audit_verify import verify
 from sgxrewrite.commands._audit_witness import witness
 
 
@@ -14,3 +15,4 @@ def command() -> None:
 command.add_command(witness)
 command.add_command(observer)
 command.add_command(record)
+command.add_command(verify)

@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 
 from sgxrewrite.operations.auditing.claims import Claims
+from sgxrewrite.operations.auditing.observer_image import observer_mrenclave
 from sgxrewrite.operations.identity import ExpectedIdentity
 from sgxrewrite.operations.quotes.verification import ExpectedEnclave, ImageFacts, QuoteInfo
 from sgxrewrite.operations.serving.admission import QUOTE
@@ -51,6 +52,4 @@ class ExpectedObserver:
 
 @functools.lru_cache(OBSERVERS_KEPT)
 def _observer_of(image: Path, host: str, ca: bytes) -> str:
-    from sgxrewrite.operations.auditing.observer_image import observer_mrenclave
-
     return observer_mrenclave(image, host, ca)

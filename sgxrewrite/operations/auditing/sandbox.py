@@ -26,7 +26,7 @@ from sgxrewrite.operations.auditing.file_digests import (
 )
 
 # `struct verdict` in loader/audit/verdict.h.
-VERDICT = struct.Struct("<5Q512s")
+VERDICT = struct.Struct("<5Q512sQ128sQ")
 # The loader and the image are mounted here, read-only.
 PARTS = ".sgxrewrite-audit"
 LOADER_FAILURE = 125
@@ -103,7 +103,7 @@ def _difference_in_files(order: Order) -> str | None:
 def _become_replay(order: Order) -> None:
     _change_root(order)
     if difference := _difference_in_files(order):
-        os.write(order.verdict, VERDICT.pack(0, 0, 0, 0, 0, os.fsencode(difference)))
+        os.write(order.verdict, VERDICT.pack(0, 0, 0, 0, 0, os.fsencode(difference), 0, b"", 0))
         return
     with suppress(OSError):  # the runtime judges the working directory
         os.chdir(order.start.directory)

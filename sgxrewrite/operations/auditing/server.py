@@ -49,6 +49,8 @@ class Verdict:
     # A change of a file that a kill may have cut off, as text. Keep it with the files, and give it
     # to the next run's replay.
     doubt: str | None = None
+    produced: bytes = b""  # the start of the replay's output from `output_offset` on
+    is_past_trace: bool = False  # all of the records agreed, and the advice asked for more
 
 
 def require_auditable(image: StrPath) -> None:
@@ -257,7 +259,9 @@ def _verdict_of(reported: bytes, status: int, messages: IO[bytes], root: str) ->
         last = os.fsdecode(lines[-1]).removeprefix("sgxrewrite: ")
         cause, _, remedy = last.partition("; ")
         raise SgxRewriteError("the replay", cause, remedy or "distrust the log")
-    is_faithful, records, connection, read, agreed, cause = sandbox.VERDICT.unpack_from(reported)
+    fields = sandbox.VERDICT.unpack_from(reported)
+    is_faithful, records, connection, read, agreed, cause, size, excerpt, is_past = fields
     doubt = describe_doubt(reported[sandbox.VERDICT.size :], root)
     text = printable(cause.partition(b"\0")[0])
-    return Verdict(bool(is_faithful), text, records, connection or None, read, agreed, doubt)
+    place = (records, connection or None, read, agreed)
+    return Verdict(bool(is_faithful), text, *place, doubt, excerpt[:size], bool(is_past))
