@@ -76,9 +76,9 @@ static bool join_queue(struct runner *runner) {
     return must_wait;
 }
 
-void baton_take(struct host_thread *thread) {
+static void begin_turn(struct host_thread *thread, bool must_wait) {
     size_t slot = slot_of_tcs(thread->tcs);
-    if (audit.is_replaying || join_queue(&runners[slot])) {
+    if (must_wait) {
         wait_while_equal(&runners[slot].has_turn, false);
         runners[slot].has_turn = false;
     }
@@ -87,6 +87,20 @@ void baton_take(struct host_thread *thread) {
         exchange_arrivals();
         advised(ADVICE_TURN, (int64_t)slot);
     }
+}
+
+void baton_take(struct host_thread *thread) {
+    begin_turn(thread, audit.is_replaying || join_queue(&runners[slot_of_tcs(thread->tcs)]));
+}
+
+/* It queues first. On a busy machine the next holder may run long before this thread does again,
+ * and would not know that it is awaited. */
+void baton_pass(struct host_thread *thread) {
+    if (!audit.is_replaying) {
+        join_queue(&runners[slot_of_tcs(thread->tcs)]);
+    }
+    baton_give_up();
+    begin_turn(thread, true);
 }
 
 bool baton_is_wanted(void) {
@@ -103,8 +117,7 @@ bool baton_pass_if(struct host_thread *thread, bool is_due) {
         is_due = next == ADVICE_TURN || next == ADVICE_SIGNAL;
     }
     if (is_due) {
-        baton_give_up();
-        baton_take(thread);
+        baton_pass(thread);
     }
     return is_due;
 }

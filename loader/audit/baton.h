@@ -12,6 +12,8 @@ void baton_leave(struct host_thread *thread);
 /* Between these two a thread must touch nothing that is shared, and may block when recording. */
 void baton_give_up(void);
 void baton_take(struct host_thread *thread);
+/* Both at once, for a thread that could go on. */
+void baton_pass(struct host_thread *thread);
 
 /* Recording only, and safe in any thread: whether some thread waits for the baton. */
 bool baton_is_wanted(void);

@@ -76,6 +76,8 @@ def record(image: Path, **options: Any) -> None:
     except _AskedToEnd:
         return
     with recording:
+        for warning in recording.warnings:
+            _say(f"warning: {warning}")
         _say(f"recording run {recording.run} in {recording.folder}; ready on {recording.address}")
         while not is_asked_to_end:
             if recording.wait(POLL_SECONDS):

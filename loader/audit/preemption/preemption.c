@@ -113,11 +113,13 @@ void preemption_before_entry(uint64_t entry_code) {
 
 /* The exit that follows makes the runtime look at the thread's signals. */
 static void pass_baton(struct interruption *state, bool naps) {
-    baton_give_up();
     if (naps) {
+        baton_give_up();
         host_syscall(__NR_nanosleep, &(struct __kernel_timespec){.tv_nsec = NAP_NANOSECONDS});
+        baton_take(current_thread());
+    } else {
+        baton_pass(current_thread());
     }
-    baton_take(current_thread());
     deliver_signal(current_thread(), current_thread()->shared->signal_mask);
     defer_signal(state->thread, NULL);
 }

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import IO, Any, Self
 
 from sgxrewrite.operations.auditing import keeper
+from sgxrewrite.operations.auditing.instruction_sites import unrecorded_instructions
 from sgxrewrite.operations.auditing.libraries import SOCKET_SPELLING
 from sgxrewrite.operations.auditing.observer_image import (
     build_observer,
@@ -48,6 +49,7 @@ class Recording:
     run: int
     folder: Path  # the run's, in the log
     observer_mrenclave: str
+    warnings: tuple[str, ...]  # of what could make an honest run fail its audit
 
     def __init__(self, image: StrPath) -> None:
         self._image = image
@@ -186,6 +188,7 @@ def audit_record(
     require_auditable(image)
     endpoint, certificate = witness_endpoint(witness), read_ca(ca)
     recording = Recording(image)
+    recording.warnings = tuple(unrecorded_instructions(image))
     resources = recording._resources
     try:
         listener = resources.enter_context(_listen(listen))
