@@ -15,11 +15,15 @@ from pathlib import Path
 import click
 
 from corpus.benchmark import describe_machine, load_rows, measure_rows
-from corpus.compatibility_page import update_compatibility_page, update_learned_results
+from corpus.compatibility_page import (
+    update_compatibility_page,
+    update_learned_results,
+    update_shuffled_results,
+)
 from corpus.headline import update_headline
 from corpus.performance_page import TEXT_HEADING, model_note, text_line, update_performance_page
 from corpus.pinned import missing_pins
-from corpus.runner import Result, run_workload
+from corpus.runner import Result, run_workload, with_program_shuffled
 from corpus.suites import SuiteResult, load_suites, run_suite
 from corpus.workload import TIERS, Workload, load_workloads, missing_packages
 from sgxrewrite import SgxRewriteError
@@ -89,6 +93,7 @@ def packages(names: Sequence[str], tiers: Sequence[str], install: bool, benchmar
 @click.option(
     "--learned", is_flag=True, help="Lock each image with a manifest that `learn` writes."
 )
+@click.option("--shuffled", is_flag=True, help="Shuffle each main program every 10 ms.")
 @click.option("--jobs", default=1, type=click.IntRange(1), help="Workloads to run at once.")
 @json_option
 def run(
@@ -97,11 +102,18 @@ def run(
     backends: Sequence[str],
     sgx1: bool,
     learned: bool,
+    shuffled: bool,
     jobs: int,
     report: Path | None,
 ) -> None:
     """Run workloads natively and as images; fail on any difference without a known reason."""
+    if shuffled and (sgx1 or learned):
+        raise click.UsageError("--shuffled goes with neither --sgx1 nor --learned")
     workloads = [each for each in select(names, tiers) if not (learned and each.manifest)]
+    if sgx1 or learned or shuffled:
+        workloads = [each for each in workloads if not each.shuffled]
+    if shuffled:
+        workloads = [with_program_shuffled(each) for each in workloads]
     if missing := missing_packages(workloads):
         click.echo(f"Missing packages: apt-get install {' '.join(missing)}", err=True)
     options = ["--sgx1"] if sgx1 else []
@@ -122,7 +134,8 @@ def run(
     known = {
         it.name for it in workloads if it.known_difference or (learned and it.learned_difference)
     }
-    if any(result.verdict != "same" and result.workload not in known for result in results):
+    accepted = ("same", "refused") if shuffled else ("same",)
+    if any(result.verdict not in accepted and result.workload not in known for result in results):
         raise SystemExit(1)
 
 
@@ -214,6 +227,13 @@ def compatibility(workloads_report: Path, suites_report: Path | None) -> None:
 def learned_results(report: Path) -> None:
     """Update the results of `run --learned` in docs/reference/compatibility.md."""
     update_learned_results(json.loads(report.read_text())["results"])
+
+
+@document.command("shuffled")
+@click.argument("report", type=REPORT)
+def shuffled_results(report: Path) -> None:
+    """Update the results of `run --shuffled` in docs/reference/compatibility.md."""
+    update_shuffled_results(json.loads(report.read_text())["results"])
 
 
 if __name__ == "__main__":

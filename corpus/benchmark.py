@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
+import math
 import os
 import platform
 import re
@@ -25,6 +27,9 @@ from corpus.workload import FOLDER, SYSTEM_PATH, Workload, read_tables
 from sgxrewrite.operations.costs.prices import ASSUMED, PRICED_COUNTERS, Prices
 
 RowError = (BuildError, SetupError, StalledError)
+SHOWN_COUNTERS = (*PRICED_COUNTERS, "narrowed_pages")
+MOST_PAIRS_A_ROUND = 30
+COUNTED_LENGTH = 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +49,7 @@ class Row(Workload):
     gramine: Mapping[str, str] = field(default_factory=dict)  # keys of Gramine's manifest
     floor: Mapping[str, str] | None = None  # settings with which a native run makes both copies
     proxy: str = ""  # of a library that `setup` has split; it takes the place of `program`
+    margin: float = 0  # a row that shuffles goes on until its ratio is known to within this
 
 
 @dataclass
@@ -67,6 +73,12 @@ class Measurement:
     counts: dict[str, float] = field(default_factory=dict)  # of exits and pages, as `exits` is
     modelled_nanoseconds: float | None = None  # those counts at the prices of the cost model
     most_modelled_nanoseconds: float | None = None
+    # The rest are of a row that shuffles. Its counts and modelled costs are for one shuffle.
+    shuffle_interval_ms: int = 0
+    margin: float | None = None  # of the ratio, with 95% confidence
+    shuffles_a_second: float | None = None
+    longest_pause_nanoseconds: float | None = None
+    narrowing_nanoseconds: float | None = None  # a guess, which `modelled_nanoseconds` leaves out
 
 
 @dataclass
@@ -110,14 +122,18 @@ def measure_rows(
             result.most_nanoseconds, result.protects = row.most_nanoseconds, row.protects
             if prices == ASSUMED:
                 result.most_modelled_nanoseconds = row.most_modelled_nanoseconds
+            result.shuffle_interval_ms = row.shuffle_interval_ms if row.shuffled else 0
+            measure = _measure_shuffling if row.shuffled else _measure
             with tempfile.TemporaryDirectory(dir=tools) as folder:
                 Path(tools).chmod(0o755)  # servers drop their privileges
                 try:
-                    _measure(row, Stage(row, Path(folder)), variables, rounds, result)
+                    measure(row, Stage(row, Path(folder)), variables, rounds, result)
                 except RowError as error:
                     result.failures["setup"] = str(error)
             if result.counts:
                 result.modelled_nanoseconds = prices.total(result.counts)
+            if result.counts and row.shuffled:
+                result.narrowing_nanoseconds = result.counts["narrowed_pages"] * prices.narrowing
             yield result
 
 
@@ -171,8 +187,52 @@ def _measure(
     if "image" in timed:
         counters, operations = stage.counters() - idle, samples["image"][0].operations
         result.exits, result.traps = counters["exits"] / operations, counters["traps"] / operations
-        shown = (*PRICED_COUNTERS, "narrowed_pages")
-        result.counts = {name: counters[name] / operations for name in shown}
+        result.counts = {name: counters[name] / operations for name in SHOWN_COUNTERS}
+
+
+def _measure_shuffling(
+    row: Row, stage: Stage, variables: dict[str, str], rounds: int, result: Measurement
+) -> None:
+    """Against the same image unshuffled. `run` warms up, then works for $LENGTH times its span."""
+    images = {"baseline": stage.build_unshuffled(), "image": stage.build()}
+
+    def run(name: str, length: int) -> tuple[Sample, Counter[str]]:
+        options = stage.reset(**variables, LENGTH=str(length))
+        return _sample(row, stage, images[name], options), stage.counters()
+
+    (_, warming), (long, whole) = run("image", 0), run("image", COUNTED_LENGTH)
+    shuffles = whole["shuffles"] - warming["shuffles"]
+    if shuffles <= 0:
+        raise SetupError("the code did not move once it was warm")
+    result.counts = {name: (whole[name] - warming[name]) / shuffles for name in SHOWN_COUNTERS}
+    result.shuffles_a_second = shuffles * 1e9 / long.amount
+
+    times: dict[str, list[float]] = {name: [] for name in images}
+    ratios, pauses = [], []
+    for pair in range(rounds * MOST_PAIRS_A_ROUND):
+        for name in sorted(images, reverse=pair % 2 == 1):  # so that a drift favours neither
+            sample, counters = run(name, 1)
+            times[name].append(sample.each)
+            if name == "image":
+                pauses.append(counters["longest_shuffle_nanoseconds"])
+        ratios.append(times["image"][-1] / times["baseline"][-1])
+        result.margin = margin_of_median(ratios)
+        if result.margin is not None and result.margin <= row.margin:
+            break
+    result.nanoseconds = {name: statistics.median(series) for name, series in times.items()}
+    result.ratios["image"] = statistics.median(ratios)
+    result.longest_pause_nanoseconds = statistics.median(pauses)
+
+
+def margin_of_median(values: Sequence[float]) -> float | None:
+    """Half of a range that holds the true median with 95% confidence, whatever the distribution.
+
+    None if there are too few values for that.
+    """
+    count, ordered = len(values), sorted(values)
+    chances = itertools.accumulate(math.comb(count, below) / 2**count for below in range(count))
+    rank = sum(chance <= 0.025 for chance in chances)
+    return (ordered[-rank] - ordered[rank - 1]) / 2 if rank else None
 
 
 @contextlib.contextmanager

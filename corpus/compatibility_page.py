@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import textwrap
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 from corpus.pages import markdown_table, replace_generated
-from corpus.runner import Result
+from corpus.runner import SHUFFLE_REFUSAL, Result
 from corpus.suites import load_suites
 from corpus.workload import TIERS, load_workloads
 
@@ -39,6 +40,34 @@ def update_learned_results(report: Report) -> None:
         markdown_table(("Workloads that differ", "Reason"), failures),
     ]
     replace_generated("compatibility.md", tables, marker="learned")
+
+
+def update_shuffled_results(report: Report) -> None:
+    workloads = {workload.name: workload for workload in load_workloads()}
+    results = [Result(**result) for result in report if result["verdict"] != "invalid"]
+    totals = []
+    for backend in dict.fromkeys(result.backend for result in results):
+        ran = [each for each in results if each.backend == backend]
+        verdicts = Counter(each.verdict for each in ran)
+        moved = sum(each.verdict == "same" and each.counters["shuffles"] > 0 for each in ran)
+        counts = (len(ran), verdicts["same"], moved, verdicts["refused"], verdicts["different"])
+        totals.append((f"`{backend}`", *counts))
+    heading = ("Backend", "Workloads", "Match", "Of those, moved again", "Refused", "Differ")
+    tables = [markdown_table(heading, totals)]
+    for verdict, title in (
+        ("refused", "Refused by `build`"),
+        ("different", "Workloads that differ"),
+    ):
+        reasons: dict[str, set[str]] = {}
+        for result in (each for each in results if each.verdict == verdict):
+            if verdict == "refused" and (refusal := SHUFFLE_REFUSAL.search(result.details[0])):
+                reason = f"{refusal[1][0].upper()}{refusal[1][1:].strip()}."
+            else:
+                reason = workloads[result.workload].known_difference or UNKNOWN
+            reasons.setdefault(reason, set()).add(f"`{result.workload}`")
+        if rows := [(", ".join(sorted(names)), reason) for reason, names in reasons.items()]:
+            tables.append(markdown_table((title, "Reason"), rows))
+    replace_generated("compatibility.md", tables, marker="shuffled")
 
 
 def _share(part: int, whole: int) -> str:

@@ -13,6 +13,11 @@ from sgxrewrite.operations.costs.prices import ASSUMED, PRICED_COUNTERS, Prices
 
 HEADING = ("Native", "Image", "Target", "gramine-direct", "Exits", "Traps", "SGX (model)")
 COUNT_HEADING = ("Exits", "Added pages", "Removed", "Measured", "Narrowed (no price)")
+SHUFFLE_HEADING = ("Unshuffled", "Shuffled", "Target", "Shuffles a second", "Longest pause")
+SHUFFLE_COST_HEADING = (
+    *("Exits", "Added pages", "Removed", "Narrowed"),
+    *("SGX (model)", "With narrowing", "That, for each second"),
+)
 TEXT_LAYOUT = "{:12} {:>9} {:>8} {:>24} {:>14} {:>9} {:>9} {:>12}"
 TEXT_HEADING = TEXT_LAYOUT.format("", *HEADING)
 
@@ -87,7 +92,41 @@ def _speed_cells(row: Measurement) -> list[str]:
     return [native, image, _speed(row.least_speed) + (" missed" if missed else "")]
 
 
+def _shuffle_cells(row: Measurement) -> list[str]:
+    ratio = row.ratios.get("image", math.inf)
+    return [
+        _duration(row.nanoseconds.get("baseline")),
+        "failed" if row.failures else f"{ratio:.3f} ± {row.margin:.3f}",
+        "" if row.target is None else f"{row.target}" + (" missed" if ratio > row.target else ""),
+        _number(row.shuffles_a_second),
+        _duration(row.longest_pause_nanoseconds),
+    ]
+
+
+def _shuffle_cost_cells(row: Measurement) -> list[str]:
+    names = ("exits", "added_pages", "removed_pages", "narrowed_pages")
+    whole = (row.modelled_nanoseconds or 0) + (row.narrowing_nanoseconds or 0)
+    costs = [_modelled(row), _duration(whole), _duration(whole * (row.shuffles_a_second or 0))]
+    return [*(f"{round(row.counts[name]):,}" for name in names), *costs]
+
+
+def _shuffle_text(row: Measurement) -> str:
+    if row.failures:
+        return f"{row.name:12} failed: {'; '.join(row.failures.values())}"
+    parts = [
+        (SHUFFLE_HEADING, _shuffle_cells(row)),
+        (SHUFFLE_COST_HEADING, _shuffle_cost_cells(row)),
+    ]
+    times, costs = (
+        "; ".join(f"{name}: {cell}" for name, cell in zip(*part, strict=True) if cell)
+        for part in parts
+    )
+    return f"{row.name:12} {times}\n    for one shuffle: {costs}"
+
+
 def text_line(row: Measurement) -> str:
+    if row.shuffle_interval_ms:
+        return _shuffle_text(row)
     line = TEXT_LAYOUT.format(row.name, *_cells(row))
     peaks = [
         _megabytes(row.peak_kib[name]) for name in ("baseline", "image") if row.peak_kib.get(name)
@@ -103,13 +142,16 @@ def text_line(row: Measurement) -> str:
 
 
 def update_performance_page(report: dict[str, Any]) -> None:
-    """Rewrites each of the page's three parts for which the report has rows."""
+    """Rewrites each of the page's parts for which the report has rows."""
     rows = [Measurement(**row) for row in report["rows"]]
     backend = report["backend"]
     method = f"Medians of {report['rounds']} rounds under `{backend}`: {report['machine']}."
     if budgeted := [row for row in rows if row.most_modelled_nanoseconds]:
         _update_modelled(budgeted)
     method += " " + model_note(Prices(**report["prices"]) if "prices" in report else ASSUMED)
+    if shuffling := [row for row in rows if row.shuffle_interval_ms]:
+        _update_shuffling(shuffling, f"Under `{backend}`: {report['machine']}.")
+    rows = [row for row in rows if row not in shuffling]
     if protections := [row for row in rows if row.protects]:
         _update_protections(protections, method)
     if others := [row for row in rows if not row.protects]:
@@ -120,6 +162,17 @@ def _update_modelled(rows: Sequence[Measurement]) -> None:
     cells = [[row.title, *_count_cells(row), _modelled(row), _modelled_target(row)] for row in rows]
     table = markdown_table(("Work", *COUNT_HEADING, HEADING[-1], "Target"), cells)
     replace_generated("performance.md", [table], "generated model")
+
+
+def _update_shuffling(rows: Sequence[Measurement], method: str) -> None:
+    times = [[row.title, *_shuffle_cells(row)] for row in rows]
+    costs = [[row.title, *_shuffle_cost_cells(row)] for row in rows if not row.failures]
+    paragraphs = [
+        method,
+        markdown_table(("Work", *SHUFFLE_HEADING), times),
+        markdown_table(("One shuffle", *SHUFFLE_COST_HEADING), costs),
+    ]
+    replace_generated("performance.md", paragraphs, "generated shuffling")
 
 
 def _update_protections(rows: Sequence[Measurement], method: str) -> None:

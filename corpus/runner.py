@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from pathlib import Path
 
@@ -13,13 +14,20 @@ from corpus.processes import StalledError
 from corpus.stage import Observation, SetupError, Stage
 from corpus.workload import Workload
 
+# The group is the cause, without the object's name or the remedy.
+SHUFFLE_REFUSAL = re.compile(
+    r"^sgxrewrite: [^:]*: (?=.*shuffle)(?:cannot be shuffled: )?([^;(]+).*\Z", re.MULTILINE
+)
+
 
 @dataclass
 class Result:
     workload: str
     program: str  # with symbolic links resolved, so that two names count once
     backend: str  # `native` compares two native runs, which shows that a workload is repeatable
-    verdict: str  # same, different, or invalid when the native run gives nothing to compare with
+    # same, different, refused when `build` will not shuffle the program, or invalid when the
+    # native run gives nothing to compare with
+    verdict: str
     details: list[str] = field(default_factory=list)
     counters: dict[str, int] = field(default_factory=dict)
 
@@ -40,6 +48,11 @@ def run_workload(
                 for backend in backends
             ]
         return [_compare(stage, native, backend, build_options, learned) for backend in backends]
+
+
+def with_program_shuffled(workload: Workload) -> Workload:
+    """Its traps have no bound, since a return to a copy that has gone is one."""
+    return replace(workload, shuffled=["$PROGRAM"], most_traps=None)
 
 
 def _observe_native(stage: Stage) -> Observation:
@@ -65,7 +78,9 @@ def _compare(
         executable = stage.program if backend == "native" else build(*options)
         other = stage.observe(executable, backend)
     except (BuildError, StalledError) as error:
-        return Result(workload.name, program, backend, "different", [str(error)])
+        is_refusal = isinstance(error, BuildError) and SHUFFLE_REFUSAL.search(str(error))
+        verdict = "refused" if is_refusal else "different"
+        return Result(workload.name, program, backend, verdict, [str(error)])
     details = list(differences(native, other))
     if backend != "native" and not other.counters["processes"]:
         details.append("no enclave reported its counters")
@@ -74,6 +89,8 @@ def _compare(
     most_traps = None if "--sgx1" in options else workload.most_traps  # SGX1 traps rdtsc too
     if most_traps is not None and other.counters["traps"] > most_traps:
         details.append(f"{other.counters['traps']} traps, above {most_traps}")
+    if backend != "native" and other.counters["shuffles"] < workload.least_shuffles:
+        details.append(f"{other.counters['shuffles']} shuffles, below {workload.least_shuffles}")
     verdict = "different" if details else "same"
     return Result(workload.name, program, backend, verdict, details, dict(other.counters))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import json
 import os
 import shlex
 import shutil
@@ -29,7 +30,7 @@ from corpus.processes import (
     session,
     wait,
 )
-from corpus.workload import FOLDER, SYSTEM_PATH, Workload, locate
+from corpus.workload import FOLDER, SYSTEM_PATH, Workload, locate, main_program
 
 NOBODY = 65534
 BASH = ("bash", "-e", "-o", "pipefail", "-c")
@@ -131,12 +132,26 @@ class Stage:
 
     def build(self, *options: str) -> Path:
         """The workload's image, made on first use."""
-        image = self.folder / "image.sgx"
+        return self._build("image.sgx", self._shuffle_keys() + self.workload.manifest, options)
+
+    def build_unshuffled(self) -> Path:
+        return self._build("unshuffled.sgx", self.workload.manifest, ())
+
+    def _shuffle_keys(self) -> str:
+        if not self.workload.shuffled:
+            return ""
+        program = str(main_program(self.program))
+        objects = json.dumps([each.replace("$PROGRAM", program) for each in self.workload.shuffled])
+        interval = self.workload.shuffle_interval_ms
+        return f"shuffle = {{ objects = {objects}, interval_ms = {interval} }}\n"
+
+    def _build(self, name: str, text: str, options: tuple[str, ...]) -> Path:
+        image = self.folder / name
         if not image.exists():
-            include = [str(self._locate(name)) for name in self.workload.include]
-            if self.workload.manifest:
+            include = [str(self._locate(each)) for each in self.workload.include]
+            if text:
                 manifest = self.folder / "manifest.toml"
-                text = self.workload.manifest.replace("$HOME", str(self.work))
+                text = text.replace("$HOME", str(self.work))
                 text = text.replace("$PINNED", str(pinned_folder()))
                 manifest.write_text(text.replace("$PORT", str(self.port)))
                 options += ("--manifest", str(manifest))

@@ -42,6 +42,9 @@ class Workload:
     known_difference: str = ""  # why the image does not match
     learned_difference: str = ""  # why it does not under the manifest that `learn` writes
     pinned: Sequence[str] = ()  # as REGISTRY:NAME=VERSION; each is in the folder $PINNED/NAME
+    shuffled: Sequence[str] = ()  # for `shuffle.objects`, in which $PROGRAM is the main program
+    shuffle_interval_ms: int = 10
+    least_shuffles: int = 0
 
     @property
     def command_name(self) -> str:
@@ -81,6 +84,16 @@ def locate(name: str, folder: Path) -> Path:
     if "/" in name:
         return folder / name
     return Path(shutil.which(name, path=SYSTEM_PATH) or f"/usr/bin/{name}")
+
+
+def main_program(path: Path) -> Path:
+    """The file itself, or the interpreter of a script."""
+    with path.open("rb") as file:
+        line = file.readline(256)
+    if not line.startswith(b"#!"):
+        return path
+    words = [word for word in line[2:].decode().split() if not word.startswith("-")]
+    return main_program(locate(words[1] if Path(words[0]).name == "env" else words[0], Path()))
 
 
 def missing_packages(workloads: Iterable[Workload]) -> list[str]:

@@ -1,21 +1,26 @@
 """Real programs match their native runs, and the runner notices when they do not."""
 
 import shutil
-from dataclasses import replace
+from dataclasses import asdict, replace
+from pathlib import Path
 
 import click
 import pytest
 
 import sgxrewrite
-from corpus.benchmark import Row, load_rows, measure_rows
+from corpus import pages
+from corpus.benchmark import Row, load_rows, margin_of_median, measure_rows
+from corpus.compatibility_page import update_shuffled_results
 from corpus.performance_page import text_line
 from corpus.pinned import Pin
-from corpus.runner import differences, run_workload
+from corpus.runner import differences, run_workload, with_program_shuffled
 from corpus.stage import Stage
 from corpus.stress import judge
 from corpus.suites import load_suites, parse_results, run_suite
 from corpus.workload import KINDS, Workload, load_workloads
 from support import ROOT
+
+PAGE = "compatibility.md"
 
 
 def parameter(workload):
@@ -48,6 +53,27 @@ def test_same_as_native_under_a_learned_manifest(name):
     [workload] = (each for each in load_workloads() if each.name == name)
     [result] = run_workload(workload, ["sim"], learned=True)
     assert (result.verdict, result.details) == ("same", [])
+
+
+@pytest.mark.corpus
+def test_a_shuffled_script_moves_its_interpreter_and_too_few_shuffles_are_noticed():
+    setup = "printf '#!/bin/sed -f\\np\\n' > twice; chmod +x twice"
+    workload = Workload("twice", "quick", "./twice", "twice prose.txt", setup=setup)
+    [result] = run_workload(replace(with_program_shuffled(workload), least_shuffles=9999), ["sim"])
+    assert result.details == [f"{result.counters['shuffles']} shuffles, below 9999"]
+
+
+def test_a_refusal_to_shuffle_is_counted_apart(tmp_path, monkeypatch):
+    source = 'asm(".pushsection .wx, \\"awx\\"; ret; .popsection"); main() { return !puts("hi"); }'
+    setup = f"echo '{source}' | gcc -w -xc - -o hi"
+    writable = with_program_shuffled(Workload("cat", "quick", "./hi", "hi", setup=setup))
+    absent = Workload("sed", "quick", "sed", "sed p prose.txt", shuffled=["/usr/bin/cat"])
+    results = [asdict(run_workload(each, ["sim"])[0]) for each in (writable, absent)]
+    monkeypatch.setattr(pages, "DOCS", Path(shutil.copy(pages.DOCS / PAGE, tmp_path)).parent)
+    update_shuffled_results(results)
+    page = (tmp_path / PAGE).read_text()
+    assert "| `sim` | 2 | 0 | 0 | 1 | 1 |" in page
+    assert "| `cat` | Its code is writable. |" in page and "| `sed` | Not yet explained. |" in page
 
 
 def test_a_learned_image_is_locked(tmp_path):
@@ -232,3 +258,19 @@ def test_the_benchmark_gives_space_and_speed_in_their_own_units():
     assert 2 << 20 <= space.sizes["baseline"] < space.sizes["image"]
     assert speed.speeds == {"baseline": 5e8, "image": 5e8}
     assert text_line(speed).endswith("0.5 GB/s, natively 0.5 GB/s, target 1 GB/s missed")
+
+
+@pytest.mark.parametrize(("count", "margin"), [(5, None), (6, 2.5), (10, 3.5), (100, 10.5)])
+def test_the_margin_of_a_median_is_the_sign_tests(count, margin):
+    assert margin_of_median(range(count, 0, -1)) == margin
+
+
+@pytest.mark.corpus
+def test_the_benchmark_counts_a_warm_shuffle():
+    [row] = [row for row in load_rows() if row.name == "shuffle-10"]
+    [measurement] = measure_rows([replace(row, margin=100)], "sim", rounds=1)
+    counts = measurement.counts
+    assert round(counts["added_pages"]) == counts["removed_pages"] == counts["measured_pages"] == 0
+    assert 500 < counts["narrowed_pages"] < 700
+    assert measurement.narrowing_nanoseconds == 5000 * counts["narrowed_pages"]
+    assert measurement.longest_pause_nanoseconds > 0 and measurement.ratios["image"] > 0

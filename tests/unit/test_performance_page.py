@@ -28,7 +28,8 @@ RELEASED_ROW = {
 
 @pytest.fixture
 def document(tmp_path, monkeypatch):
-    shutil.copy(pages.DOCS / "performance.md", tmp_path)
+    for kind in ("md", "svg"):
+        shutil.copy(pages.DOCS / f"performance.{kind}", tmp_path)
     for module in (pages, performance_page):
         monkeypatch.setattr(module, "DOCS", tmp_path)
 
@@ -62,3 +63,14 @@ def test_a_report_without_counts_of_pages_shows_no_modelled_cost(document):
 def test_a_floor_stands_beside_its_target(document):
     page, _ = document({**RELEASED_ROW, "target": 1.2, "ratios": {"image": 1.5, "floor": 1.4}})
     assert "| Maps | 8 µs | 1.5 | 1.2 missed (floor 1.4) |" in page
+
+
+@pytest.mark.parametrize(("ratio", "target"), [(1.021, "1.023"), (1.024, "1.023 missed")])
+def test_a_shuffled_row_has_its_margin_and_a_price_for_narrowing(document, ratio, target):
+    row = {**RELEASED_ROW, "target": 1.023, "ratios": {"image": ratio}, "margin": 0.004}
+    row |= {"shuffle_interval_ms": 100, "shuffles_a_second": 10, "longest_pause_nanoseconds": 7e5}
+    row |= {"counts": COUNTS, "modelled_nanoseconds": 240e3, "narrowing_nanoseconds": 30e3}
+    page, chart = document(row)
+    assert f"| Maps | 8 µs | {ratio} ± 0.004 | {target} | 10 | 700 µs |" in page
+    assert "| Maps | 2 | 3 | 4 | 6 | 240 µs | 270 µs | 2.7 ms |" in page
+    assert "Maps" not in chart

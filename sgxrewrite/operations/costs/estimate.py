@@ -15,8 +15,6 @@ from sgxrewrite.support.output import StrPath
 _TRIFLING_NANOSECONDS = 10e6
 # A trap leaves the enclave, and so does the entry that handles it.
 _EXITS_OF_A_TRAP = 2
-# Narrowing a page takes the same steps as trimming it, which is the first half of a removal.
-_NARROWING_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -62,7 +60,7 @@ def cost_of(processes: Iterable[Mapping[str, Any]], prices: Prices) -> ModelledC
     ]
     causes.sort(key=lambda cause: -cause.nanoseconds)
     remedy = _remedy(causes[0].counter, totals) if total > _TRIFLING_NANOSECONDS else None
-    narrowing = totals["narrowed_pages"] * prices.nanoseconds["removed_pages"] * _NARROWING_SHARE
+    narrowing = totals["narrowed_pages"] * prices.narrowing
     if narrowing > max(causes[0].nanoseconds, _TRIFLING_NANOSECONDS):
         remedy = (
             f"The narrowed pages may cost more than any of these: {narrowing / 1e6:,.0f} ms, if "

@@ -22,6 +22,12 @@ class Prices:
     def total(self, counts: Mapping[str, float]) -> float:
         return sum(price * counts[counter] for counter, price in self.nanoseconds.items())
 
+    @property
+    def narrowing(self) -> float:
+        """A guess, which `total` leaves out. Narrowing a page takes the same steps as trimming it,
+        which is the first half of a removal."""
+        return self.nanoseconds["removed_pages"] / 2
+
 
 # Estimated from published cycle counts, at about 3 GHz. The project has never measured them.
 ASSUMED = Prices(
