@@ -36,7 +36,8 @@ struct shuffle_fixup {
 };
 
 /* Where control may arrive in an old body. Sorted by address. The text there holds a jump through
- * the entry's *slot*, a short jump to another entry with the same target, or a trap.
+ * the entry's *slot*, a short jump to another entry with the same target, or a trap; or else the
+ * original, if that takes one byte and returns or runs on into the next entry.
  * The slots are 8 bytes each, in the order of the entries, at the start of the room. */
 struct shuffle_entry {
     uint32_t address;

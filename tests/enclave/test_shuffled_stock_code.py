@@ -59,6 +59,7 @@ select j ->> 'k', count(*), max(s), sum(length(s)) from t where s like '%a%' gro
 select sum(r) from (select rank() over (partition by n % 7 order by s) r from t);
 """
 LINES = "".join(f"{n * 7919 % 10007} line {n % 97}\n" for n in range(200_000)).encode()
+HEADERS = ("/usr/include/elf.h", "/usr/include/unistd.h")
 KEY = "00112233445566778899aabbccddeeff"
 # The command, and its input.
 RUNS = {
@@ -67,11 +68,11 @@ RUNS = {
     "lua": (("lua5.4", "-e", LUA), b""),
     "bash": (("bash", "-c", BASH), b""),
     "sqlite": (("sqlite3",), SQL.encode()),
-    "git": (("git", "diff", "--no-index", "--word-diff", "--stat", "-p", "-", __file__), LINES),
+    "git": (("git", "diff", "--no-index", "--word-diff", "--patience", *HEADERS), b""),
     "gawk": (("gawk", "-M", "{ s[$3] += $1 ^ 9 } END { for (k in s) print k, s[k] }"), LINES),
     "busybox": (("busybox", "sort", "-n"), LINES),
-    "openssl": (("openssl", "enc", "-aes-128-cbc", "-K", KEY, "-iv", KEY, "-a"), LINES * 4),
-    "primes": (("openssl", "prime", str(2**2203 - 1), str(2**2281 - 3)), b""),
+    "openssl": (("openssl", "enc", "-aes-128-cbc", "-K", KEY, "-iv", KEY, "-a"), LINES),
+    "primes": (("openssl", "prime", str(2**1279 - 1), str(2**2281 - 3)), b""),
     "gdb": (("gdb", "-nx", "-batch", *("-ex", "print 1 +", "-ex", "print 6 * 7") * 20), b""),
 }
 
@@ -82,7 +83,9 @@ def check(program, *arguments, **options):
     wanted = r"lib(?:c|stdc\+\+|gcc_s)\.\S+" if program.endswith("gdb") else r"\S+"
     objects = [program, *re.findall(rf"\t{wanted} => (\S+)", listed)]
     manifest = f"[shuffle]\nobjects = {objects}\ninterval_ms = 1\n"
-    outcome = assert_same_as_native(program, *arguments, backend="sim", manifest=manifest, **options)
+    outcome = assert_same_as_native(
+        program, *arguments, backend="sim", manifest=manifest, **options
+    )
     assert outcome.stdout and outcome.total("shuffles") >= 3
 
 

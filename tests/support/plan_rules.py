@@ -14,6 +14,7 @@ from support.small_objects import executable_file
 OBJDUMP_LINE = re.compile(r"(?m)^ *([0-9a-f]+):\t([0-9a-f ]+?) *\t(.*)$")
 PREFIXES = r"(?:(?:bnd|notrack|addr32|data16|rex\.W|cs|ds|repz) )*"
 BRANCH = re.compile(PREFIXES + r"(j\w+|call|loop\w*|xbegin)(?:,p[nt])? +(?:0x)?([0-9a-f]+)\b")
+ONE_BYTE = b"PQRSTUVWXYZ[\\]^_\x90\x98\x99\xc9"  # push, pop, nop, cwde, cdq and leave
 CALL = re.compile(PREFIXES + r"call ")
 FORBIDDEN = re.compile(r"(?:syscall|sysenter|cpuid|rdtscp?|int|in|out|wr[fg]sbase|\(bad\))(?: |$)")
 
@@ -113,8 +114,9 @@ def _check_text(elf, layout, slots):
             code = code[:2]
             relay = entries[address + 2 + _signed(code[1:])]
             assert relay.target == target and layout.text_at(base + relay.address, 1) == b"\xff"
-        else:
-            code = bytes([SHUFFLE_TRAP])
+        elif (code := code[:1]) != bytes([SHUFFLE_TRAP]):
+            assert address == target and code == elf.read(base + address, 1)
+            assert code == b"\xc3" or (code in ONE_BYTE and base + address + 1 in layout.entries)
         free_from = address + len(code)
         assert layout.moves(base + address) and layout.moves(base + free_from - 1)
         expected[address - plan.text_start : free_from - plan.text_start] = code

@@ -78,6 +78,8 @@ CASES = {
         f"@three: {WORK}; {WORK}; ret; {LABELS}; .pushsection .data; .quad @three; .popsection",
         MOVES,
     ),
+    "a label that can only trap": (f"jmp [rdi]; @one: cld; @two: {WORK}; ret; {LABELS}", MOVES),
+    "a stored label without a jump": (f"{WORK}; {ARMS}; {LABELS}", reasons.LABEL_STORED),
     "differences of labels": (
         "lea rdx, [rip + @table]; movsxd rax, [rdx + rdi * 4]; lea rcx, [rip + @]; add rax, rcx;"
         f"jmp rax; {ARMS}; .pushsection .rodata; @table: .long @one - @, @two - @; .popsection",
@@ -226,6 +228,8 @@ def all_cases(kind):
 def test_the_fate_of_a_function(case, kind):
     addresses, _, layout, report = all_cases(kind)
     name, (_, *fates) = NAMES[case], CASES[case]
+    if fates == [reasons.LABEL_STORED] and kind == "fixed":
+        fates = [MOVES]  # nothing tells those words from numbers
     for own, expected in zip((name, f"{name}other"), fates, strict=False):
         assert fate(report, addresses[own]) == expected
         assert layout.moves(addresses[own]) == (expected == MOVES)
@@ -250,7 +254,8 @@ def test_an_entry_gets_the_longest_jump_that_fits():
     addresses, _, layout, _ = all_cases("relocated")
     name = NAMES["labels one and two bytes apart"]
     opcodes = [layout.text_at(addresses[name + each], 1) for each in ("one", "two", "three")]
-    assert opcodes == [b"\x06", b"\xeb", b"\xff"]
+    assert opcodes == [b"\x50", b"\xeb", b"\xff"]
+    assert layout.text_at(addresses[NAMES["a label that can only trap"] + "one"], 1) == b"\x06"
 
 
 COMPILED = r"""

@@ -2,5 +2,5 @@
 
 `rewrite` runs the steps in this order, and any doubt pins a function:
 
-pieces -> reading -> arrivals -> pins -> units -> entries -> plan
+pieces -> reading -> arrivals -> pins -> units -> tables -> plan
 """

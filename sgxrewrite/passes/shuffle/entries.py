@@ -12,6 +12,9 @@ from sgxrewrite.support import abi
 SLOT_JUMP, SHORT_JUMP = struct.Struct("<2si"), struct.Struct("<Bb")
 SLOT_JUMP_OPCODE, SHORT_JUMP_OPCODE = b"\xff\x25", 0xEB
 SHORT_REACH = 128
+# push, pop, nop, cwde, cdq, leave and ret: one byte each, and they do the same wherever they lie.
+MAY_STAY = frozenset({*range(0x50, 0x60), 0x90, 0x98, 0x99, 0xC9, 0xC3})
+RETURN = 0xC3
 FREE, TAKEN = b"\1", b"\0"
 
 
@@ -56,6 +59,10 @@ def write_old_bodies(
     text: bytearray, start: int, units: list[Unit], entries: list[Entry], slots: int
 ) -> None:
     """`text` holds the original bytes from the address `start`."""
+    original, addresses = (
+        bytes(text),
+        {each.address for each in entries if each.address == each.target},
+    )
     for unit in units:
         size = unit.end - unit.start
         text[unit.start - start : unit.end - start] = bytes([abi.SHUFFLE_TRAP]) * size
@@ -66,3 +73,7 @@ def write_old_bodies(
         elif entry.relay:
             distance = entry.relay - (entry.address + SHORT_JUMP.size)
             SHORT_JUMP.pack_into(text, entry.address - start, SHORT_JUMP_OPCODE, distance)
+        elif (byte := original[entry.address - start]) == RETURN or (
+            byte in MAY_STAY and entry.address + 1 in addresses
+        ):
+            text[entry.address - start] = byte  # a trap would take a thousand times as long

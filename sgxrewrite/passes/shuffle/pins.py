@@ -38,7 +38,7 @@ def pin_data(code: Code, symbols: Symbols, arrivals: Arrivals) -> None:
             function.pin_for(reasons.LABEL_TAKEN)
 
 
-def pin_strange_arrivals(code: Code, arrivals: Arrivals, entries: set[int]) -> None:
+def pin_strange_arrivals(code: Code, arrivals: Arrivals) -> None:
     branch_targets = set[int]().union(*(each.calls | each.jumps for each in code.functions))
     pointers, dispatchers = set(arrivals.pointers.values()), _dispatchers(code)
     for address in branch_targets | arrivals.declared | pointers:
@@ -62,10 +62,6 @@ def pin_strange_arrivals(code: Code, arrivals: Arrivals, entries: set[int]) -> N
             is_label = function in dispatchers and not labels.isdisjoint(orphan)
             if not is_label and reached.isdisjoint(orphan):
                 function.pin_for(reasons.UNREACHED)
-        # Every call through a pointer would trap. GCC's no-op before a landing pad never runs.
-        second = function.start + 1
-        if second in entries and second not in function.landing_pads:
-            function.pin_for(reasons.CROWDED_START)
 
 
 def _dispatchers(code: Code) -> set[Piece]:

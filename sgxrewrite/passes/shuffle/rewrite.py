@@ -101,7 +101,7 @@ def _find_units(code: Code, symbols: Symbols, ordinary: Rewrite) -> tuple[list[U
         arrivals = find_arrivals(code, symbols)
     except TooManyTables:
         raise NotShuffled(code.elf, "too much of its data looks like jump tables") from None
-    entries, callees = arrivals.entries(code), Callees(code, symbols, arrivals.pointers)
+    callees = Callees(code, symbols, arrivals.pointers)
     runners_on = callees.runners_on()
     for function in callees.callers_of_keepers():
         function.pin_for(reasons.RETURN_ADDRESS_KEPT)
@@ -109,8 +109,8 @@ def _find_units(code: Code, symbols: Symbols, ordinary: Rewrite) -> tuple[list[U
     pins.pin_patched(code, (range(it.address, it.address + len(it.code)) for it in patches))
     pins.pin_computed_targets(code)
     pins.pin_data(code, symbols, arrivals)
-    pins.pin_strange_arrivals(code, arrivals, entries)
-    return join_units(code, runners_on), entries
+    pins.pin_strange_arrivals(code, arrivals)
+    return join_units(code, runners_on), arrivals.entries(code)
 
 
 def _empty_blob(elf: Elf) -> bytes:
