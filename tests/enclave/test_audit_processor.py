@@ -27,7 +27,7 @@ SPINS = (
     *("until_flag yielding", "until_flag on_clock", "until_signal plain", "until_signal counting"),
     *("alone spinlock", "alone pausing_spinlock", "alone polling", "alone signal_frame"),
 )
-LONG_SPINS = ("until_flag over_table", "alone ping_pong", "alone racing")
+LONG_SPINS = ("until_flag past_prefix", "until_flag over_table", "alone ping_pong", "alone racing")
 INSTRUCTIONS = ("alone random_instructions", "alone random_bytes", "alone time_stamps")
 # The stretch, the address, the checksum, the counts of clues and of pages, and the first clue.
 MOMENT_START = struct.Struct("<7Q")
@@ -95,6 +95,13 @@ def test_spins_and_instructions_in_any_order(seed):
     chance = random.Random(seed)
     requests = chance.choices([*SPINS, *INSTRUCTIONS, "alone stale_stack"], k=12)
     recording, _ = record(server_image(chance.choice(["-O0", "-O2"])), *requests)
+    assert_faithful(recording)
+
+
+@pytest.mark.corpus
+def test_an_sgx1_image():
+    image = build_image(server_program(), "--sgx1", manifest=MANIFEST)
+    recording, _ = record(image, *INSTRUCTIONS, "until_flag counting", "until_signal counting")
     assert_faithful(recording)
 
 

@@ -250,12 +250,20 @@ enum search_outcome search_take_signal(struct sigcontext *registers, int signal)
     for (size_t i = 0; i < search.place.count; address += search.place.instructions[i++].size) {
         if (rip == search.copies[i]) { /* the fault is the program's, at its own address */
             registers->rip = address;
-            break;
+            return SEARCH_NOT_CONCERNED;
         }
         if (rip == address && i > 0 && registers->trapno != VECTOR_PF) {
             registers->rip = search.copies[i];
             return SEARCH_GOES_ON;
         }
+    }
+    /* A branch into a covered instruction, such as one that skips a LOCK, has no copy to go to. */
+    if (rip > search.place.address && rip < search.place.address + JUMP_SIZE &&
+        registers->trapno != VECTOR_PF) {
+        unpatch();
+        search.place.count = 0;
+        patch();
+        return SEARCH_GOES_ON;
     }
     return SEARCH_NOT_CONCERNED;
 }

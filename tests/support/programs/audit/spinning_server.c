@@ -71,6 +71,14 @@ static uint64_t short_instructions(void) {
     return count;
 }
 
+/* The first pass jumps past a prefix, into the instruction that is best for a patch. */
+static uint64_t past_prefix(void) {
+    __asm__ volatile("lea 1f(%%rip), %%rax; jmp 2f;"
+                     "1: .byte 0x3e; 2: cmpl $0, %0; jne 3f; jmp *%%rax; 3:" ::"m"(flag)
+                     : "rax");
+    return 1;
+}
+
 __attribute__((noipa)) static int flag_is_raised(void) {
     return flag;
 }
@@ -299,6 +307,7 @@ static const struct {
     CASE(until_flag, in_memory),
     CASE(until_flag, in_vector),
     CASE(until_flag, short_instructions),
+    CASE(until_flag, past_prefix),
     CASE(until_flag, through_call),
     CASE(until_flag, through_runtime),
     CASE(until_flag, yielding),
