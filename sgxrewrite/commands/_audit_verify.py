@@ -81,6 +81,8 @@ def _alarm_lines(alarm: AuditAlarm) -> Iterator[str]:
         yield f"  connection {alarm.connection}, {where}"
     elif alarm.connection:
         yield f"  connection {alarm.connection}, before its first request"
+    if alarm.connection and alarm.response_offset is None:
+        yield "  no output differed yet; this had the last input that the replay reached"
     if alarm.response_offset is not None:
         yield f"  its output agrees up to byte {alarm.response_offset}"
     for name in ("request", "expected", "given"):

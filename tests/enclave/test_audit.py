@@ -62,6 +62,11 @@ def test_verified_runs_are_not_replayed_and_their_logs_may_go(evidence):
     assert "its trace is cut" in alarm_of(evidence).cause
 
 
+def test_a_run_starts_from_the_last_ones_files_even_if_the_log_lists_it_late(evidence, monkeypatch):
+    monkeypatch.setattr("sgxrewrite.operations.auditing.run_feed.runs_in", lambda _: [1])
+    assert evidence.verify().faithful
+
+
 def changed(groups, at):
     groups[at] = groups[at].replace(b"apple", b"lemon")
 
@@ -132,6 +137,19 @@ def test_what_cannot_be_told_is_no_verdict(evidence):
     for option, value in (("--log", "missing"), ("--store", evidence.log), ("--state", "missing")):
         error_line(invoke(*evidence.arguments(), option, value), status=2)
     error_line(invoke("audit", "verify", __file__, *evidence.arguments()[3:]), status=2)
+
+
+@pytest.mark.corpus
+def test_a_run_whose_server_never_started_is_no_gap(audit):
+    os.mkfifo(audit.data / "pipe")
+    with pytest.raises(sgxrewrite.SgxRewriteError, match="no replay could have it"):
+        audit.record()
+    (audit.data / "pipe").unlink()
+    assert "its server did not start" in audit.evidence.verify().runs[0].host_word
+    shutil.rmtree(audit.evidence.log / "000001")
+    with audit.record() as recording:
+        ask(recording, "set a 1")
+    assert [run.number for run in audit.evidence.verify().runs] == [2]
 
 
 @pytest.mark.corpus

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -59,3 +61,15 @@ def with_request(
     return replace(
         alarm, request_number=number, request_offset=request_offset, request=quoted(request)
     )
+
+
+def last_to_ask(records: Iterable[Record]) -> int | None:
+    """The connection that had the last input."""
+    inputs = deque((it.connection for it in records if it.kind == Kind.INPUT), maxlen=1)
+    return inputs.pop() if inputs else None
+
+
+def with_last_request(alarm: AuditAlarm, records: Iterable[Record]) -> AuditAlarm:
+    """For a replay that went astray before any output differed."""
+    found = with_request(alarm, records, sys.maxsize, b"")
+    return replace(found, response_offset=None, expected=None, given=None)

@@ -13,7 +13,7 @@ from typing import BinaryIO
 from sgxrewrite.image.reader import open_image
 from sgxrewrite.manifest.manifest import Allowed, Manifest
 from sgxrewrite.operations.auditing.advice import read_start
-from sgxrewrite.operations.auditing.excerpts import with_request
+from sgxrewrite.operations.auditing.excerpts import last_to_ask, with_last_request, with_request
 from sgxrewrite.operations.auditing.log_folder import runs_in
 from sgxrewrite.operations.auditing.report import (
     AuditAlarm,
@@ -25,7 +25,7 @@ from sgxrewrite.operations.auditing.report import (
 from sgxrewrite.operations.auditing.run_feed import RunFeed, Source
 from sgxrewrite.operations.auditing.server import Verdict, replay, require_auditable
 from sgxrewrite.operations.auditing.store import Store
-from sgxrewrite.operations.auditing.trace import records_in
+from sgxrewrite.operations.auditing.trace import Record, records_in
 from sgxrewrite.operations.auditing.trace_reader import Tally, TraceReader
 from sgxrewrite.operations.auditing.verified_files import VerifiedFiles
 from sgxrewrite.support.errors import SgxRewriteError, printable
@@ -122,6 +122,8 @@ class _Verifier:
                 _read_all(feed, reader)
                 if reader.tally != Tally():
                     raise bad_log(feed.number, "the log lacks its advice")
+                if reader.ended:
+                    self._files.keep(feed.number)
                 return _summary(feed, reader, "its server did not start")
             self._replay(feed, reader, trace, opened.enter_context(advice))
             return _summary(feed, reader, *_choices_in(advice))
@@ -139,19 +141,24 @@ class _Verifier:
             reader.ended or was_complete or self._source.follow
         )
         if not (verdict.faithful or is_ahead):
-            raise Unfaithful(self._alarm(feed, trace, verdict))
+            raise Unfaithful(_alarm(feed, trace, verdict))
         reader.require_all_witnessed()
+        files.advance(feed.number, scratch, verdict.doubt)
         if reader.ended or was_complete or (self._source.follow and feed.has_successor()):
-            files.keep(feed.number, scratch, verdict.doubt)
+            files.keep(feed.number)
 
-    def _alarm(self, feed: RunFeed, trace: BinaryIO, verdict: Verdict) -> AuditAlarm:
-        alarm = AuditAlarm(feed.number, "replay", printable(verdict.cause), verdict.connection)
-        if verdict.connection is None:
-            return alarm
+
+def _alarm(feed: RunFeed, trace: BinaryIO, verdict: Verdict) -> AuditAlarm:
+    def records(count: int | None = None) -> Iterator[Record]:
         trace.seek(0)
         groups = iter(TraceReader(trace, feed.run, feed.witnessed).next_group, None)
-        records = itertools.chain.from_iterable(map(records_in, groups))
-        return with_request(alarm, records, verdict.output_offset, verdict.produced)
+        return itertools.islice(itertools.chain.from_iterable(map(records_in, groups)), count)
+
+    connection = verdict.connection or last_to_ask(records(verdict.records))
+    alarm = AuditAlarm(feed.number, "replay", printable(verdict.cause), connection)
+    if verdict.connection:
+        return with_request(alarm, records(), verdict.output_offset, verdict.produced)
+    return with_last_request(alarm, records(verdict.records)) if connection else alarm
 
 
 def _read_all(feed: RunFeed, reader: TraceReader) -> None:

@@ -58,9 +58,13 @@ class VerifiedFiles:
             _run(source, "copy it", "cp", *keeping, "--", f"{source}/.", scratch)
         return scratch
 
-    def keep(self, run: int, scratch: Path, doubt: str | None) -> None:
-        _run(scratch, "write it", "sync", "--file-system", "--", scratch)
+    def advance(self, run: int, scratch: Path, doubt: str | None) -> None:
+        """The next run starts from these files. Only `keep` makes that outlast the verifier."""
         self.progress = replace(self.progress, run=run, files=scratch.name, doubt=doubt)
+
+    def keep(self, run: int) -> None:
+        _run(self._folder, "write it", "sync", "--file-system", "--", self._folder)
+        self.progress = replace(self.progress, run=run)
         write_output(self._folder / PROGRESS, [json.dumps(asdict(self.progress)).encode()])
         sync_folder(self._folder)
         self._kept = self.progress
