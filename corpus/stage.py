@@ -82,6 +82,7 @@ class Stage:
         sources = shutil.copytree(FOLDER / "sources", self.folder / "sources")
         environment = {**os.environ, "SOURCES": str(sources), "PORT": str(self.port)}
         environment |= {"PINNED": str(pinned_folder()), "PYTHON": sys.executable}
+        environment |= {"CHECKOUT": str(FOLDER.parent)}
         if self.as_nobody:
             subprocess.run(["chown", "-R", f"{NOBODY}:{NOBODY}", self.work], check=True)
         log = self.folder / "setup.log"
