@@ -38,6 +38,8 @@ def locked(program, home, arguments, *options, more=""):
 def redis(home):
     def talk(run):
         with run.connect() as client:
+            while client.ask("exists none", "\r\n").startswith("-LOADING"):
+                time.sleep(0.01)
             for number in range(100):
                 assert client.ask(f"set key{number} {number} px 20", "\r\n") == "+OK"
                 for request in (f"sadd all m{number}", f"pttl key{number // 2}", "incr count"):
