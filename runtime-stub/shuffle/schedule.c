@@ -1,4 +1,5 @@
 /* When to shuffle. The clock and interrupts are the host's, but the count of calls is not. */
+#include <asm/unistd.h>
 #include <linux/time.h>
 
 #include "boundary/untrusted.h"
@@ -12,8 +13,17 @@
 /* These belong to the enclave: a fork child starts without them. */
 static uint64_t shuffles, calls, due_time, longest_pause;
 
+/* A `longjmp` may lead back there later: so some libraries make the stacks of their coroutines. */
+static void note_return_from_handler(uint64_t stack_pointer) {
+    const stack_t *alternate = &current_thread()->signals.alternate_stack;
+    if (stack_pointer - (uint64_t)alternate->ss_sp < alternate->ss_size)
+        address_space()->habits.switches_stacks = true;
+}
+
 bool shuffle_takes_call(const struct context *context) {
     uint32_t number = (uint32_t)context->registers[RAX];
+    if (number == __NR_rt_sigreturn)
+        note_return_from_handler(context->registers[RSP]);
     if (number == HOOK_SWITCHES_STACKS)
         address_space()->habits.switches_stacks = true;
     else if (number == HOOK_SHOW_ORIGINAL || number == HOOK_RETURN_TO_ORIGINAL)
