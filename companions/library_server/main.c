@@ -1,6 +1,7 @@
 /* The program of a split library's image. It gives each lane of the queue a thread, which answers
  * one request after another. docs/internals/libraries.md has the design. */
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "abi/library.h"
 #include "library_server/gates.h"
@@ -18,6 +19,8 @@ struct session {
 static bool is_served[LANE_COUNT] = {[CONTROL_LANE] = true};
 /* The host must not get the library's destructors run twice, or a fork in the middle of them. */
 static bool is_changing_process;
+/* In an image that shuffles, where only a system call counts towards the next shuffle. */
+static bool counts_requests;
 
 static void *serve(void *lane);
 
@@ -100,6 +103,8 @@ static void answer_one(struct session *session) {
     struct message *request = &session->request, *answer = &session->answer;
     struct lane_end end = link_lane(session->lane, &session->misses);
     lane_receive(&end, request);
+    if (counts_requests)
+        getpid();
     uint32_t command = begin_answer(&session->call, request, answer);
     if (!request->failure &&
         !(session->lane == CONTROL_LANE ? obey_control : obey_caller)(session, command))
@@ -118,7 +123,8 @@ static void *serve(void *lane) {
     return NULL;
 }
 
-int main(void) {
+int main(int argument_count, char **) {
+    counts_requests = argument_count > 1;
     link_open();
     library_load(LIBRARY_INTERFACE_PATH);
     serve((void *)CONTROL_LANE);

@@ -100,6 +100,8 @@ def split(
         # The name goes into the seal keys, and every library's program is the same server.
         name = pipeline.manifest.application_name or soname
         pipeline.manifest = replace(pipeline.manifest, application_name=name)
+        if pipeline.manifest.shuffled_objects:
+            pipeline.manifest = replace(pipeline.manifest, fixed_arguments=("--count-requests",))
         steering = steering_warnings(pipeline.manifest, resolver, files, [SERVER_PATH])
 
         proxy = os.path.join(folder, soname)
