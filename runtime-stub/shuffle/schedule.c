@@ -46,7 +46,8 @@ static void note_shuffle(uint64_t start_time) {
     uint64_t interval = policy()->shuffle_interval_ms * MILLISECOND;
     uint64_t now = clock_now(CLOCK_MONOTONIC);
     /* A late shuffle does not put off the next, but the program always gets time between two. */
-    due_time = larger(smaller(due_time, now) + interval, now + interval / 2);
+    uint64_t least_gap = larger(interval / 2, now - start_time);
+    due_time = larger(smaller(due_time, now) + interval, now + least_gap);
     calls = 0;
     longest_pause = larger(longest_pause, now - start_time);
     write_untrusted(&enclave.untrusted_process->shuffles, ++shuffles);
