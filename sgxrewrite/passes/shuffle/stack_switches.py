@@ -79,18 +79,19 @@ def _looks_like_code(match: Match) -> bool:
     ends = (index + 1 for index, each in enumerate(after) if each.mnemonic in TERMINATORS)
     count = next(ends, USUAL_AFTER + 1)
     near = (*before, *after[:count])
-    return count <= len(after) and all(it.mnemonic in USUAL and it.code[0] != 0 for it in near)
+    is_whole = len(before) > 1 and count <= len(after)
+    return is_whole and all(it.mnemonic in USUAL and it.code[0] != 0 for it in near)
 
 
 def _switches(match: Match) -> bool:
     instruction = match.code[match.position]
     operands = instruction.operands
-    if instruction.mnemonic == "xchg":
-        return STACK_POINTER in operands and operands[0] != operands[1]
     # Without an unwind entry, what comes before a return or a jump may be another function.
     ends = [at for at in range(match.position) if match.code[at].mnemonic in TERMINATORS]
     start = ends[-1] + 1 if ends and not match.is_function else 0
     code, position = match.code[start:], match.position - start
+    if instruction.mnemonic == "xchg":
+        return any(_is_foreign(code, position, each, 0) for each in operands)
     return operands[0] == STACK_POINTER and _writes_foreign(code, position, 0)
 
 
@@ -125,7 +126,12 @@ def _is_foreign(code: list[Instruction], position: int, value: Operand, depth: i
     if value in (STACK_POINTER, FRAME_POINTER):
         return False
     if isinstance(value, Memory) and value.base not in ("rsp", "rbp"):
-        return not value.base or _is_foreign(code, position, Register(value.base), depth)
+        if not value.base:
+            return True
+        if code[position].operands[0] == STACK_POINTER:
+            setters = _setters(code, Register(value.base))
+            return all(code[it].operands[1] != STACK_POINTER for it in setters)
+        return _is_foreign(code, position, Register(value.base), depth)
     if isinstance(value, Register) and value not in KEPT_BY_CALLS:
         for earlier in reversed(range(position)):
             if code[earlier].mnemonic in TERMINATORS:
