@@ -1,4 +1,4 @@
-/* How a replay ends. sgxrewrite/operations/auditing/server.py reads what these write. */
+/* How a replay ends. sgxrewrite/operations/auditing/replay.py reads what these write. */
 #pragma once
 #include "base/base.h"
 #include <linux/limits.h>

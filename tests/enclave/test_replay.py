@@ -1,19 +1,19 @@
 """Recording and replaying a server, with a stand-in for the observer."""
 
 import errno
-import functools
 import random
 import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import pytest
 
 from sgxrewrite import SgxRewriteError
-from sgxrewrite.operations.auditing.server import replay, require_auditable
-from support import build_image, compile_program, scratch_folder
+from sgxrewrite.operations.auditing.replay import replay
+from sgxrewrite.operations.auditing.server import require_auditable
+from support import scratch_folder
+from support.journal import contents, first_run, home, journal_image, mirrored_home, replaced, talk
 from support.replaying import (
     CHANGE,
     CLOCK,
@@ -30,43 +30,6 @@ from support.replaying import (
 )
 
 REQUESTS = ("add 3", "facts", "list", "fill 300000", "relay 200000", "save copy", "show copy")
-
-
-@functools.cache
-def home():
-    return scratch_folder()
-
-
-def journal_image(more=""):
-    manifest = f"""
-        profile = "locked"
-        files.allowed = ["{home()}/"]
-        arguments.fixed = ["{home()}"]
-        network.listen = ["127.0.0.1:7000"]
-        network.connect = ["127.0.0.1:7000"]
-        signals.allowed = ["SIGTERM"]
-        {more}
-    """
-    return build_image(compile_program("journal_server.c", "-w", "-pthread"), manifest=manifest)
-
-
-def first_run():
-    shutil.rmtree(home())
-    home().mkdir()
-    return Run(journal_image())
-
-
-def mirrored_home(root):
-    return root / home().relative_to("/")
-
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
-
-
-def talk(run, requests):
-    with suppress(ConnectionError), run.connect() as client:
-        return [client.ask(each) for each in requests]
 
 
 @pytest.fixture(scope="module")
@@ -104,11 +67,6 @@ def test_what_cannot_be_replayed_is_refused_with_the_reason():
 def test_an_image_that_cannot_be_replayed_is_refused_at_the_start(line, cause):
     with pytest.raises(SgxRewriteError, match=cause):
         require_auditable(journal_image(line))
-
-
-def replaced(items, old, new):
-    index = items.index(old)
-    return [*items[:index], *new, *items[index + 1 :]]
 
 
 def test_the_verdict_has_the_place_of_a_changed_response(short_run):

@@ -9,7 +9,8 @@ import time
 from contextlib import suppress
 
 from sgxrewrite.operations.auditing.advice import HEADER
-from sgxrewrite.operations.auditing.server import replay, start_recording
+from sgxrewrite.operations.auditing.replay import replay
+from sgxrewrite.operations.auditing.server import start_recording
 from support import scratch_folder
 
 TIME_LIMIT = 30

@@ -1,4 +1,4 @@
-"""Becomes a replay, in namespaces that hold nothing but its files. server.py runs this module.
+"""Becomes a replay, in namespaces that hold nothing but its files. replay.py runs this module.
 
 A request may exploit the server, and the model protects nothing. So the replay has no network, sees
 no other process, and has the scratch folder for its root.

@@ -15,6 +15,7 @@ from sgxrewrite.manifest.manifest import Allowed, Manifest
 from sgxrewrite.operations.auditing.advice import read_start
 from sgxrewrite.operations.auditing.excerpts import last_to_ask, with_last_request, with_request
 from sgxrewrite.operations.auditing.log_folder import runs_in
+from sgxrewrite.operations.auditing.replay import Verdict, replay
 from sgxrewrite.operations.auditing.report import (
     AuditAlarm,
     AuditedRun,
@@ -23,7 +24,7 @@ from sgxrewrite.operations.auditing.report import (
     bad_log,
 )
 from sgxrewrite.operations.auditing.run_feed import RunFeed, Source
-from sgxrewrite.operations.auditing.server import Verdict, replay, require_auditable
+from sgxrewrite.operations.auditing.server import require_auditable
 from sgxrewrite.operations.auditing.store import Store
 from sgxrewrite.operations.auditing.trace import Record, records_in
 from sgxrewrite.operations.auditing.trace_reader import Tally, TraceReader
