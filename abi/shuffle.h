@@ -1,7 +1,7 @@
 /* What the rewriter adds to an object whose code is shuffled. Addresses are as in rewrite.h.
  *
  * A rewrite has a plan if its header has a `room`. Its trampolines then fill whole pages, and the
- * plan follows them in the blob: the header below, the four tables, and the text.
+ * plan follows them in the blob: the header below, the five tables, and the text.
  *
  * The program never sees the address of a copy, except as a return address. Whatever it can take
  * the address of, or reach other than by a direct branch from a unit, is an entry. */
@@ -14,10 +14,10 @@
 #define SHUFFLE_ALIGNMENT 16
 
 struct shuffle_plan {
-    uint32_t unit_count, fixup_count, entry_count, return_count;
+    uint32_t unit_count, fixup_count, entry_count, shortcut_count, return_count;
     /* The whole pages that hold the units, as they are to be mapped before the ordinary patches. */
     uint32_t text_start, text_size, text_file_offset;
-    uint32_t reserved;
+    uint32_t pointers_start, pointers_end; /* the whole pages that hold those of the shortcuts */
 };
 
 /* Bytes that move as one, and keep their offsets. Sorted. A unit holds no site and no patch, and
@@ -32,7 +32,7 @@ struct shuffle_unit {
 /* A 32-bit distance from a unit: of a branch into another unit, or to an address that stays. */
 struct shuffle_fixup {
     uint32_t address;
-    uint32_t unit; /* the target's, or SHUFFLE_NO_UNIT */
+    uint32_t unit; /* the target's, `unit_count` plus a shortcut's index, or SHUFFLE_NO_UNIT */
 };
 
 /* Where control may arrive in an old body. Sorted by address. The text there holds a jump through
@@ -43,6 +43,13 @@ struct shuffle_entry {
     uint32_t address;
     uint32_t target; /* `address`, unless only a short jump leads here */
     uint32_t unit;   /* the target's */
+};
+
+/* A stub of the PLT that jumps through a pointer. Branches to it lead straight to an entry's copy
+ * for as long as that pointer cannot be written and holds that entry. */
+struct shuffle_shortcut {
+    uint32_t stub, stub_unit;
+    uint32_t pointer, entry;
 };
 
 /* The last table is sorted, and has the 32-bit address behind each call in a unit. */

@@ -45,6 +45,24 @@ static uint64_t draw_places(struct shuffled *code, const struct area *area, uint
     return next;
 }
 
+static uint32_t place_in(const struct shuffled *code, const uint32_t *places, uint32_t unit,
+                         uint32_t original) {
+    return places[unit] + (original - code->units[unit].start);
+}
+
+static void aim_shortcuts(struct shuffled *code, uint32_t *places) {
+    code->takes_shortcuts = code->plan.shortcut_count && has_fixed_pointers(code);
+    for (uint32_t index = 0; index < code->plan.shortcut_count; index++) {
+        const struct shuffle_shortcut *shortcut = &code->shortcuts[index];
+        const struct shuffle_entry *entry = &code->entries[shortcut->entry];
+        const uint64_t *pointer = (const uint64_t *)(code->base + shortcut->pointer);
+        places[code->plan.unit_count + index] =
+            code->takes_shortcuts && *pointer == code->base + entry->address
+                ? place_in(code, places, entry->unit, entry->target)
+                : place_in(code, places, shortcut->stub_unit, shortcut->stub);
+    }
+}
+
 /* Adds the pages that are missing, which after the first turn of each area is none. */
 static void make_writable(uint64_t start, uint64_t end) {
     pages_set_rights(start, end, READ_WRITE);
@@ -83,26 +101,35 @@ static void fill_slots(const struct shuffled *code) {
     make_writable((uint64_t)slots, end);
     for (uint32_t index = 0; index < code->plan.entry_count; index++) {
         const struct shuffle_entry *entry = &code->entries[index];
-        uint32_t place = code->places[entry->unit] + entry->target - code->units[entry->unit].start;
+        uint32_t place = place_in(code, code->places, entry->unit, entry->target);
         __atomic_store_n(&slots[index], code->base + place, __ATOMIC_RELEASE);
     }
     pages_set_rights((uint64_t)slots, end, PROT_READ);
 }
 
-void lay_out(struct shuffled *code) {
-    bool is_first = !is_laid_out(code);
-    for (uint32_t unit = 0; is_first && unit < code->plan.unit_count; unit++) {
+/* So the first copies are made as if the file's code were the copy before them. */
+static void start_from_originals(struct shuffled *code) {
+    for (uint32_t unit = 0; unit < code->plan.unit_count; unit++) {
         code->places[unit] = code->units[unit].start;
         code->order[unit] = unit;
     }
+    for (uint32_t index = 0; index < code->plan.shortcut_count; index++)
+        code->places[code->plan.unit_count + index] = code->shortcuts[index].stub;
+}
+
+void lay_out(struct shuffled *code) {
+    bool is_first = !is_laid_out(code);
+    if (is_first)
+        start_from_originals(code);
     struct area *old = &code->areas[code->live], *new = &code->areas[!code->live];
-    SCOPED_BLOCK uint32_t *places = arena_require(code->plan.unit_count * sizeof *places);
+    SCOPED_BLOCK uint32_t *places = arena_require(place_count(code) * sizeof *places);
     uint64_t used = draw_places(code, new, places) - new->start;
     uint64_t size = used > new->size ? align_up(used + used / GROWTH_SHARE, PAGE_SIZE) : new->size;
     if (size > new->limit - new->start)
         abort_enclave("too many calls of shuffled code are waiting to return, which leaves no room "
                       "for new copies; raise interval_ms and calls under [shuffle]");
     new->size = size;
+    aim_shortcuts(code, places);
 
     /* No page is ever writable and executable at once. */
     uint64_t start = code->base + new->start, old_start = code->base + old->start;
@@ -111,7 +138,7 @@ void lay_out(struct shuffled *code) {
     copy_units(code, places, is_first);
     pages_set_rights(start, start + size, PROT_READ | PROT_EXEC);
     pages_set_rights(old_start, old_start + old->size, PROT_READ);
-    memcpy(code->places, places, code->plan.unit_count * sizeof *places);
+    memcpy(code->places, places, place_count(code) * sizeof *places);
     code->live = !code->live;
     fill_slots(code);
 }

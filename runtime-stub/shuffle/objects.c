@@ -22,13 +22,15 @@ static void read_plan(struct shuffled *code, uint64_t offset) {
     blob_read(blob, offset, plan, sizeof *plan);
     size_t size =
         plan->unit_count * sizeof *code->units + plan->fixup_count * sizeof *code->fixups +
-        plan->entry_count * sizeof *code->entries + plan->return_count * sizeof *code->returns;
-    code->units = arena_require(size + 2 * sizeof(uint32_t) * plan->unit_count);
+        plan->entry_count * sizeof *code->entries + plan->shortcut_count * sizeof *code->shortcuts +
+        plan->return_count * sizeof *code->returns;
+    code->units = arena_require(size + (place_count(code) + plan->unit_count) * sizeof(uint32_t));
     code->fixups = (void *)(code->units + plan->unit_count);
     code->entries = (void *)(code->fixups + plan->fixup_count);
-    code->returns = (void *)(code->entries + plan->entry_count);
+    code->shortcuts = (void *)(code->entries + plan->entry_count);
+    code->returns = (void *)(code->shortcuts + plan->shortcut_count);
     code->places = code->returns + plan->return_count;
-    code->order = code->places + plan->unit_count;
+    code->order = code->places + place_count(code);
     blob_read(blob, offset + sizeof *plan, code->units, size);
     code->text_offset = offset + sizeof *plan + size;
 }

@@ -54,6 +54,14 @@ static void note_shuffle(uint64_t start_time) {
     write_untrusted(&enclave.untrusted_process->longest_shuffle_nanoseconds, longest_pause);
 }
 
+/* The program may be about to change where a stub leads, as tools that hook the PLT do. */
+static bool has_stale_shortcuts(void) {
+    FOR_EACH_SHUFFLED (code)
+        if (code->takes_shortcuts && code->span && !has_fixed_pointers(code))
+            return true;
+    return false;
+}
+
 void shuffle_if_due(void) {
     if (!address_space()->shuffled)
         return;
@@ -61,7 +69,7 @@ void shuffle_if_due(void) {
     /* A fork child shuffles at once, or what one learns of it would hold for its parent too. */
     if (!due_time && !address_space()->habits.is_copy)
         due_time = now + policy()->shuffle_interval_ms * MILLISECOND;
-    if (now < due_time && calls < policy()->shuffle_calls)
+    if (now < due_time && calls < policy()->shuffle_calls && !has_stale_shortcuts())
         return;
     /* Every thread that gets here waits, so the host gains nothing by holding one of them up. */
     thread_rest_if_asked(current_thread());

@@ -34,11 +34,12 @@ struct shuffled {
 
     struct shuffle_plan plan;
     uint64_t text_offset;       /* in the rewrite's blob */
-    struct shuffle_unit *units; /* one block, with the next five */
+    struct shuffle_unit *units; /* one block, with the next six */
     struct shuffle_fixup *fixups;
     struct shuffle_entry *entries;
+    struct shuffle_shortcut *shortcuts;
     uint32_t *returns;
-    uint32_t *places; /* of each unit's copy */
+    uint32_t *places; /* of each unit's copy, and then where each shortcut leads */
     uint32_t *order;  /* the units, by their places */
 
     struct area areas[2];
@@ -46,15 +47,29 @@ struct shuffled {
     struct forwarder *forwarders; /* sorted */
     uint32_t forwarder_count;
     struct stand_in *stand_ins;
+    bool takes_shortcuts;
 };
 
 #define FOR_EACH_SHUFFLED(code)                                                                    \
     for (struct shuffled * (code) = __atomic_load_n(&address_space()->shuffled, __ATOMIC_ACQUIRE); \
          (code); (code) = (code)->next)
 
+static inline size_t place_count(const struct shuffled *code) {
+    return code->plan.unit_count + code->plan.shortcut_count;
+}
+
 /* An object is laid out when it first runs, which fills its slots. */
 static inline bool is_laid_out(const struct shuffled *code) {
     return code->span && page_state(code->base + code->room) & PAGE_DIRTY;
+}
+
+/* Whether the pointers of its shortcuts are relocated and read-only. */
+static inline bool has_fixed_pointers(const struct shuffled *code) {
+    const uint8_t mask = PAGE_DIRTY | PAGE_RIGHTS;
+    uint64_t start = code->base + code->plan.pointers_start;
+    uint64_t end = code->base + code->plan.pointers_end;
+    return (page_state(start) & mask) == (PAGE_DIRTY | PROT_READ) &&
+           page_run_end(start, end, mask) == end;
 }
 
 /* objects.c */

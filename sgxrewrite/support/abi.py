@@ -294,11 +294,13 @@ class ShufflePlanRecord(NamedTuple):
     unit_count: U32
     fixup_count: U32
     entry_count: U32
+    shortcut_count: U32
     return_count: U32
     text_start: U32
     text_size: U32
     text_file_offset: U32
-    reserved: U32 = 0
+    pointers_start: U32
+    pointers_end: U32
 
 
 class ShuffleUnitRecord(NamedTuple):
@@ -322,6 +324,15 @@ class ShuffleEntryRecord(NamedTuple):
     address: U32
     target: U32
     unit: U32
+
+
+class ShuffleShortcutRecord(NamedTuple):
+    """struct shuffle_shortcut"""
+
+    stub: U32
+    stub_unit: U32
+    pointer: U32
+    entry: U32
 
 
 class ExtentRecord(NamedTuple):
@@ -439,6 +450,7 @@ SHUFFLE_PLAN = _layout(ShufflePlanRecord)
 SHUFFLE_UNIT = _layout(ShuffleUnitRecord)
 SHUFFLE_FIXUP = _layout(ShuffleFixupRecord)
 SHUFFLE_ENTRY = _layout(ShuffleEntryRecord)
+SHUFFLE_SHORTCUT = _layout(ShuffleShortcutRecord)
 EXTENT = _layout(ExtentRecord)
 SEGMENT = _layout(SegmentRecord)
 TRAILER = _layout(TrailerRecord)

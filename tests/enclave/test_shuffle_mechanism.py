@@ -1,10 +1,18 @@
 """What a shuffle leaves behind is of no use, and the shuffle itself disturbs nothing."""
 
+import functools
 import signal
 
 import pytest
 
-from support import assert_same_as_native, build_image, compile_program, error_line, run_image
+from support import (
+    assert_same_as_native,
+    build_image,
+    compile_program,
+    error_line,
+    run,
+    run_image,
+)
 
 NEVER = 86_400_000
 
@@ -55,3 +63,24 @@ def test_a_call_through_a_pointer_stays_inside():
 def test_same_as_native(case, least_shuffles, backend):
     outcome = assert_same_as_native(program(), case, backend=backend, manifest=manifest())
     assert outcome.total("shuffles") >= least_shuffles
+
+
+@functools.cache
+def caller_of_itself():
+    """A program, and the manifest that shuffles its library."""
+    flags = ("-DLIBRARY", "-shared", "-fPIC", "-mno-red-zone", "-Wl,-z,now")
+    library = compile_program("shuffle/own_calls.c", *flags)
+    table = f'[shuffle]\nobjects = ["{library}"]\ninterval_ms = {NEVER}\ncalls = 64\n'
+    return compile_program("shuffle/own_calls.c", library), table
+
+
+def test_a_call_through_the_plt_to_the_same_object_leads_straight_to_the_copy():
+    user, table = caller_of_itself()
+    assert run(user, "straight").status == 1
+    run_image(build_image(user, manifest=table), "straight").succeeded()
+
+
+def test_such_a_call_follows_another_definition_and_a_changed_pointer(backend):
+    user, table = caller_of_itself()
+    outcome = assert_same_as_native(user, backend=backend, manifest=table)
+    assert outcome.stdout == b"21 21\n22 22\n22 22\n21 21\n22 22\n"

@@ -26,7 +26,8 @@ class Layout:
         self.plan, self.base = decode_plan(result.blob), elf.image_start
         plan, base = self.plan, self.base
         self.units = [range(base + it.start, base + it.start + it.size) for it in plan.units]
-        self.fixups = {base + each.address: each.unit for each in plan.fixups}
+        homes = dict(enumerate((each.stub_unit for each in plan.shortcuts), len(plan.units)))
+        self.fixups = {base + it.address: homes.get(it.unit, it.unit) for it in plan.fixups}
         self.entries = {base + each.address for each in plan.entries if each.address == each.target}
         self._starts = [each.start for each in self.units]
 
@@ -81,8 +82,17 @@ def check_plan(elf, ordinary, result):
         for address, unit in plan.fixups[first:last]:
             field = base + address
             assert field in units[index] and field + 3 in units[index] and unit != index
-            if unit != SHUFFLE_NO_UNIT:
-                assert field + 4 + _signed(elf.read(field, 4)) in units[unit]
+            target = field + 4 + _signed(elf.read(field, 4))
+            if unit < len(units):
+                assert target in units[unit]
+            elif unit != SHUFFLE_NO_UNIT:
+                assert target == base + plan.shortcuts[unit - len(units)].stub
+    for stub, unit, pointer, entry in plan.shortcuts:
+        jump = elf.read(base + stub, 17).index(b"\xff\x25") + 2
+        assert stub + jump + 4 + _signed(elf.read(base + stub + jump, 4)) == pointer
+        assert base + stub in units[unit] and pointer % 8 == 0
+        assert 0 < pointer < header.trampolines
+        assert plan.entries[entry].address == plan.entries[entry].target
     assert _rises(plan.returns) and all(layout.moves(base + each - 1) for each in plan.returns)
     _check_text(elf, layout, slots=header.trampolines + header.trampolines_size)
 

@@ -14,6 +14,7 @@ from sgxrewrite.elf.relocations import Relocations
 from sgxrewrite.passes.shuffle.pieces import Code, Piece
 from sgxrewrite.passes.shuffle.return_slots import walk_without_rows
 from sgxrewrite.passes.shuffle.stored_addresses import word_at
+from sgxrewrite.passes.shuffle.stubs import pointer_of_stub
 from sgxrewrite.passes.shuffle.symbols import Symbols
 
 # They hide the return address from a search of the stacks, or compute with it.
@@ -35,9 +36,6 @@ NEVER_RETURN = frozenset(
     }
 )
 THROWS = re.compile(r"_ZSt\d+__throw_")
-# An entry of the PLT, as GNU ld, lld and mold write it.
-STUB = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?(?:\x41\xbb....)?\xf2?\xff\x25(....)", re.DOTALL)
-LONGEST_STUB = 17
 
 
 class Callees:
@@ -112,17 +110,14 @@ class Callees:
 
     def _resolve_anew(self, address: int) -> Piece | str | int:
         """A decoded function, the name of an import, or else the address."""
-        stub = STUB.match(self._code.elf.read(address, LONGEST_STUB))
-        slot = address
-        if stub and address in self._code.extent:
-            slot = address + stub.end() + int.from_bytes(stub[1], "little", signed=True)
-        if name := self._relocations.import_at(slot).decode("latin-1"):
+        pointer = pointer_of_stub(self._code, address)
+        if name := self._relocations.import_at(pointer or address).decode("latin-1"):
             definition = self._code.function_at(self._definitions.get(name, 0))
             is_special = name in KEEPERS or name in NEVER_RETURN
             is_stub = definition and definition.start <= address < definition.end
             return name if is_special or is_stub or definition is None else definition
         function = self._code.function_at(address)
-        if function is None or stub:
+        if function is None or pointer is not None:
             return address
         return function if function.is_decoded or function.reads_return_address else address
 

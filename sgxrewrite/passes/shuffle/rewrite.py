@@ -14,6 +14,7 @@ from sgxrewrite.passes.shuffle.pieces import Code
 from sgxrewrite.passes.shuffle.plan import encode_plan, header_of
 from sgxrewrite.passes.shuffle.reading import read_function
 from sgxrewrite.passes.shuffle.report import make_report
+from sgxrewrite.passes.shuffle.stubs import find_own_stubs
 from sgxrewrite.passes.shuffle.symbols import Symbols
 from sgxrewrite.passes.shuffle.tables import make_plan
 from sgxrewrite.passes.shuffle.units import Unit, join_units
@@ -54,7 +55,7 @@ def shuffled_rewrite(elf: Elf, ordinary: Rewrite) -> Rewrite:
     size = page_up(header.trampolines_size)
     room_start = elf.image_start + header.trampolines + size
     _half_size(elf, room_start, report.moved_bytes)  # before any distance can overflow
-    plan = make_plan(code, units, entries, room_start)
+    plan = make_plan(code, units, entries, find_own_stubs(code, symbols), room_start)
     slots_size = page_up(len(plan.entries) * abi.WORD.size)
     room = slots_size + 2 * _half_size(elf, room_start + slots_size, report.moved_bytes)
     parts = (
