@@ -8,6 +8,7 @@ import math
 import os
 import platform
 import re
+import shlex
 import statistics
 import subprocess
 import sys
@@ -28,7 +29,7 @@ from sgxrewrite.operations.costs.prices import ASSUMED, PRICED_COUNTERS, Prices
 
 RowError = (BuildError, SetupError, StalledError)
 SHOWN_COUNTERS = (*PRICED_COUNTERS, "narrowed_pages")
-MOST_PAIRS_A_ROUND = 30
+MOST_PAIRS_A_ROUND = 20
 COUNTED_LENGTH = 6
 
 
@@ -194,34 +195,46 @@ def _measure_shuffling(
     row: Row, stage: Stage, variables: dict[str, str], rounds: int, result: Measurement
 ) -> None:
     """Against the same image unshuffled. `run` warms up, then works for $LENGTH times its span."""
-    images = {"baseline": stage.build_unshuffled(), "image": stage.build()}
 
-    def run(name: str, length: int) -> tuple[Sample, Counter[str]]:
+    def alone(length: int) -> tuple[Sample, Counter[str]]:
         options = stage.reset(**variables, LENGTH=str(length))
-        return _sample(row, stage, images[name], options), stage.counters()
+        return _sample(row, stage, stage.build(), options), stage.counters()
 
-    (_, warming), (long, whole) = run("image", 0), run("image", COUNTED_LENGTH)
+    (_, warming), (long, whole) = alone(0), alone(COUNTED_LENGTH)
     shuffles = whole["shuffles"] - warming["shuffles"]
     if shuffles <= 0:
         raise SetupError("the code did not move once it was warm")
     result.counts = {name: (whole[name] - warming[name]) / shuffles for name in SHOWN_COUNTERS}
     result.shuffles_a_second = shuffles * 1e9 / long.amount
+    pauses = [alone(1)[1]["longest_shuffle_nanoseconds"] for _ in range(rounds)]
+    result.longest_pause_nanoseconds = statistics.median(pauses)
 
-    times: dict[str, list[float]] = {name: [] for name in images}
-    ratios, pauses = [], []
-    for pair in range(rounds * MOST_PAIRS_A_ROUND):
-        for name in sorted(images, reverse=pair % 2 == 1):  # so that a drift favours neither
-            sample, counters = run(name, 1)
-            times[name].append(sample.each)
-            if name == "image":
-                pauses.append(counters["longest_shuffle_nanoseconds"])
-        ratios.append(times["image"][-1] / times["baseline"][-1])
-        result.margin = margin_of_median(ratios)
+    # It runs half of the time, so twice the interval gives one shuffle for the same work.
+    images = [stage.build_with_interval(0), stage.build_with_interval(2 * row.shuffle_interval_ms)]
+    pairs: list[list[float]] = []
+    while len(pairs) < rounds * MOST_PAIRS_A_ROUND:
+        order = -1 if len(pairs) % 2 else 1  # so that starting first favours neither
+        options = stage.reset(**variables, LENGTH="2")
+        pairs.append(_share_a_processor(row, stage, images[::order], options)[::order])
+        ratios = [image / baseline for baseline, image in pairs]
+        result.ratios["image"], result.margin = statistics.median(ratios), margin_of_median(ratios)
         if result.margin is not None and result.margin <= row.margin:
             break
-    result.nanoseconds = {name: statistics.median(series) for name, series in times.items()}
-    result.ratios["image"] = statistics.median(ratios)
-    result.longest_pause_nanoseconds = statistics.median(pauses)
+    times = map(statistics.median, zip(*pairs, strict=True))
+    result.nanoseconds = dict(zip(("baseline", "image"), times, strict=True))
+
+
+def _share_a_processor(
+    row: Row, stage: Stage, images: Sequence[Path], options: dict[str, Any]
+) -> list[float]:
+    """The time of an operation in each. They run at once, so the machine's noise hits both."""
+    first, second = (f"(PROGRAM={shlex.quote(str(each))}; {row.run})" for each in images)
+    script = f"""taskset -pc {max(os.sched_getaffinity(0))} $$ > /dev/null
+        {first} > first & {second} > second; wait $!; cat first second"""
+    status, stdout, stderr = stage.run(images[0], options, script)
+    if status != 0:
+        raise SetupError(f"status {status}: {stderr[-300:].decode(errors='replace')}")
+    return [Sample(*map(float, line.split())).each for line in stdout.splitlines()]
 
 
 def margin_of_median(values: Sequence[float]) -> float | None:

@@ -133,17 +133,19 @@ class Stage:
 
     def build(self, *options: str) -> Path:
         """The workload's image, made on first use."""
-        return self._build("image.sgx", self._shuffle_keys() + self.workload.manifest, options)
+        keys = self._shuffle_keys(self.workload.shuffle_interval_ms)
+        return self._build("image.sgx", keys + self.workload.manifest, options)
 
-    def build_unshuffled(self) -> Path:
-        return self._build("unshuffled.sgx", self.workload.manifest, ())
+    def build_with_interval(self, milliseconds: int) -> Path:
+        """With 0, nothing is shuffled."""
+        keys = self._shuffle_keys(milliseconds)
+        return self._build(f"every-{milliseconds}.sgx", keys + self.workload.manifest, ())
 
-    def _shuffle_keys(self) -> str:
-        if not self.workload.shuffled:
+    def _shuffle_keys(self, interval: int) -> str:
+        if not self.workload.shuffled or not interval:
             return ""
         program = str(main_program(self.program))
         objects = json.dumps([each.replace("$PROGRAM", program) for each in self.workload.shuffled])
-        interval = self.workload.shuffle_interval_ms
         return f"shuffle = {{ objects = {objects}, interval_ms = {interval} }}\n"
 
     def _build(self, name: str, text: str, options: tuple[str, ...]) -> Path:

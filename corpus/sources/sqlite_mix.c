@@ -1,12 +1,15 @@
 /* sqlite_mix WARM_UP MILLISECONDS: transactions on a database in memory, for those two times.
- * Prints the nanoseconds and the transactions of the second part. sqlite_mix COUNT: so many
- * transactions. Prints a digest of all their results.
+ * Prints the processor's nanoseconds and the transactions of the second part. sqlite_mix COUNT: so
+ * many transactions. Prints a digest of all their results.
  *
  * The tables keep their size, and nearly all the time is spent in libsqlite3. */
 #include <sqlite3.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
+
+/* So that a rival on the same processor, which started later, is not timed alone. */
+#define LINGERING_MILLISECONDS 100
 
 static const char schema[] =
     "create table boat(id integer primary key, name text, port text);"
@@ -64,31 +67,31 @@ static void transact(void) {
     transactions++;
 }
 
-static long now(void) {
+static long now(clockid_t clock) {
     struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
+    clock_gettime(clock, &time);
     return time.tv_sec * 1000000000 + time.tv_nsec;
 }
 
-/* Returns the nanoseconds. Reading the clock counts as a call, which could bring a shuffle on. */
-static long transact_for(const char *milliseconds) {
-    long start = now(), taken;
-    do {
+/* Reading the clock counts as a call, which could bring a shuffle on. */
+static void transact_for(long milliseconds) {
+    for (long end = now(CLOCK_MONOTONIC) + milliseconds * 1000000; now(CLOCK_MONOTONIC) < end;) {
         for (int i = 0; i < 4; i++) {
             transact();
         }
-    } while ((taken = now() - start) < strtol(milliseconds, NULL, 10) * 1000000);
-    return taken;
+    }
 }
 
 int main(int argc, char **argv) {
     require(sqlite3_open(":memory:", &database), SQLITE_OK);
     require(sqlite3_exec(database, schema, NULL, NULL, NULL), SQLITE_OK);
     if (argc == 3) {
-        transact_for(argv[1]);
+        transact_for(strtol(argv[1], NULL, 10));
         unsigned long before = transactions;
-        long taken = transact_for(argv[2]);
-        printf("%ld %lu\n", taken, transactions - before);
+        long start = now(CLOCK_PROCESS_CPUTIME_ID);
+        transact_for(strtol(argv[2], NULL, 10) + 1);
+        printf("%ld %lu\n", now(CLOCK_PROCESS_CPUTIME_ID) - start, transactions - before);
+        transact_for(LINGERING_MILLISECONDS);
         return 0;
     }
     while (argc == 2 && transactions < strtoul(argv[1], NULL, 10)) {
