@@ -53,15 +53,19 @@ def with_split_libraries(files: FileSet, manifest: Manifest) -> tuple[FileSet, M
     """Add what belongs to each proxy among the code, and let the program reach the observer."""
     if PROXY not in files.traits or manifest.profile != "locked":
         return files, manifest
+    from sgxrewrite.operations.splitting.warnings import warnings_of_split  # it loads LIEF
+
     code = (it.source for it in files.entries.values() if it.flags & abi.ENTRY_CODE and it.source)
     proxies = [*filter(is_proxy, code)]
     libraries: dict[str, AuditedLibrary] = {}
+    warnings = list(files.warnings)
     for proxy in proxies:
         library = _read_beside(proxy)
         if libraries.setdefault(library.soname, library) != library:
             cause = f"the image has another split of {library.soname} too"
             raise SgxRewriteError(proxy, cause, "keep one of them")
-    entries, warnings = dict(files.entries), list(files.warnings)
+        warnings += warnings_of_split(f"{proxy}.sgx", library.soname)
+    entries = dict(files.entries)
     for library in libraries.values():
         entries |= _with_parents(dict(_stored(library)))
         if library.unauditable_keys:
@@ -70,6 +74,7 @@ def with_split_libraries(files: FileSet, manifest: Manifest) -> tuple[FileSet, M
         addresses = (f"unix:@{abi.PROCEDURES_ADDRESS_PREFIX}{name}" for name in sorted(libraries))
         manifest = replace(manifest, connect=(*manifest.connect, *addresses))
     inputs = [*files.inputs, *(f"{proxy}.sgx" for proxy in proxies)]
+    warnings = list(dict.fromkeys(warnings))
     return replace(files, entries=in_order(entries), inputs=inputs, warnings=warnings), manifest
 
 

@@ -17,7 +17,7 @@ import pytest
 
 import sgxrewrite
 from sgxrewrite.operations.auditing import recording as recording_module
-from support import error_line, invoke, scratch_folder
+from support import error_line, invoke, run, scratch_folder
 from support.ledger import SONAME, build_server, split_ledger, split_zlib
 from support.observer import client_context, receive
 from support.witness import Witness
@@ -363,3 +363,17 @@ def test_two_libraries_with_different_files_at_one_path_are_refused(tmp_path):
     split_zlib(tmp_path, "--manifest", tmp_path / "ledger.toml")
     build_server(tmp_path).succeeded()
     assert f"{tmp_path}/note differs" in error_line(make_observer(tmp_path))
+
+
+def test_the_server_gets_the_warnings_of_its_librarys_split(tmp_path):
+    (tmp_path / "odd.c").write_text("int count; int next(void) { return ++count; }")
+    (tmp_path / "odd.edl").write_text("enclave { trusted { public int next(void); }; };")
+    library = tmp_path / "libodd.so"
+    flags = ("-shared", "-fPIC", "-fsanitize=address", "-Wl,-soname,libodd.so")
+    run("gcc", *flags, tmp_path / "odd.c", "-o", f"{library}.1").succeeded()
+    library.symlink_to("libodd.so.1")
+    given = sgxrewrite.split(library, tmp_path / "odd.edl", tmp_path / "split").image.warnings
+    assert ["AddressSanitizer" in given[0], "count" in given[1]] == [True, True]
+    split_ledger(tmp_path).succeeded()
+    said = build_server(tmp_path).succeeded().stderr.decode()
+    assert [it for it in given if it not in said] == []
