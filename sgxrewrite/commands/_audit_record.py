@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import signal
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from sgxrewrite.commands import PATH, json_option, print_json
-from sgxrewrite.support.errors import printable
+from sgxrewrite.support.errors import SgxRewriteError, printable
+
+if TYPE_CHECKING:
+    from sgxrewrite.operations.auditing.recording import Recording
 
 ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 POLL_SECONDS = 0.1
@@ -37,7 +40,7 @@ def _say(message: str) -> None:
 @click.option("-o", "--output", type=PATH, required=True, help="The observer's image.")
 @json_option
 def observer(image: Path, output: Path, as_json: bool, **options: Any) -> None:
-    """Build the observer of IMAGE, for clients to check with verify-tls."""
+    """Build the observer of IMAGE, for clients to check."""
     from sgxrewrite.operations.auditing.observer_image import audit_observer
 
     info = audit_observer(image, output, **options)
@@ -55,16 +58,16 @@ def observer(image: Path, output: Path, as_json: bool, **options: Any) -> None:
 @witness_option
 @ca_option
 def record(image: Path, **options: Any) -> None:
-    """Run the server IMAGE behind an observer, until SIGTERM or SIGINT."""
+    """Run the server IMAGE behind an observer, until SIGTERM."""
     from sgxrewrite.operations.auditing.recording import audit_record
 
-    recording, is_asked_to_end = None, False
+    recording: Recording | None = None
+    ending: int | None = None
 
-    def ask_to_end(*_: object) -> None:
-        nonlocal is_asked_to_end
-        interrupts_the_start = recording is None and not is_asked_to_end
-        is_asked_to_end = True
-        if interrupts_the_start:
+    def ask_to_end(number: int, _: object) -> None:
+        nonlocal ending
+        is_first, ending = ending is None, number
+        if recording is None and is_first:
             raise _AskedToEnd
 
     try:
@@ -79,8 +82,21 @@ def record(image: Path, **options: Any) -> None:
         for warning in recording.warnings:
             _say(f"warning: {warning}")
         _say(f"recording run {recording.run} in {recording.folder}; ready on {recording.address}")
-        while not is_asked_to_end:
+        while ending is None:
             if recording.wait(POLL_SECONDS):
                 _say("the server has exited")
                 break
+        if ending == signal.SIGINT:
+            _stop_unless_interrupted(recording)
     _say(f"run {recording.run} has ended, and the witness has its end")
+
+
+def _stop_unless_interrupted(recording: Recording) -> None:
+    """A slow server or a lost witness can keep a run from ending for a minute."""
+    try:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        _say(f"run {recording.run} is ending; Ctrl-C again cuts it off")
+        recording.stop()
+    except KeyboardInterrupt:
+        remedy = "it verifies as a run that was killed"
+        raise SgxRewriteError(f"run {recording.run}", "it was cut off", remedy) from None

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from sgxrewrite.operations.auditing.report import AuditAlarm, AuditedRun, AuditReport
 
 NOT_FAITHFUL, CANNOT_TELL, INTERRUPTED = 1, 2, 130
+OTHER_FILES = "the run did not begin with the files"
 
 
 @click.command()
@@ -34,7 +35,10 @@ NOT_FAITHFUL, CANNOT_TELL, INTERRUPTED = 1, 2, 130
 )
 @json_option
 def verify(image: Path, as_json: bool, **options: Any) -> None:
-    """Check a log by replay: 0 if it is faithful, 1 if not, 2 if that cannot be told."""
+    """Check a log by replay.
+
+    The status is 0 if it is faithful, 1 if not, and 2 if that cannot be told.
+    """
     from sgxrewrite.operations.auditing.verification import audit_verify
 
     try:
@@ -48,8 +52,24 @@ def verify(image: Path, as_json: bool, **options: Any) -> None:
         print_json(dataclasses.asdict(report))
     else:
         click.echo("\n".join(_alarm_lines(report.alarm) if report.alarm else _last_lines(report)))
-    if not report.faithful:
+    if report.alarm:
+        if slip := _possible_slip(report.alarm):
+            click.echo(f"sgxrewrite: before you blame the host, check that {slip}", err=True)
         raise click.exceptions.Exit(NOT_FAITHFUL)
+
+
+def _possible_slip(alarm: AuditAlarm) -> str | None:
+    """What the owner may have got wrong, which the verifier cannot tell from cheating."""
+    if alarm.kind == "log":
+        return "--log has the folder of every run of this --store, and was copied after it"
+    if alarm.kind == "image":
+        return "IMAGE is the one that this run was to serve"
+    if alarm.cause.startswith(OTHER_FILES):
+        return (
+            "--state has the files that the first run began with, under their full paths, "
+            "and that only the server has changed them since"
+        )
+    return None
 
 
 def _count(number: int, noun: str) -> str:

@@ -76,7 +76,11 @@ def test_the_observer_is_the_same_from_any_folder_key_or_form_of_the_ca(image, w
     other = cli(*command, env=elsewhere, cwd=tmp_path, umask=0o077).succeeded()
     assert json.loads(other.stdout)["mrenclave"] == built()
     with Witness() as stranger:
-        changes = ({}, {"server": build_image("/bin/true")}, {"url": "https://localhost"})
+        changes = (
+            {},
+            {"server": build_image("/bin/true", manifest=MANIFEST)},
+            {"url": "https://localhost"},
+        )
         assert len({built(**it) for it in (*changes, {"ca": stranger.ca_file})}) == 4
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from sgxrewrite.operations.auditing.claims import Claims
 from sgxrewrite.operations.auditing.observer_image import observer_mrenclave
+from sgxrewrite.operations.auditing.server import require_auditable
 from sgxrewrite.operations.identity import ExpectedIdentity
 from sgxrewrite.operations.quotes.verification import ExpectedEnclave, ImageFacts, QuoteInfo
 from sgxrewrite.operations.serving.admission import QUOTE
@@ -36,6 +37,7 @@ class ExpectedObserver:
     def _server_mrenclave(self) -> object:
         """Read once: what replaces the image later is not trusted."""
         assert self._image
+        require_auditable(self._image)
         return ImageFacts.read(self._image).fields["mrenclave"]
 
     def check(self, claims: Claims, info: QuoteInfo) -> None:

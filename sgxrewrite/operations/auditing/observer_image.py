@@ -16,6 +16,7 @@ from sgxrewrite.image.reader import open_image
 from sgxrewrite.manifest.manifest import LOCKED
 from sgxrewrite.manifest.starter_settings import certificates_in
 from sgxrewrite.operations.auditing.libraries import with_libraries
+from sgxrewrite.operations.auditing.server import require_auditable
 from sgxrewrite.operations.endpoints import Endpoint
 from sgxrewrite.operations.inspection import ImageInfo, inspect
 from sgxrewrite.operations.pipeline import Pipeline
@@ -58,6 +59,7 @@ def audit_observer(image: StrPath, output: StrPath, *, witness: str, ca: StrPath
     if os.path.exists(output) and not os.path.isfile(output):
         raise SgxRewriteError(output, "it is not a regular file", "name the image's file with -o")
     refuse_to_overwrite(output, [image, ca, default_key_path()])
+    require_auditable(image)
     return build_observer(image, witness_endpoint(witness).host, read_ca(ca), output)
 
 

@@ -16,6 +16,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, Any, Self
 
+from sgxrewrite.manifest.manifest import Manifest
 from sgxrewrite.operations.auditing import keeper
 from sgxrewrite.operations.auditing.instruction_sites import unrecorded_instructions
 from sgxrewrite.operations.auditing.libraries import SOCKET_SPELLING
@@ -25,7 +26,7 @@ from sgxrewrite.operations.auditing.observer_image import (
     require_observer,
     witness_endpoint,
 )
-from sgxrewrite.operations.auditing.server import require_auditable, start_recording
+from sgxrewrite.operations.auditing.server import auditable_manifest, start_recording
 from sgxrewrite.operations.endpoints import Endpoint
 from sgxrewrite.operations.running import START_REMEDY, loader_variables
 from sgxrewrite.support.errors import SgxRewriteError, explain_os_errors
@@ -40,6 +41,14 @@ SERVER_END_SECONDS = 30
 # The observer waits 2 seconds for clients, and may then try the witness twice for about 50.
 OBSERVER_END_SECONDS = 120
 LOADER_FAILURE = 125
+# The first whose key is in the observer's reason.
+OBSERVER_REMEDIES = {
+    "write the trace": "give the log a disk with room, and record again",
+    "a later run": "run one `audit record` for each witness, and keep all its runs in one log",
+    "reach the witness": "start it again with the same store and certificate, and record again",
+    "another image": "give `audit witness` and `audit record` the same image",
+    "witness": "see the witness's log, and check --witness and --ca",
+}
 
 
 class Recording:
@@ -140,7 +149,7 @@ class Recording:
                 process.wait()
         shutil.rmtree(folder, ignore_errors=True)
 
-    def _start_observer(self, command: list[str], **options: Any) -> None:
+    def _start_observer(self, command: list[str], log: Path, **options: Any) -> None:
         pipe = subprocess.PIPE
         with explain_os_errors(command[0], "start the observer", START_REMEDY):
             observer = subprocess.Popen(command, stdin=pipe, stdout=pipe, bufsize=0, **options)
@@ -149,11 +158,14 @@ class Recording:
             line = observer.stdout.readline()
             if not line.startswith(b"run "):
                 raise _observer_error(line, observer.wait())
+            self.run = int(line.split()[1])
+            self.folder = _number_run(log, self.run)
         except BaseException:
+            # The log does not have this run. That is no gap as long as the run has no commit.
             with observer:
                 observer.kill()
             raise
-        self._observer, self.run = observer, int(line.split()[1])
+        self._observer = observer
 
     def _let_clients_in(self, server_socket: Path) -> None:
         while not server_socket.exists():
@@ -185,7 +197,7 @@ def audit_record(
     messages of both go to the file `output`, or to this process's stdout and stderr.
     """
     require_observer()
-    require_auditable(image)
+    _require_apart(log, auditable_manifest(image))
     endpoint, certificate = witness_endpoint(witness), read_ca(ca)
     recording = Recording(image)
     recording.warnings = tuple(unrecorded_instructions(image))
@@ -206,6 +218,7 @@ def audit_record(
         words = (observer, witness_address, endpoint.port, server, *descriptors)
         recording._start_observer(
             [str(word) for word in words],
+            Path(log),
             env=os.environ | loader_variables(backend=backend, tmpdir=private),
             pass_fds=descriptors,
             stderr=output,
@@ -214,7 +227,6 @@ def audit_record(
         listener.close()
         procedures.close()
 
-        recording.folder = _number_run(Path(log), recording.run)
         recording._server = start_recording(
             image,
             recording.folder / "advice",
@@ -231,6 +243,13 @@ def audit_record(
             recording.stop()
         raise
     return recording
+
+
+def _require_apart(log: StrPath, manifest: Manifest) -> None:
+    for tree in (each for each in manifest.allowed_files if each.endswith("/")):
+        if Path(os.path.realpath(log)).is_relative_to(os.path.realpath(tree)):
+            cause = f"it lies in {tree}, among the server's own files"
+            raise SgxRewriteError(log, cause, "keep the log elsewhere")
 
 
 def _listen(address: str) -> socket.socket:
@@ -293,7 +312,7 @@ def _number_run(log: Path, run: int) -> Path:
         cause = f"the witness gave this run the number {run}, which the log already has"
         raise SgxRewriteError(log, cause, "a log belongs to one witness's store; start a new log")
     with explain_os_errors(folder, "create it", WRITE_REMEDY):
-        folder.mkdir()
+        folder.mkdir(0o700)  # the advice has the seed of all the server's random bytes
         (log / UNNUMBERED_TRACE).rename(folder / "trace")
     return folder
 
@@ -313,5 +332,5 @@ def _observer_error(report: bytes, status: int) -> SgxRewriteError:
     reason = report.decode(errors="replace").strip().removeprefix("failed ")
     if not reason:
         return SgxRewriteError("the observer", f"it {_ending(status)}", "see its messages above")
-    remedy = "see the witness's log, and check --witness and --ca" if "witness" in reason else None
-    return SgxRewriteError("the observer", reason, remedy or "mend that, and record again")
+    remedies = (remedy for sign, remedy in OBSERVER_REMEDIES.items() if sign in reason)
+    return SgxRewriteError("the observer", reason, next(remedies, "mend that, and record again"))

@@ -6,7 +6,6 @@ import os
 import subprocess
 from collections.abc import Sequence
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 from sgxrewrite.image.reader import open_image
@@ -90,12 +89,8 @@ def _is_allowed(name: str, manifest: Manifest) -> bool:
     )
 
 
-def _describe_start(manifest: Manifest, arguments: Sequence[str], advice: StrPath) -> Start:
+def _describe_start(manifest: Manifest, arguments: Sequence[str]) -> Start:
     allowed = mirrored(manifest.allowed_files)
-    for tree in (each for each in allowed if each.endswith("/")):
-        if Path(advice).resolve().is_relative_to(Path(tree).resolve()):
-            cause = f"it lies in {tree}, among the server's own files"
-            raise SgxRewriteError(advice, cause, "keep the log elsewhere")
     is_chosen_here = manifest.working_directory == "."
     directory = os.getcwd() if is_chosen_here else manifest.working_directory or "/"
     with explain_os_errors("files.allowed", "read all that it covers", "check the permissions"):
@@ -114,7 +109,7 @@ def start_recording(
     The Unix socket `folder/server` appears once the server listens. The server calls its split
     libraries at `folder/procedures`.
     """
-    start = _describe_start(auditable_manifest(image), arguments, advice)
+    start = _describe_start(auditable_manifest(image), arguments)
     folder = os.path.abspath(folder)
     if len(os.fsencode(f"{folder}/procedures")) > LONGEST_SOCKET_PATH:
         raise SgxRewriteError(folder, "it is too long for a socket's path", "set a shorter TMPDIR")
