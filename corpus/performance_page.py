@@ -18,6 +18,7 @@ SHUFFLE_COST_HEADING = (
     *("Exits", "Added pages", "Removed", "Narrowed"),
     *("SGX (model)", "With narrowing", "That, for each second"),
 )
+AUDIT_PREFIX = "audit-"  # of the rows that have a part of the page to themselves
 TEXT_LAYOUT = "{:12} {:>9} {:>8} {:>24} {:>14} {:>9} {:>9} {:>12}"
 TEXT_HEADING = TEXT_LAYOUT.format("", *HEADING)
 
@@ -145,13 +146,16 @@ def update_performance_page(report: dict[str, Any]) -> None:
     """Rewrites each of the page's parts for which the report has rows."""
     rows = [Measurement(**row) for row in report["rows"]]
     backend = report["backend"]
-    method = f"Medians of {report['rounds']} rounds under `{backend}`: {report['machine']}."
+    timing = f"Medians of {report['rounds']} rounds under `{backend}`: {report['machine']}."
     if budgeted := [row for row in rows if row.most_modelled_nanoseconds]:
         _update_modelled(budgeted)
-    method += " " + model_note(Prices(**report["prices"]) if "prices" in report else ASSUMED)
+    prices = Prices(**report["prices"]) if "prices" in report else ASSUMED
+    method = f"{timing} {model_note(prices)}"
     if shuffling := [row for row in rows if row.shuffle_interval_ms]:
         _update_shuffling(shuffling, f"Under `{backend}`: {report['machine']}.")
-    rows = [row for row in rows if row not in shuffling]
+    if audits := [row for row in rows if row.name.startswith(AUDIT_PREFIX)]:
+        _update_audits(audits, timing)
+    rows = [row for row in rows if row not in shuffling + audits]
     if protections := [row for row in rows if row.protects]:
         _update_protections(protections, method)
     if others := [row for row in rows if not row.protects]:
@@ -173,6 +177,13 @@ def _update_shuffling(rows: Sequence[Measurement], method: str) -> None:
         markdown_table(("One shuffle", *SHUFFLE_COST_HEADING), costs),
     ]
     replace_generated("performance.md", paragraphs, "generated shuffling")
+
+
+def _update_audits(rows: Sequence[Measurement], method: str) -> None:
+    """With no modelled cost: the counts include the server's, which is in no enclave."""
+    cells = [[row.title, *_cells(row)[:3]] for row in rows]
+    table = markdown_table(("Work", "Baseline", "Ratio", "Target"), cells)
+    replace_generated("performance.md", [method, table], "generated audit")
 
 
 def _update_protections(rows: Sequence[Measurement], method: str) -> None:

@@ -7,7 +7,7 @@ mkdir real
 gcc -O2 -shared -fPIC "$example/denoise.c" -lm -o real/libdenoise.so
 gcc -O2 "$example/server.c" -Lreal -ldenoise -o server
 sgxrewrite split real/libdenoise.so --edl "$example/denoise.edl" -o split
-"$PYTHON" "$example/picture.py" 256 > noisy.pgm
+"$PYTHON" "$example/picture.py" 128 > noisy.pgm
 for kind in real split; do
     sgxrewrite build server --include $kind/libdenoise.so --manifest "$example/server.toml" \
         -o $kind/app.sgx
@@ -18,8 +18,9 @@ for kind in real split; do
     "$PYTHON" -m sgxrewrite audit record $kind/app.sgx --log $kind/log --listen "127.0.0.2:$PORT" \
         --witness "https://127.0.0.1:$PORT" --ca witness.pem 2> $kind/record.log & recorder=$!
     until grep -qs 'ready on' $kind/record.log; do kill -0 $recorder; sleep 0.1; done
-    curl -fsSk --parallel --parallel-immediate --parallel-max 4 --data-binary @noisy.pgm \
-        "https://127.0.0.2:$PORT/denoise/[15-24]" -o "$kind/pictures/#1.pgm" --create-dirs
+    # In turn. Filters that overlap are preempted, which slows their replay and flatters the split.
+    curl -fsSk --data-binary @noisy.pgm "https://127.0.0.2:$PORT/denoise/[15-24]" \
+        -o "$kind/pictures/#1.pgm" --create-dirs
     kill $recorder; wait $recorder
     kill $witness; wait $witness
 done

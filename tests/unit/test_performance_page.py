@@ -74,3 +74,13 @@ def test_a_shuffled_row_has_its_margin_and_a_price_for_narrowing(document, ratio
     assert f"| Maps | 8 µs | {ratio} ± 0.004 | {target} | 10 | 700 µs |" in page
     assert "| Maps | 2 | 3 | 4 | 6 | 240 µs | 270 µs | 2.7 ms |" in page
     assert "Maps" not in chart
+
+
+@pytest.mark.parametrize(("ratio", "target"), [(1.4, "1.43"), (1.5, "1.43 missed")])
+def test_an_audit_row_changes_only_its_own_part(document, ratio, target):
+    row = {**RELEASED_ROW, "name": "audit-maps", "target": 1.429, "ratios": {"image": ratio}}
+    page, chart = document(row | {"protects": True})
+    before, part = page.split("<!-- generated audit -->")
+    assert f"| Maps | 8 µs | {ratio} | {target} |\n" in part
+    assert "| Maps |" not in before
+    assert "Maps" not in chart
