@@ -7,6 +7,7 @@
 #include "boundary/report.h"
 #include "cpu/cpu.h"
 #include "memory/shared_copies.h"
+#include "state/shuffle_hooks.h"
 
 #define LOW_MAPPINGS_START (1ULL << 30)
 #define LOW_MAPPINGS_END (1ULL << 31)
@@ -261,6 +262,7 @@ bool take_mapping(uint64_t start, uint64_t end, struct mapping *taken) {
     keep_part(taken, taken->start, start);
     keep_part(taken, end, taken->end);
     narrow(taken, larger(start, taken->start), smaller(end, taken->end));
+    SHUFFLE_HOOK(shuffle_note_change(taken->start, taken->end));
     return true;
 }
 

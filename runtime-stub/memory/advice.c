@@ -64,6 +64,7 @@ static long advise_part(const struct mapping *mapping, uint64_t start, uint64_t 
      * on Linux. */
     bool stays = holds_zeros(mapping) ? mapping->is_shared && advice.number != MADV_REMOVE
                                       : mapping->kind == MAPPING_COPIED && !has_view(mapping);
+    stays |= mapping->kind == MAPPING_TRAMPOLINES; /* copies of shuffled code lie among them */
     if (advice.discards && !stays && can_use_spares(mapping) && !advice.sets)
         spares_keep(start, end, CLOSED_SPARE);
     else if (advice.discards && !stays)

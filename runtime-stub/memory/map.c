@@ -4,8 +4,10 @@
 #include "boundary/ocall.h"
 #include "image/debugger.h"
 #include "marshal/forward.h"
+#include "memory/object.h"
 #include "memory/shared_copies.h"
 #include "policy/policy.h"
+#include "state/shuffle_hooks.h"
 
 #define HUGE_PAGE_SIZE 0x200000
 #define DOUBTFUL_SIZE 0x40000000
@@ -36,7 +38,8 @@ static long choose_address(const struct mapping *wanted, int flags) {
             return -EEXIST;
         return range_has_mark(start, wanted->end, MARK_RUNTIME) ? -ENOMEM : (long)start;
     }
-    uint64_t room = larger(size, object_span(wanted->entry, wanted->offset));
+    uint64_t room = larger(size, object_span(wanted->entry, wanted->offset)) +
+                    SHUFFLE_HOOK(shuffle_room_behind(wanted));
     /* Each new place costs a part of the page map and of the host's page tables, until the next
      * exec. V8 picks one at random for every block of its heap, and takes any other just as well.
      * tcmalloc gives the other back, and asks again. */
@@ -67,10 +70,11 @@ static bool fits_the_limits(const struct mapping *wanted) {
 
 /* The dynamic linker maps a whole library, then maps each segment but the first over it. So nothing
  * is loaded for the whole mapping. What is left of it, the first segment, is loaded with the
- * second. */
+ * second. An aligned library is mapped whole over a reservation, at a fixed address. */
 static void populate_new_mapping(const struct mapping *mapping, int flags) {
     bool is_code_file = mapping->entry && mapping->entry->flags & ENTRY_CODE;
-    if (is_code_file && !(flags & MAP_FIXED) && !is_sgx1())
+    bool is_whole = !(flags & MAP_FIXED) || (mapping->object && !mapping->object->has_trampolines);
+    if (is_code_file && is_whole && !is_sgx1())
         return;
     const struct mapping *below = mapping_at(mapping->start - 1);
     if (is_code_file && below && below->entry == mapping->entry && below->offset == 0)

@@ -4,6 +4,7 @@
 #include "marshal/program_memory.h"
 #include "shuffle/shuffle.h"
 #include "signals/signals.h"
+#include "threads/lifecycle.h"
 
 #define INT3 0xcc
 
@@ -146,21 +147,33 @@ void shuffle_leave_copy(struct thread *thread) {
 
 /* A site leaves an original address, which after rt_sigreturn may be any. */
 bool shuffle_ends_stretch(struct thread *thread, bool follows_site) {
-    bool ends = moving_code_at(thread->context.rip);
+    bool ends = moving_code_at(thread->context.rip) || (follows_site && shuffle_is_owed());
     if (!follows_site)
         shuffle_leave_copy(thread);
     return ends;
 }
 
+/* Another thread could jump through a slot that is not filled yet, or write to the new copies. */
+static void make_first_copies(uint64_t address) {
+    threads_stop_others();
+    lock_acquire(&address_space()->lock);
+    struct shuffled *code = shuffled_at(address);
+    if (code && !is_laid_out(code))
+        lay_out(code);
+    unlock_memory();
+    threads_resume_others();
+}
+
 void shuffle_enter_copy(struct thread *thread) {
-    struct shuffled *code = shuffled_at(thread->context.rip);
-    if (!code || !unit_at(code, thread->context.rip - code->base))
-        return;
-    if (!is_laid_out(code)) {
+    uint64_t address = thread->context.rip;
+    const struct shuffled *code = shuffled_at(address);
+    while (code && unit_at(code, address - code->base)) {
+        if (is_laid_out(code)) {
+            thread->context.rip = code->base + copy_of(code, address - code->base);
+            return;
+        }
         thread->needs_attention = true; /* a signal may come during the OCALLs */
-        SCOPED_MEMORY_LOCK();
-        if (!is_laid_out(code))
-            lay_out(code);
+        make_first_copies(address);
+        code = shuffled_at(address);
     }
-    thread->context.rip = code->base + copy_of(code, thread->context.rip - code->base);
 }

@@ -50,8 +50,18 @@ static uint32_t place_in(const struct shuffled *code, const uint32_t *places, ui
     return places[unit] + (original - code->units[unit].start);
 }
 
+/* Whether the pointers of its shortcuts are relocated and read-only. */
+static bool has_fixed_pointers(const struct shuffled *code) {
+    const uint8_t mask = PAGE_DIRTY | PAGE_RIGHTS;
+    uint64_t start = code->base + code->plan.pointers_start;
+    uint64_t end = code->base + code->plan.pointers_end;
+    return (page_state(start) & mask) == (PAGE_DIRTY | PROT_READ) &&
+           page_run_end(start, end, mask) == end;
+}
+
 static void aim_shortcuts(struct shuffled *code, uint32_t *places) {
     code->takes_shortcuts = code->plan.shortcut_count && has_fixed_pointers(code);
+    code->has_stale_shortcuts = false;
     for (uint32_t index = 0; index < code->plan.shortcut_count; index++) {
         const struct shuffle_shortcut *shortcut = &code->shortcuts[index];
         const struct shuffle_entry *entry = &code->entries[shortcut->entry];

@@ -2,7 +2,9 @@
 #include "boundary/arena.h"
 #include "boundary/report.h"
 #include "cpu/cpu.h"
+#include "files/place.h"
 #include "image/blob.h"
+#include "image/catalog.h"
 #include "shuffle/shuffle.h"
 
 /* Beyond the copies, an area has this much for a random start and for passing over forwarders. */
@@ -46,6 +48,18 @@ static void place_areas(struct shuffled *code) {
     for (struct area *area = code->areas; area < code->areas + 2; area++, start += half)
         *area = (struct area){start + align_down(random_word() % (half / 4), PAGE_SIZE), size,
                               start + half};
+}
+
+/* For a library that is aligned to more than a page, glibc's linker first reserves addresses and
+ * then maps the file within them. It does not say which library is to come. */
+uint64_t shuffle_room_behind(const struct mapping *wanted) {
+    static uint64_t largest_span;
+    if (wanted->entry || wanted->rights || !caller_is_linker())
+        return 0;
+    if (!largest_span)
+        for (const struct catalog_entry *entry = NULL; (entry = catalog_next(entry));)
+            largest_span = larger(largest_span, object_span(entry, 0));
+    return largest_span;
 }
 
 void shuffle_add_object(const struct object *object, uint64_t plan_offset) {
@@ -107,6 +121,14 @@ void shuffle_edit_pages(const struct mapping *mapping, uint64_t start, uint64_t 
                  offset == code->plan.text_file_offset + into_text)
             blob_read(&mapping->entry->rewrite, code->text_offset + into_text, bytes, PAGE_SIZE);
     }
+}
+
+/* The program may be about to change where a stub leads, as tools that hook the PLT do. */
+void shuffle_note_change(uint64_t start, uint64_t end) {
+    FOR_EACH_SHUFFLED (code)
+        if (code->takes_shortcuts && start < code->base + code->plan.pointers_end &&
+            end > code->base + code->plan.pointers_start)
+            code->has_stale_shortcuts = true;
 }
 
 /* The copies would go on running, and the program's change would quietly have no effect. */

@@ -47,7 +47,7 @@ struct shuffled {
     struct forwarder *forwarders; /* sorted */
     uint32_t forwarder_count;
     struct stand_in *stand_ins;
-    bool takes_shortcuts;
+    bool takes_shortcuts, has_stale_shortcuts;
 };
 
 #define FOR_EACH_SHUFFLED(code)                                                                    \
@@ -63,15 +63,6 @@ static inline bool is_laid_out(const struct shuffled *code) {
     return code->span && page_state(code->base + code->room) & PAGE_DIRTY;
 }
 
-/* Whether the pointers of its shortcuts are relocated and read-only. */
-static inline bool has_fixed_pointers(const struct shuffled *code) {
-    const uint8_t mask = PAGE_DIRTY | PAGE_RIGHTS;
-    uint64_t start = code->base + code->plan.pointers_start;
-    uint64_t end = code->base + code->plan.pointers_end;
-    return (page_state(start) & mask) == (PAGE_DIRTY | PROT_READ) &&
-           page_run_end(start, end, mask) == end;
-}
-
 /* objects.c */
 struct shuffled *shuffled_at(uint64_t address); /* in the object or its room */
 void free_unmapped_objects(void);
@@ -83,6 +74,9 @@ struct forwarder *forwarder_at(const struct shuffled *code, uint64_t address);
 uint32_t original_of_return(const struct shuffled *code, uint64_t address);
 void show_original(uint64_t word_address, bool will_return);
 
-/* The rest need the address space's lock, and after the first layout the others stopped. */
+/* schedule.c: whatever the clock says. */
+bool shuffle_is_owed(void);
+
+/* The rest need the address space's lock, and the other threads stopped. */
 void lay_out(struct shuffled *code);
 void renew_forwarders(void);

@@ -13,6 +13,8 @@ struct object;
 #endif
 
 /* These need the address space's lock. */
+uint64_t shuffle_room_behind(const struct mapping *wanted);
+void shuffle_note_change(uint64_t start, uint64_t end); /* of what is mapped, or of its rights */
 void shuffle_add_object(const struct object *object, uint64_t plan_offset);
 void shuffle_remove_object(const struct object *object);
 void shuffle_edit_pages(const struct mapping *mapping, uint64_t start, uint64_t end,

@@ -22,7 +22,7 @@ SOURCES = PROGRAMS / "shuffle"
 CASES = re.findall(r"(?m)^CASE\((\w+)\)", (SOURCES / "features.c").read_text())
 CASES.remove("own_coroutines")  # its code would make every case scan all memory
 NEEDS_GLIBC = {"origin", "backtrace", "makecontext"}
-NEEDS_LINKER = {"dlclose", "callers_of_dl", "origin", "backtrace"}
+NEEDS_LINKER = {"dlclose", "all_at_once", "callers_of_dl", "origin", "backtrace"}
 SYSTEM_LIBRARIES = [LIBRARIES / it for it in ("libc.so.6", "libgcc_s.so.1")]
 slow = pytest.mark.corpus
 

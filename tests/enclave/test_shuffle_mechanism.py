@@ -1,6 +1,7 @@
 """What a shuffle leaves behind is of no use, and the shuffle itself disturbs nothing."""
 
 import functools
+import json
 import signal
 
 import pytest
@@ -58,7 +59,8 @@ def test_a_call_through_a_pointer_stays_inside():
 
 
 @pytest.mark.parametrize(
-    ("case", "least_shuffles"), [("faults", 5), ("many_generations", 600), ("calls_stay_whole", 50)]
+    ("case", "least_shuffles"),
+    [("faults", 5), ("many_generations", 600), ("calls_stay_whole", 50), ("discard_own_code", 3)],
 )
 def test_same_as_native(case, least_shuffles, backend):
     outcome = assert_same_as_native(program(), case, backend=backend, manifest=manifest())
@@ -83,4 +85,31 @@ def test_a_call_through_the_plt_to_the_same_object_leads_straight_to_the_copy():
 def test_such_a_call_follows_another_definition_and_a_changed_pointer(backend):
     user, table = caller_of_itself()
     outcome = assert_same_as_native(user, backend=backend, manifest=table)
-    assert outcome.stdout == b"21 21\n22 22\n22 22\n21 21\n22 22\n"
+    assert outcome.stdout == b"21 21\n22 22\n22 22\n21 21\n22 22\n21 21\n22 22\n"
+
+
+def check_loading(rounds, *libraries, backend, settings=""):
+    names = json.dumps([str(each) for each in libraries])
+    table = f"{settings}\ncode.include = {names}\nshuffle.objects = {names}\n"
+    user = compile_program("shuffle/loading.c", "-pthread")
+    outcome = assert_same_as_native(user, str(rounds), *libraries, backend=backend, manifest=table)
+    assert outcome.stdout == b"%d\n" % (10 * rounds)
+
+
+def library(functions, *flags):
+    return compile_program("shuffle/loading.c", f"-DLIBRARY={functions}", "-shared", *flags)
+
+
+@pytest.mark.corpus
+def test_two_threads_may_be_the_first_to_call_a_library():
+    check_loading(100, library(10000, "-fno-toplevel-reorder"), backend="sim")
+
+
+@pytest.mark.parametrize("settings", ["", 'memory.address_space = "64G"'])
+def test_a_library_that_is_aligned_to_more_than_a_page_finds_room(settings):
+    libraries = [
+        library(1, f"-Wl,-z,max-page-size={size},-z,{layout}")
+        for size in (0x4000, 0x10000, 0x200000)
+        for layout in ("separate-code", "noseparate-code")
+    ]
+    check_loading(12, *libraries, backend="sim", settings=settings)

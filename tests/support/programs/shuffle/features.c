@@ -20,6 +20,7 @@
 
 #define CASE(name) MOVING void moving_##name(void)
 #define STACK_SIZE 0x20000
+#define AUTODISARM (1U << 31)
 
 static char *self;
 
@@ -141,15 +142,19 @@ static MOVING void *moving_worker(void *seed) {
     return (void *)value;
 }
 
-CASE(threads) {
+static void run_in_threads(void *(*work)(void *)) {
     pthread_t workers[4];
     for (long i = 0; i < 4; i++)
-        pthread_create(&workers[i], NULL, moving_worker, (void *)i);
+        pthread_create(&workers[i], NULL, work, (void *)i);
     for (int i = 0; i < 4; i++) {
         void *result;
         pthread_join(workers[i], &result);
         printf("%ld\n", (long)result);
     }
+}
+
+CASE(threads) {
+    run_in_threads(moving_worker);
 }
 
 static void handle(int signal, void (*handler)(int, siginfo_t *, void *), int flags) {
@@ -187,6 +192,18 @@ CASE(alternate_stack) {
     use_alternate_stack();
     handle(SIGALRM, moving_tick, SA_ONSTACK);
     printf("%ld\n", moving_descend(20, moving_await_ticks));
+}
+
+static MOVING void moving_raise(void) {
+    raise(SIGALRM);
+    getppid();
+}
+
+CASE(disarmed_stack) {
+    char stack[STACK_SIZE]; /* above the frames that the signal interrupts */
+    sigaltstack(&(stack_t){.ss_sp = stack, .ss_flags = AUTODISARM, .ss_size = sizeof stack}, NULL);
+    handle(SIGALRM, moving_tick, SA_ONSTACK);
+    printf("%ld\n", moving_descend(20, moving_raise));
 }
 
 /* mov eax, [rdi]; add eax, 1; ret, and nothing that a compiler might put first. */
@@ -299,6 +316,32 @@ CASE(dlclose) {
     }
 }
 
+static MOVING void *moving_errand(void *kind) {
+    long sum = 0;
+    for (int round = 0; round < 3; round++) {
+        int status = 0;
+        pid_t pid = 0;
+        if (kind == (void *)0 && !(pid = fork()))
+            _exit(moving_descend(4, moving_churn) % 100);
+        if (kind == (void *)1)
+            posix_spawn(&pid, self, NULL, NULL, (char *[]){self, "no such case", NULL}, NULL);
+        if (pid) {
+            waitpid(pid, &status, 0);
+        } else {
+            void *plugin = dlopen(PLUGIN, RTLD_NOW);
+            status = ((long (*)(void (*)(void)))dlsym(plugin, "moving_call_back"))(moving_churn);
+            dlclose(plugin);
+        }
+        sum += status;
+    }
+    return (void *)sum;
+}
+
+/* One thread forks, one spawns, and two load and unload a library. */
+CASE(all_at_once) {
+    run_in_threads(moving_errand);
+}
+
 MOVING int moving_name_caller(void) {
     Dl_info found = {};
     return dladdr(__builtin_return_address(0), &found) && strstr(found.dli_fname, "features");
@@ -390,6 +433,37 @@ CASE(coroutine_from_a_handler) {
     for (int round = 0; round < 2; round++) {
         moving_churn();
         jump_to_coroutine();
+    }
+}
+
+/* The handler returns to the other of two contexts, as preemptive green threads do. */
+static gregset_t waiting_registers;
+
+static MOVING void swap_registers(int signal, siginfo_t *info, void *context) {
+    greg_t *registers = ((ucontext_t *)context)->uc_mcontext.gregs;
+    for (int i = 0; i <= REG_RIP; i++) {
+        greg_t own = registers[i];
+        registers[i] = waiting_registers[i];
+        waiting_registers[i] = own;
+    }
+}
+
+static MOVING void moving_give_way(void) {
+    ticks += kill(getpid(), SIGUSR1);
+}
+
+static MOVING void moving_green_thread(void) {
+    for (;;)
+        printf("%ld\n", moving_descend(9, moving_give_way));
+}
+
+CASE(handler_changes_stack) {
+    waiting_registers[REG_RSP] = (greg_t)malloc(STACK_SIZE) + STACK_SIZE - 8;
+    waiting_registers[REG_RIP] = (greg_t)moving_green_thread;
+    handle(SIGUSR1, swap_registers, 0);
+    for (int round = 0; round < 3; round++) {
+        moving_churn();
+        moving_give_way();
     }
 }
 
@@ -494,15 +568,18 @@ int main(int count, char **arguments) {
     TRY(threads);
     TRY(signals);
     TRY(alternate_stack);
+    TRY(disarmed_stack);
     TRY(handler_changes_rip);
     TRY(longjmp);
     TRY(fork);
     TRY(vfork);
     TRY(exec);
     TRY(dlclose);
+    TRY(all_at_once);
     TRY(callers_of_dl);
     TRY(cancellation);
     TRY(coroutine_from_a_handler);
+    TRY(handler_changes_stack);
 #ifdef __GLIBC__
     TRY(origin);
     TRY(backtrace);

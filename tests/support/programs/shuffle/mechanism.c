@@ -97,6 +97,14 @@ static void make_writable(void) {
     printf("%d %s\n", result, strerror(errno));
 }
 
+/* As a program might that wants to shed the pages of code that it has run. */
+static void discard_own_code(void) {
+    for (int round = 0; round < 3; round++) {
+        printf("%d\n", madvise((void *)(~hidden_place() & -4096), 4096, MADV_DONTNEED));
+        shuffle();
+    }
+}
+
 static void child_moves(void) {
     shuffle();
     uintptr_t before = hidden_place();
@@ -222,7 +230,8 @@ int main(int count, char **arguments) {
     } cases[] = {CASE(old_body),        CASE(calls_through_pointer), CASE(old_copy),
                  CASE(planted_address), CASE(write_to_copy),         CASE(write_to_old_copy),
                  CASE(make_writable),   CASE(child_moves),           CASE(only_computes),
-                 CASE(faults),          CASE(many_generations),      CASE(calls_stay_whole)};
+                 CASE(faults),          CASE(many_generations),      CASE(calls_stay_whole),
+                 CASE(discard_own_code)};
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
         if (strcmp(arguments[1], cases[i].name) == 0)
             cases[i].run();

@@ -92,5 +92,14 @@ int main(int count, char **arguments) {
     memcpy(page, before, sizeof before);
     *pointer = hook;
     ask_now_and_later();
+
+    void *other = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    memcpy(other, page, 4096);
+    mprotect(other, 4096, PROT_READ);
+    *pointer = answer;
+    mprotect(page, 4096, PROT_READ);
+    ask_now_and_later();
+    mremap(other, 4096, 4096, MREMAP_MAYMOVE | MREMAP_FIXED, page);
+    ask_now_and_later();
 }
 #endif
