@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from buildsupport import native
-from buildsupport.native import ROOT, Command
+from buildsupport.native import ROOT, Command, hook_flags
 
 
 def project_files(paths: Sequence[str]) -> list[Path]:
@@ -34,11 +34,11 @@ def python_checks(files: list[Path]) -> Iterator[Command]:
 def c_checks(files: list[Path]) -> Iterator[Command]:
     if formatted := [path for path in files if path.suffix in {".c", ".h", ".cpp"}]:
         yield ("clang-format", "--dry-run", "--Werror", *formatted)
-    for program in (native.RUNTIME, native.LOADER):
+    for program in (native.SHUFFLING_RUNTIME, native.LOADER):
         flags = ("--target=x86_64-unknown-none-elf", *program.flags)
         for path in files:
             if path.suffix == ".c" and path.parts[0] == program.folder:
-                yield ("clang-tidy", "--quiet", path, "--", *flags)
+                yield ("clang-tidy", "--quiet", path, "--", *flags, *hook_flags(program, path))
     for path in files:
         if path.suffix == ".c" and path.parts[0] == "companions":
             yield ("clang-tidy", "--quiet", path, "--", *native.HOSTED_FLAGS)

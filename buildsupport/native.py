@@ -234,13 +234,16 @@ def size_flags(source: Path) -> tuple[str, ...]:
     return (*frames, "-Os") if folder in COLD_FOLDERS else frames
 
 
+def hook_flags(program: Program, source: Path) -> tuple[str, ...]:
+    has_hooks = program is SHUFFLING_RUNTIME and SHUFFLE_HOOKS in inputs_of(source, program.flags)
+    return ("-DSHUFFLING",) if has_hooks else ()
+
+
 def compile_commands(program: Program, source: Path) -> list[Command]:
     if program.is_hosted:
         return [(*HOSTED, *program.flags, "-c", source)]
     if source.suffix != ".zig":
-        flags = (*program.flags, *size_flags(source))
-        if program is SHUFFLING_RUNTIME and SHUFFLE_HOOKS in inputs_of(source, flags):
-            flags += ("-DSHUFFLING",)
+        flags = (*program.flags, *size_flags(source), *hook_flags(program, source))
         return [(*FREESTANDING, *flags, "-c", source)]
     return [
         (ZIG, "build-obj", *TARGET, f"-mcpu={cpu}", *ZIG_FLAGS, source)

@@ -1,7 +1,5 @@
 """The runtime's machine code, decoded in full."""
 
-import functools
-
 import capstone
 import lief
 import pytest
@@ -32,14 +30,14 @@ def is_illegal(name, operands):
     )
 
 
-@functools.cache
-def runtime():
-    return lief.ELF.parse(str(native.ROOT / native.OUTPUT / "runtime"))
+@pytest.fixture(params=[native.RUNTIME.name, native.SHUFFLING_RUNTIME.name], scope="module")
+def runtime(request):
+    return lief.ELF.parse(str(native.ROOT / native.OUTPUT / request.param))
 
 
-@functools.cache
-def instructions():
-    code = [each for each in runtime().segments if each.has(lief.ELF.Segment.FLAGS.X)]
+@pytest.fixture(scope="module")
+def instructions(runtime):
+    code = [each for each in runtime.segments if each.has(lief.ELF.Segment.FLAGS.X)]
     return [one for each in code for one in decode(bytes(each.content), each.virtual_address)]
 
 
@@ -49,17 +47,19 @@ def test_the_check_knows_an_illegal_instruction(text):
     assert is_illegal(name, operands)
 
 
-def test_runtime_has_no_illegal_instruction():
-    assert len(instructions()) > 10_000
-    assert [each for each in instructions() if is_illegal(*each[1:])] == []
+def test_runtime_has_no_illegal_instruction(instructions):
+    assert len(instructions) > 10_000
+    assert [each for each in instructions if is_illegal(*each[1:])] == []
 
 
-def test_every_enclu_is_a_listed_site():
-    sites = memoryview(bytes(runtime().get_section(".enclu_sites").content)).cast("Q")
-    assert sorted(sites) == [address for address, name, _ in instructions() if name == "enclu"]
+def test_every_enclu_is_a_listed_site(runtime, instructions):
+    sites = memoryview(bytes(runtime.get_section(".enclu_sites").content)).cast("Q")
+    assert sorted(sites) == [address for address, name, _ in instructions if name == "enclu"]
 
 
-@pytest.mark.parametrize("program", [native.RUNTIME, native.LOADER], ids=lambda each: each.name)
+@pytest.mark.parametrize(
+    "program", [native.SHUFFLING_RUNTIME, native.LOADER], ids=lambda each: each.name
+)
 def test_c_code_uses_general_registers_only(program):
     """Both run while the program's vector state is live, and a compiler flag alone is no proof."""
     for source in (each for each in program.sources() if each.suffix == ".c"):
