@@ -37,11 +37,15 @@ class Ledger:
         last = store.last_number()
         self.open = OpenRun(store, last) if last else None
 
-    def begin_run(self, key: bytes, image: bytes, observer: bytes, simulated: bool) -> OpenRun:
+    def begin_run(
+        self, key: bytes, image: bytes, observer: bytes, simulated: bool, debug: bool = False
+    ) -> OpenRun:
         if self.open is not None:  # first, since the new run may exist even after an error
             self.open.close()
             self.open = None
-        self.open = OpenRun(self._store, self._store.add_run(key, image, observer, simulated))
+        self.open = OpenRun(
+            self._store, self._store.add_run(key, image, observer, simulated, debug)
+        )
         return self.open
 
     def close(self) -> None:

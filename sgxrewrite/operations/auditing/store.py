@@ -20,7 +20,7 @@ FORMAT = b"sgxrewrite audit store 1\n"
 # Each part of a run's file has a block to itself, so that a torn write spoils no other.
 BLOCK = 4096
 SLOTS = (BLOCK, 2 * BLOCK)
-RUN = struct.Struct("<Q32s32s32s32s?")
+RUN = struct.Struct("<Q32s32s32s32s??")
 COMMIT = struct.Struct("<Q?32s")
 RUN_NAME = re.compile("[0-9]{6,19}")
 SESSION_SIZE = 32
@@ -34,6 +34,7 @@ class Run(NamedTuple):
     image: bytes  # the server's MRENCLAVE
     observer: bytes  # its MRENCLAVE
     simulated: bool
+    debug: bool = False
 
 
 class Commit(NamedTuple):
@@ -114,9 +115,11 @@ class Store:
         commits = [Commit._make(COMMIT.unpack(it)) if it else None for it in slots]
         return Run._make(RUN.unpack(run)), commits
 
-    def add_run(self, key: bytes, image: bytes, observer: bytes, simulated: bool) -> int:
+    def add_run(
+        self, key: bytes, image: bytes, observer: bytes, simulated: bool, debug: bool
+    ) -> int:
         number = self.last_number() + 1
-        run = Run(number, key, secrets.token_bytes(SESSION_SIZE), image, observer, simulated)
+        run = Run(number, key, secrets.token_bytes(SESSION_SIZE), image, observer, simulated, debug)
         commit = COMMIT.pack(0, False, first_head(number, image))
         blocks = [_sealed(it) for it in (RUN.pack(*run), commit, commit)]
         write_output(self.file_of(number), blocks, 0o600)

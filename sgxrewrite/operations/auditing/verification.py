@@ -175,8 +175,9 @@ def _summary(feed: RunFeed, reader: TraceReader | None, *host_word: str) -> Audi
         notes.append(f"{how}, and requests after its last witnessed one may be missing")
     if tally.unanswered:
         notes.append(f"{tally.unanswered} of its requests got no answer")
-    if feed.run.simulated:
-        notes.append("its observer was simulated, so the host could have forged its trace")
+    if feed.run.simulated or feed.run.debug:
+        how = "simulated" if feed.run.simulated else "in debug mode"
+        notes.append(f"its observer was {how}, so the host could have forged its trace")
     counts = (tally.connections, tally.requests, tally.unanswered, tally.procedure_calls)
     return AuditedRun(feed.number, ended, *counts, tuple(notes))
 

@@ -113,9 +113,9 @@ class WitnessService(Service):
             info = await self._admission.check_platform(info, quote, facts)
             async with self._building:  # last, since it may build the observer
                 await asyncio.to_thread(self._expected.check, claims, info)
-        observer = bytes.fromhex(info.mrenclave)
+        observer = (bytes.fromhex(info.mrenclave), info.simulated, info.debug)
         try:
-            run = self._ledger.begin_run(claims.key, claims.image, observer, info.simulated).run
+            run = self._ledger.begin_run(claims.key, claims.image, *observer).run
         except SgxRewriteError as error:
             detail = "the witness cannot write its store"
             raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, detail, str(error)) from error
