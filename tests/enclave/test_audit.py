@@ -153,6 +153,21 @@ def test_a_run_whose_server_never_started_is_no_gap(audit):
 
 
 @pytest.mark.corpus
+def test_a_run_whose_server_never_started_hands_on_the_first_files(audit):
+    state = scratch_folder()
+    (state / audit.data.relative_to("/")).mkdir(parents=True)
+    (state / audit.data.relative_to("/") / "journal").write_text("a apple\n")
+    os.mkfifo(audit.data / "pipe")
+    with pytest.raises(sgxrewrite.SgxRewriteError, match="no replay could have it"):
+        audit.record()
+    (audit.data / "pipe").unlink()
+    assert audit.evidence.verify(state=state).faithful
+    with audit.record() as recording:
+        assert ask(recording, "get a") == ["is"]
+    assert "journal was absent" in alarm_of(audit.evidence).cause
+
+
+@pytest.mark.corpus
 def test_the_files_that_the_server_began_with_matter(audit):
     (audit.data / "journal").write_text("a apple\n")
     state = scratch_folder()

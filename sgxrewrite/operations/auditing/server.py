@@ -17,7 +17,7 @@ from sgxrewrite.operations.auditing.instruction_sites import open_site_table
 from sgxrewrite.operations.running import START_REMEDY, loader_variables
 from sgxrewrite.support.errors import SgxRewriteError, explain_os_errors
 from sgxrewrite.support.native_parts import NATIVE_FOLDER
-from sgxrewrite.support.output import WRITE_REMEDY, StrPath
+from sgxrewrite.support.output import WRITE_REMEDY, StrPath, atomic_output
 
 LOADER = NATIVE_FOLDER / "loader-audit"
 LONGEST_SOCKET_PATH = 107
@@ -91,8 +91,7 @@ def _is_allowed(name: str, manifest: Manifest) -> bool:
 
 def _describe_start(manifest: Manifest, arguments: Sequence[str]) -> Start:
     allowed = mirrored(manifest.allowed_files)
-    is_chosen_here = manifest.working_directory == "."
-    directory = os.getcwd() if is_chosen_here else manifest.working_directory or "/"
+    directory = manifest.working_directory or os.getcwd()
     with explain_os_errors("files.allowed", "read all that it covers", "check the permissions"):
         files = digest_files(allowed, directory)
     for path in (each for each, digest in files.items() if digest == OTHER):
@@ -115,9 +114,10 @@ def start_recording(
         raise SgxRewriteError(folder, "it is too long for a socket's path", "set a shorter TMPDIR")
     with ExitStack() as opened:
         with explain_os_errors(advice, "create it", WRITE_REMEDY):
-            file = opened.enter_context(open(advice, "x+b"))
-            file.write(encode_front(start))
-            file.flush()
+            # Neither a kill nor a verifier that follows the log may find half of it.
+            with atomic_output(advice, replace=False) as front:
+                front.write(encode_front(start))
+            file = opened.enter_context(open(advice, "r+b"))
         # These stand where a replay has the trace and the verdict.
         unused = [opened.enter_context(open(os.devnull, "rb")) for _ in range(2)]
         sites = opened.enter_context(open_site_table(image))

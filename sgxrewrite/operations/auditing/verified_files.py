@@ -63,6 +63,8 @@ class VerifiedFiles:
         self.progress = replace(self.progress, run=run, files=scratch.name, doubt=doubt)
 
     def keep(self, run: int) -> None:
+        if self.progress.files is None:  # no server has started yet, and --state may not come again
+            self.advance(run, self.scratch_copy(), None)
         _run(self._folder, "write it", "sync", "--file-system", "--", self._folder)
         self.progress = replace(self.progress, run=run)
         write_output(self._folder / PROGRESS, [json.dumps(asdict(self.progress)).encode()])
