@@ -2,10 +2,12 @@
 
 #include "audit/audit.h"
 #include "audit/descriptors.h"
+#include "audit/epoll.h"
 #include "audit/files.h"
 #include "audit/machine.h"
 #include "audit/readiness.h"
 #include "audit/signals.h"
+#include "audit/socket_options.h"
 #include "audit/sockets.h"
 #include "audit/status.h"
 #include "audit/transfer.h"

@@ -17,23 +17,40 @@ static long move_for_real(const struct transfer *transfer, long on_failure) {
     return result >= 0 || result == -EAGAIN ? result : on_failure;
 }
 
+static void require_end(const struct description *connection) {
+    if (!connection->has_shut_input) {
+        trace_require_input_end(connection->traced);
+        if (connection->traced->input.size) { /* the observer drops it only with the connection */
+            trace_require_broken(connection->traced);
+        }
+    }
+}
+
+/* Servers count on it: what they have been shown stays until they read it. */
+static void show_input(struct traced_connection *traced, size_t size, size_t room) {
+    if (size > room || size < MIN(traced->input_shown, room)) {
+        unfaithful("the advice gives a read an impossible result");
+    }
+    trace_require_input(traced, size);
+    traced->input_shown = MAX(traced->input_shown, size);
+}
+
 static long replay_read(const struct description *connection, const struct transfer *transfer) {
     struct traced_connection *traced = connection->traced;
     long size = advised(ADVICE_READ, 0);
-    if (size != -EAGAIN && (size_t)size > transfer->size) {
-        unfaithful("the advice gives a read an impossible result");
-    }
-    if (size > 0) {
-        trace_require_input(traced, size);
+    bool would_block = size == -EAGAIN && !traced->is_shown_readable;
+    show_input(traced, would_block ? 0 : size, transfer->size);
+    if (size == 0) {
+        require_end(connection);
+        traced->is_shown_readable = true;
+    } else if (size > 0) {
         memcpy(transfer->bytes, bytes_of(&traced->input), size);
-        size_t taken = transfer->flags & MSG_PEEK ? 0 : size;
-        bytes_drop(&traced->input, taken);
-        traced->input_read += taken;
-    } else if (size == 0 && !connection->has_shut_input) {
-        trace_require_input_end(traced);
-        if (traced->input.size) { /* the observer drops it only with the connection */
-            trace_require_broken(traced);
-        }
+    }
+    if (size > 0 && !(transfer->flags & MSG_PEEK)) {
+        bytes_drop(&traced->input, size);
+        traced->input_read += size;
+        traced->input_shown -= size;
+        traced->is_shown_readable = false;
     }
     return size;
 }
@@ -53,6 +70,7 @@ static long replay_write(struct traced_connection *traced, const struct transfer
     if (size == -EPIPE) {
         trace_require_broken(traced);
     }
+    trace_require_output_read(traced);
     return size;
 }
 
@@ -107,8 +125,12 @@ int waiting_input(int fd) {
         host_syscall(__NR_ioctl, fd, FIONREAD, &size);
     }
     uint64_t claimed = advised(ADVICE_READ, size);
+    const struct description *connection = description_of(fd);
     if (audit.is_replaying) {
-        trace_require_input(description_of(fd)->traced, claimed);
+        show_input(connection->traced, claimed, INT32_MAX);
+        if (!claimed && connection->traced->is_shown_readable) {
+            require_end(connection);
+        }
     }
     return (int)claimed;
 }
@@ -126,5 +148,8 @@ void check_connection_events(const struct description *connection, unsigned even
     }
     if (events & (POLLIN | POLLRDNORM)) {
         trace_require_readable(traced);
+    }
+    if (events & (POLLHUP | POLLRDHUP | POLLIN | POLLRDNORM)) {
+        traced->is_shown_readable = true;
     }
 }

@@ -30,6 +30,9 @@ static void forget(uint32_t fd) {
     if (description->traced) {
         trace_close(description->traced);
     }
+    if (description->kind == LISTENER) {
+        trace_close_listener();
+    }
     heap_release(description->listing.room);
     heap_release(description);
 }
@@ -59,7 +62,7 @@ long descriptor_add(long fd, enum descriptor_kind kind, bool is_nonblocking) {
 }
 
 static void announce_closing(uint64_t fd) {
-    if (description_of(fd)->kind == CONNECTION) {
+    if (description_of(fd)->kind == CONNECTION || description_of(fd)->kind == LISTENER) {
         announce_change();
     }
 }

@@ -24,7 +24,8 @@ enum descriptor_kind {
 
 struct registration {
     struct registration *next;
-    int epoll, fd;
+    uint64_t epoll; /* its `number` */
+    int fd;
     uint64_t token; /* the runtime's */
 };
 
@@ -44,7 +45,7 @@ struct description {
     uint32_t address_size;
     uint64_t read_timeout, write_timeout;
     bool has_shut_input, has_shut_output;
-    uint64_t number;                  /* of a connection */
+    uint64_t number;                  /* of a connection, or of an epoll */
     struct traced_connection *traced; /* in a replay */
 };
 

@@ -245,8 +245,13 @@ CALL(on_file) {
         bytes_drop(&file->listing, file->listing.size);
         file->is_listed = false;
     }
+    /* As on a file system without holes. A copy has other ones than its original. */
     if (call->number == __NR_fallocate && given[1]) {
-        return -EOPNOTSUPP; /* as on a file system without holes */
+        return -EOPNOTSUPP;
+    }
+    if ((call->number == __NR_lseek && (uint32_t)given[2] > SEEK_FROM_END) ||
+        (call->number == __NR_fallocate && ((int64_t)given[2] < 0 || (int64_t)given[3] <= 0))) {
+        return -EINVAL;
     }
     if ((call->number == __NR_ftruncate || call->number == __NR_fallocate) && is_in_doubt()) {
         doubt_on_file(fd, CHANGE_SIZE,

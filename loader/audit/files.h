@@ -5,6 +5,7 @@
 
 #define SEEK_FROM_START 0
 #define SEEK_FROM_HERE 1
+#define SEEK_FROM_END 2
 
 /* Whether a replay has that place too. All others seem not to exist. */
 bool is_mirrored(const char *path);

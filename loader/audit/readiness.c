@@ -1,7 +1,5 @@
 #include "audit/readiness.h"
 
-#include <linux/eventpoll.h>
-
 #include "audit/advice.h"
 #include "audit/audit.h"
 #include "audit/connections.h"
@@ -13,18 +11,18 @@
 #define WRITABLE (POLLOUT | POLLWRNORM | POLLWRBAND)
 #define SELECT_SETS 3
 
-/* The events that the advice may give. A broken connection shows as ended, never as an error. */
-static unsigned possible_events(const struct description *description) {
+/* A broken connection shows as ended, never as an error. */
+unsigned possible_events(const struct description *description) {
     return description->kind == CONNECTION ? READABLE | WRITABLE | POLLHUP | POLLRDHUP
            : description->has_shut_input   ? READABLE | POLLHUP | POLLRDHUP
                                            : READABLE;
 }
 
-static bool is_advised(const struct description *description) {
+bool is_advised(const struct description *description) {
     return description->kind >= EPOLL;
 }
 
-static void check_events(int fd, uint64_t events) {
+void check_events(int fd, uint64_t events) {
     const struct description *description = description_of(fd);
     struct pollfd real = {fd, (short)events, 0};
     if (!is_advised(description)) {
@@ -100,11 +98,11 @@ static long poll_and_wait(struct call *call, struct pollfd *entries, size_t coun
     return result;
 }
 
-static uint64_t from_milliseconds(uint64_t argument) {
+uint64_t from_milliseconds(uint64_t argument) {
     return (int)argument < 0 ? NO_DEADLINE : (int)argument * MILLISECOND;
 }
 
-static void take_mask(struct call *call, uint64_t address) {
+void take_mask(struct call *call, uint64_t address) {
     if (is_staged(address)) {
         call->signal_mask = *(const uint64_t *)address;
     }
@@ -184,94 +182,6 @@ CALL(select) {
     if (time && wait.left != NO_DEADLINE) {
         *time = timespec_of(wait.left);
         time->tv_nsec /= unit;
-    }
-    return result;
-}
-
-CALL(epoll_create) {
-    return descriptor_add(run_for_real(call), EPOLL, false);
-}
-
-static struct registration **link_to(int epoll, int fd) {
-    struct registration **link = &description_of(fd)->registrations;
-    while (*link && ((*link)->epoll != epoll || (*link)->fd != fd)) {
-        link = &(*link)->next;
-    }
-    return link;
-}
-
-/* The kernel gets the descriptor's number as the `data`, and the runtime's token stays here. */
-CALL(epoll_control) {
-    int epoll = (int)call->arguments[0], operation = (int)call->arguments[1];
-    int fd = (int)call->arguments[2];
-    enum descriptor_kind kind = description_of(fd)->kind;
-    if (kind == CLOSED || kind == STANDARD_STREAM || description_of(epoll)->kind == CLOSED) {
-        return kind == STANDARD_STREAM ? -EPERM : -EBADF;
-    }
-    struct epoll_event given = {};
-    if (operation != EPOLL_CTL_DEL) {
-        given = *(const struct epoll_event *)call->arguments[3];
-    }
-    long result = host_syscall(__NR_epoll_ctl, epoll, operation, fd,
-                               (&(struct epoll_event){given.events, fd}));
-    struct registration **link = link_to(epoll, fd), *old = *link;
-    if (result == 0 && old) {
-        *link = old->next;
-        heap_release(old);
-    }
-    if (result == 0 && operation != EPOLL_CTL_DEL) {
-        struct registration added = {*link, epoll, fd, given.data};
-        *link = memcpy(heap_allocate(sizeof added), &added, sizeof added);
-    }
-    return result;
-}
-
-/* Keeps those that the advice may give. */
-static long real_events(int epoll, struct epoll_event *events, int capacity) {
-    long count = host_syscall(__NR_epoll_wait, epoll, events, capacity, 0), kept = 0;
-    for (long i = 0; i < count; i++) {
-        const struct description *description = description_of(events[i].data);
-        events[i].events &= is_advised(description) ? possible_events(description) : UINT16_MAX;
-        events[kept] = events[i];
-        kept += events[i].events && *link_to(epoll, (int)events[i].data);
-    }
-    return kept;
-}
-
-static long epoll_now(int epoll, struct epoll_event *events, int capacity) {
-    uint64_t count =
-        advised(ADVICE_READY, audit.is_replaying ? 0 : real_events(epoll, events, capacity));
-    if (count > (uint64_t)capacity) {
-        unfaithful("the advice gives epoll more events than it has room for");
-    }
-    for (struct epoll_event *event = events; event < events + count; event++) {
-        int fd = (int)advised(ADVICE_READY, (int64_t)event->data);
-        uint64_t ready = advised(ADVICE_READY, event->events);
-        const struct registration *registration = *link_to(epoll, fd);
-        if (!registration) {
-            unfaithful("the advice gives epoll a descriptor that it does not watch");
-        }
-        if (audit.is_replaying) {
-            check_events(fd, ready);
-        }
-        *event = (struct epoll_event){ready, registration->token};
-    }
-    return (long)count;
-}
-
-/* Also epoll_pwait and epoll_pwait2. */
-CALL(epoll_wait) {
-    const uint64_t *given = call->arguments;
-    int epoll = (int)given[0];
-    struct wait wait = {.timeout = from_milliseconds(given[3]), .on_signal = -EINTR};
-    long result = call->number == __NR_epoll_pwait2 ? read_timeout(given[3], &wait.timeout) : 0;
-    take_mask(call, call->number == __NR_epoll_wait ? 0 : given[4]);
-    for (result = result ?: is_staged(given[1]) ? KEEP_TRYING : -EFAULT; result == KEEP_TRYING;) {
-        if (description_of(epoll)->kind != EPOLL) {
-            return description_of(epoll)->kind == CLOSED ? -EBADF : -EINVAL;
-        }
-        result = epoll_now(epoll, (void *)given[1], (int)given[2])
-                     ?: wait_once(call, &wait, &(struct pollfd){epoll, POLLIN, 0}, 1);
     }
     return result;
 }

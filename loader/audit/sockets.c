@@ -6,7 +6,6 @@
 #include "abi/procedures.h"
 #include "audit/advice.h"
 #include "audit/audit.h"
-#include "audit/descriptors.h"
 #include "audit/verdict.h"
 #include "audit/waits.h"
 #include "base/sockets.h"
@@ -14,9 +13,7 @@
 #define SHUT_RD 0
 #define SHUT_WR 1
 #define SHUT_RDWR 2
-#define IPPROTO_TCP 6
 #define BACKLOG 4096
-#define BUFFER_SIZE 212992 /* Linux's default */
 #define FIRST_CLIENT_PORT 1024
 #define CLIENT_PORTS 64000
 #define LOOPBACK_FIRST_BYTE 127
@@ -33,12 +30,7 @@ struct internet_address {
 };
 #define VERSION_4_SIZE 16
 
-static bool is_socket(const struct description *description) {
-    return description->family;
-}
-
-/* A socket pair is real, and anything else gets the kernel's error. */
-static long run_on_other(const struct call *call) {
+long run_on_other(const struct call *call) {
     enum descriptor_kind kind = description_of(call->arguments[0])->kind;
     return kind == INNER ? run_for_real(call) : kind == CLOSED ? -EBADF : -ENOTSOCK;
 }
@@ -115,9 +107,11 @@ CALL(listen) {
     return 0;
 }
 
-/* The observer's first 8 bytes. */
+/* The observer's first 8 bytes. A replay counts on the size of the buffer, which Linux doubles. */
 static long receive_number(int fd) {
     int64_t number = 0;
+    host_syscall(__NR_setsockopt, fd, SOL_SOCKET, SO_SNDBUF, &(int){SOCKET_BUFFER_SIZE / 2},
+                 sizeof(int));
     long size = UNINTERRUPTED(host_syscall(__NR_recvfrom, fd, &number, sizeof number, MSG_WAITALL));
     return size == sizeof number && number > 0 ? number : -ECONNABORTED;
 }
@@ -295,68 +289,5 @@ CALL(socket_name) {
     } else {
         give_made_up_address(socket->family, 0, call->arguments);
     }
-    return 0;
-}
-
-static uint64_t *timeout_named(struct description *socket, const uint64_t *arguments) {
-    int name = (int)arguments[1] == SOL_SOCKET ? (int)arguments[2] : 0;
-    return name == SO_RCVTIMEO_OLD || name == SO_RCVTIMEO_NEW   ? &socket->read_timeout
-           : name == SO_SNDTIMEO_OLD || name == SO_SNDTIMEO_NEW ? &socket->write_timeout
-                                                                : NULL;
-}
-
-CALL(set_option) {
-    struct description *socket = description_of(call->arguments[0]);
-    if (!is_socket(socket)) {
-        return run_on_other(call);
-    }
-    uint64_t *timeout = timeout_named(socket, call->arguments);
-    const struct __kernel_old_timeval *time = (const void *)call->arguments[3];
-    if (timeout && (!is_staged(call->arguments[3]) || call->arguments[4] < sizeof *time)) {
-        return -EINVAL;
-    }
-    if (timeout) {
-        *timeout = nanoseconds_of(&(struct __kernel_timespec){time->tv_sec, time->tv_usec * 1000});
-    }
-    return 0;
-}
-
-static int socket_option(const struct description *socket, int name) {
-    switch (name) {
-    case SO_TYPE:
-        return socket->type;
-    case SO_DOMAIN:
-        return socket->family;
-    case SO_PROTOCOL:
-        return socket->family == AF_UNIX ? 0 : IPPROTO_TCP;
-    case SO_ACCEPTCONN:
-        return socket->kind == LISTENER || socket->kind == DEAF_LISTENER;
-    case SO_SNDBUF:
-    case SO_RCVBUF:
-        return BUFFER_SIZE;
-    default:
-        return 0;
-    }
-}
-
-CALL(get_option) {
-    const uint64_t *given = call->arguments;
-    struct description *socket = description_of(given[0]);
-    bool is_general = (int)given[1] == SOL_SOCKET;
-    if (!is_staged(given[3]) || !is_staged(given[4]) || (is_general && given[2] == SO_PEERCRED)) {
-        return -ENOPROTOOPT;
-    }
-    if (!is_socket(socket)) {
-        return run_on_other(call);
-    }
-    const uint64_t *timeout = timeout_named(socket, given);
-    struct __kernel_timespec time = timespec_of(timeout ? *timeout : 0);
-    int64_t value[2] = {timeout      ? time.tv_sec
-                        : is_general ? socket_option(socket, (int)given[2])
-                                     : 0,
-                        time.tv_nsec / 1000};
-    uint32_t *size = (uint32_t *)given[4];
-    memset((void *)given[3], 0, *size);
-    memcpy((void *)given[3], value, MIN(*size, sizeof value));
     return 0;
 }

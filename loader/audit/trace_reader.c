@@ -8,12 +8,15 @@
 
 #define READ_SIZE 0x10000
 #define FOLLOWING_MILLISECONDS 20
+/* Far more than the recorder's socket holds. */
+#define UNREAD_OUTPUT_LIMIT 0x400000
 
 static struct byte_queue unparsed;
 static struct byte_queue connections; /* pointers, by number */
 static bool has_ended;
 /* The observer saw a connection end that the server had not ended, so the server was gone. */
 static bool server_is_gone;
+static bool listener_is_closed;
 
 static uint64_t connection_count(void) {
     return connections.size / sizeof(struct traced_connection *);
@@ -80,7 +83,8 @@ static void meet_output(struct traced_connection *connection, const uint8_t *byt
 }
 
 static void meet_output_end(const struct traced_connection *connection, bool advice_has_ended) {
-    if (connection->is_broken) {
+    bool was_left_waiting = listener_is_closed && !connection->is_claimed && !connection->library;
+    if (connection->is_broken || was_left_waiting) {
         return;
     }
     if (!connection->has_shut_output && !advice_has_ended) {
@@ -193,6 +197,18 @@ void trace_require_broken(struct traced_connection *connection) {
 void trace_require_end(void) {
     while (pull()) {
     }
+}
+
+void trace_require_output_read(struct traced_connection *connection) {
+    while (connection->output.size > UNREAD_OUTPUT_LIMIT) {
+        if (connection->is_broken || !pull()) {
+            bytes_drop(&connection->output, connection->output.size);
+        }
+    }
+}
+
+void trace_close_listener(void) {
+    listener_is_closed = true;
 }
 
 void trace_close(struct traced_connection *connection) {

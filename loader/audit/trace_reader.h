@@ -14,6 +14,10 @@ struct traced_connection {
     bool is_claimed, has_shut_output; /* by the server */
     bool is_closed;
     bool input_has_ended, is_broken; /* in the trace */
+    /* What the server has been told since its last read: so many bytes wait, or a read would not
+     * block. */
+    size_t input_shown;
+    bool is_shown_readable;
 };
 
 /* Each of these pulls until the trace bears the advice out, and ends the replay if it does not.
@@ -28,9 +32,13 @@ void trace_require_readable(struct traced_connection *connection);
 void trace_require_input_end(struct traced_connection *connection);
 void trace_require_broken(struct traced_connection *connection);
 void trace_require_end(void);
+/* The observer has read all but a socketful of the output, so that need not stay in memory. */
+void trace_require_output_read(struct traced_connection *connection);
 
 /* The server has closed it. */
 void trace_close(struct traced_connection *connection);
+/* That ends the connections which the server has not accepted. */
+void trace_close_listener(void);
 
 /* At the end of the advice: pulls in the rest. Returns true as soon as `advice_has_grown`. */
 bool trace_drain(bool (*advice_has_grown)(void));

@@ -2,7 +2,6 @@
 
 import errno
 import random
-import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -49,6 +48,22 @@ def test_a_threaded_server_replays_and_leaves_the_same_files():
     assert (verdict.faithful, verdict.cause, verdict.records) == (True, "", len(run.records))
     assert contents(mirrored_home(root)) == contents(home())
     assert "stopped" in contents(home())
+
+
+def test_a_client_may_be_left_waiting_when_the_server_stops_listening():
+    with first_run() as run, run.connect() as first:
+        first.ask("hold")
+        with run.connect() as last, run.connect() as waiting:
+            assert [last.ask("add 1"), first.ask("unlisten")] == ["1", "0"]
+            assert waiting.receive_until() == b""
+        assert first.ask("add 1") == "2"
+    assert run.replay().cause == ""
+
+
+def test_a_duplicate_of_an_epoll_is_the_same_and_files_have_no_holes():
+    with first_run() as run:
+        assert talk(run, ["twin", "add 1", "hole"]) == ["1", "1", str(errno.EINVAL)]
+    assert run.replay().cause == ""
 
 
 def test_what_cannot_be_replayed_is_refused_with_the_reason():
@@ -128,10 +143,7 @@ def test_the_next_run_settles_a_write_in_doubt(short_run, journal):
     assert killed.faithful
     assert contents(mirrored_home(root)) == {"journal": b"5\n"}
 
-    shutil.rmtree(home())
-    home().mkdir()
-    (home() / "journal").write_bytes(journal)
-    with Run(journal_image()) as second:
+    with first_run(journal=journal) as second:
         talk(second, ["add 1"])
     verdict = second.replay(root, doubt=killed.doubt)
     assert verdict.faithful == (b"71" not in journal)

@@ -26,10 +26,12 @@ def journal_image(more=""):
     return build_image(compile_program("journal_server.c", "-w", "-pthread"), manifest=manifest)
 
 
-def first_run():
+def first_run(more="", **files):
     shutil.rmtree(home())
     home().mkdir()
-    return Run(journal_image())
+    for name, content in files.items():
+        (home() / name).write_bytes(content)
+    return Run(journal_image(more))
 
 
 def mirrored_home(root):

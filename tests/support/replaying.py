@@ -1,5 +1,7 @@
 """Records a server behind a stand-in for the observer, which has no TLS and no witness."""
 
+import dataclasses
+import io
 import signal
 import socket
 import struct
@@ -8,7 +10,7 @@ import threading
 import time
 from contextlib import suppress
 
-from sgxrewrite.operations.auditing.advice import HEADER
+from sgxrewrite.operations.auditing.advice import HEADER, encode_front, read_start
 from sgxrewrite.operations.auditing.replay import replay
 from sgxrewrite.operations.auditing.server import start_recording
 from support import scratch_folder
@@ -93,11 +95,12 @@ class Run:
             self.records.append((CLIENT, self._count, b""))
             return Client(self, self._count)
 
-    def replay(self, root=None, *, records=None, events=None, doubt=None):
+    def replay(self, root=None, *, records=None, events=None, doubt=None, **start):
+        """Other keywords change the advice's description of the start."""
         advice = self.advice
-        if events is not None:
+        if events is not None or start:
             advice = scratch_folder() / "advice"
-            advice.write_bytes(self.advice_with(events))
+            advice.write_bytes(self.advice_with(self.events() if events is None else events, start))
         trace = encode_records(self.records if records is None else records)
         return replay(self.image, advice, trace, root or scratch_folder(), doubt)
 
@@ -105,6 +108,9 @@ class Run:
         data = self.advice.read_bytes()
         *_, start_size, size = HEADER.unpack_from(data)
         return data[: HEADER.size + start_size], data[HEADER.size + start_size : size]
+
+    def start(self):
+        return read_start(io.BytesIO(self._front_and_events()[0]))
 
     def events(self):
         """Each is a kind, and a number or bytes."""
@@ -121,9 +127,9 @@ class Run:
             found.append((kind, value))
         return found
 
-    def advice_with(self, events):
+    def advice_with(self, events, changes):
         """`events` may be their bytes."""
-        front = self._front_and_events()[0]
+        front = encode_front(dataclasses.replace(self.start(), **changes))
         body = events if isinstance(events, bytes) else encode_events(events)
         header = HEADER.pack(*HEADER.unpack_from(front)[:-1], len(front) + len(body))
         return header + front[HEADER.size :] + body

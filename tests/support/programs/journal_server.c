@@ -15,6 +15,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/resource.h>
@@ -29,7 +30,8 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static sem_t alarmed;
 static long total;
-static int journal;
+static int journal, listener;
+static volatile int is_held;
 
 static void add(int client, const char *amount) {
     pthread_mutex_lock(&lock);
@@ -160,12 +162,67 @@ static void dial(int client, const char *unused) {
     dprintf(client, "%d\n", connect(socket(AF_INET, SOCK_STREAM, 0), (void *)&own, sizeof own));
 }
 
+/* The next client is the last to be accepted. */
+static void hold(int client, const char *unused) {
+    is_held = 1;
+    dprintf(client, "\n");
+}
+
+static void unlisten(int client, const char *unused) {
+    dprintf(client, "%d\n", close(listener));
+}
+
+/* Tells how many bytes wait after a poll, and how many a read then gives. */
+static void measure(int client, const char *unused) {
+    char bytes[9];
+    int waiting;
+    dprintf(client, "\n");
+    poll(&(struct pollfd){client, POLLIN}, 1, -1);
+    ioctl(client, FIONREAD, &waiting);
+    dprintf(client, "%d %2zd\n", waiting, recv(client, bytes, sizeof bytes, MSG_DONTWAIT));
+}
+
+/* As Tokio does, it registers with a duplicate of the epoll on which it waits. */
+static void twin(int client, const char *unused) {
+    int epoll = epoll_create1(0), copy = dup(epoll);
+    epoll_ctl(copy, EPOLL_CTL_ADD, client, &(struct epoll_event){EPOLLOUT});
+    dprintf(client, "%d\n", epoll_wait(epoll, &(struct epoll_event){}, 1, 1000));
+    close(copy), close(epoll);
+}
+
+/* All but the first fail. */
+static void change(int client, const char *how) {
+    int reader = open("journal", O_RDONLY);
+    unsigned flags = strcmp(how, "exchange") ? RENAME_NOREPLACE : RENAME_EXCHANGE;
+    dprintf(client, "%d\n",
+            !strcmp(how, "truncate") ? ftruncate(reader, 0)
+            : !strcmp(how, "rmdir")  ? rmdir("journal")
+                                     : renameat2(AT_FDCWD, "copy", AT_FDCWD, "journal", flags));
+    close(reader);
+}
+
+static void hole(int client, const char *unused) {
+    dprintf(client, "%d\n", lseek(journal, 0, SEEK_HOLE) < 0 ? errno : 0);
+}
+
+/* Data among the code, as OpenSSL has it. Each "P" is an instruction too. */
+extern const char table[];
+__asm__(".pushsection .text; table: .fill 512, 1, 'P'; .popsection");
+
+static void look_up(int client, const char *unused) {
+    dprintf(client, "%p %.8s\n", table + 400, table + 400);
+}
+
 static const struct {
     const char *word;
     void (*answer)(int client, const char *argument);
-} commands[] = {{"add", add},       {"facts", facts}, {"fill", fill},   {"list", list},
-                {"show", show},     {"save", save},   {"relay", relay}, {"wait", wait_in_all_ways},
-                {"fork", try_fork}, {"dial", dial}};
+} commands[] = {
+    {"add", add},         {"facts", facts}, {"fill", fill},     {"list", list},
+    {"show", show},       {"save", save},   {"relay", relay},   {"wait", wait_in_all_ways},
+    {"fork", try_fork},   {"dial", dial},   {"hold", hold},     {"unlisten", unlisten},
+    {"measure", measure}, {"twin", twin},   {"change", change}, {"hole", hole},
+    {"look_up", look_up},
+};
 
 static void *serve(void *argument) {
     int client = (long)argument;
@@ -194,10 +251,17 @@ int main(int count, char **arguments) {
     signal(SIGPIPE, SIG_IGN);
     signal(SIGALRM, on_alarm);
     signal(SIGTERM, on_term);
-    int listener = socket(AF_INET, SOCK_STREAM, 0);
+    listener = socket(AF_INET, SOCK_STREAM, 0);
     struct sockaddr_in address = {AF_INET, htons(7000), {htonl(INADDR_LOOPBACK)}};
     if (bind(listener, (void *)&address, sizeof address) || listen(listener, 50))
         return 1;
-    for (pthread_t thread;; pthread_detach(thread))
-        pthread_create(&thread, NULL, serve, (void *)(long)accept(listener, NULL, NULL));
+    for (int is_last = 0; !is_last;) {
+        pthread_t thread;
+        long client = accept(listener, NULL, NULL);
+        is_last = is_held;
+        pthread_create(&thread, NULL, serve, (void *)client);
+        pthread_detach(thread);
+    }
+    for (;;)
+        pause();
 }
