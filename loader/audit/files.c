@@ -32,12 +32,12 @@ static const struct path_call {
     [__NR_mkdirat] = {{{0, 1}, {NONE, NONE}}, CHANGE_MKDIR, NONE},
     [__NR_rmdir] = {{{NONE, 0}, {NONE, NONE}}, CHANGE_REMOVE, NONE},
     [__NR_unlink] = {{{NONE, 0}, {NONE, NONE}}, CHANGE_REMOVE, NONE},
-    [__NR_unlinkat] = {{{0, 1}, {NONE, NONE}}, CHANGE_REMOVE, NONE},
+    [__NR_unlinkat] = {{{0, 1}, {NONE, NONE}}, CHANGE_REMOVE, 2},
     [__NR_rename] = {{{NONE, 0}, {NONE, 1}}, CHANGE_RENAME, NONE},
     [__NR_renameat] = {{{0, 1}, {2, 3}}, CHANGE_RENAME, NONE},
     [__NR_renameat2] = {{{0, 1}, {2, 3}}, CHANGE_RENAME, 4},
     [__NR_link] = {{{NONE, 0}, {NONE, 1}}, CHANGE_LINK, NONE},
-    [__NR_linkat] = {{{0, 1}, {2, 3}}, CHANGE_LINK, NONE},
+    [__NR_linkat] = {{{0, 1}, {2, 3}}, CHANGE_LINK, 4},
     [__NR_symlink] = {{{NONE, 1}, {NONE, 0}}, CHANGE_SYMLINK, NONE},
     [__NR_symlinkat] = {{{1, 2}, {NONE, 0}}, CHANGE_SYMLINK, NONE},
 #define AT_PATH {{{NONE, 0}, {NONE, NONE}}, NO_CHANGE, NONE}
@@ -74,9 +74,10 @@ static const char *path_of(const struct call *call, int index) {
 
 static uint64_t value_of(const struct call *call) {
     uint8_t argument = path_calls[call->number].value;
-    return call->number == __NR_creat ? O_CREAT | O_TRUNC | O_WRONLY
-           : argument == NONE         ? 0
-                                      : call->arguments[argument];
+    return call->number == __NR_creat   ? O_CREAT | O_TRUNC | O_WRONLY
+           : call->number == __NR_rmdir ? AT_REMOVEDIR
+           : argument == NONE           ? 0
+                                        : call->arguments[argument];
 }
 
 bool is_mirrored(const char *path) {
@@ -123,6 +124,9 @@ static struct doubt doubt;
 
 [[noreturn]] static void doubt_on_file(int fd, enum change change, uint64_t value,
                                        const struct transfer *transfer) {
+    if (!(host_syscall(__NR_fcntl, fd, F_GETFL) & O_ACCMODE)) { /* so the call fails */
+        faithful();
+    }
     doubt.change = change;
     doubt.value = value;
     name_place(&doubt.paths[0], fd, "");
@@ -138,12 +142,8 @@ static uint64_t size_of_file(int fd) {
 long move_on_file(const struct transfer *transfer) {
     int fd = transfer->fd;
     if (transfer->writes && is_in_doubt()) {
-        long flags = host_syscall(__NR_fcntl, fd, F_GETFL);
-        if (!(flags & O_ACCMODE)) {
-            faithful();
-        }
         doubt_on_file(fd, CHANGE_WRITE,
-                      flags & O_APPEND ? size_of_file(fd)
+                      host_syscall(__NR_fcntl, fd, F_GETFL) & O_APPEND ? size_of_file(fd)
                       : transfer->offset == AT_POSITION
                           ? (uint64_t)host_syscall(__NR_lseek, fd, 0, SEEK_FROM_HERE)
                           : (uint64_t)transfer->offset,

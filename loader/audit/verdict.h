@@ -27,7 +27,7 @@ enum change {
     CHANGE_SIZE,  /* the size */
     CHANGE_OPEN,  /* the flags */
     CHANGE_MKDIR,
-    CHANGE_REMOVE,
+    CHANGE_REMOVE, /* this and the next two have the flags of their `at` forms */
     CHANGE_RENAME,
     CHANGE_LINK,
     CHANGE_SYMLINK, /* the second text is the target */

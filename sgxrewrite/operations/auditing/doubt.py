@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import ctypes
 import json
 import os
 import struct
@@ -11,13 +12,15 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 
 from sgxrewrite.operations.auditing.file_digests import Digests, digest_of, size_in
+from sgxrewrite.support.abi import PAGE_SIZE
 
 # `struct doubt` and `enum change` in loader/audit/verdict.h.
 DOUBT = struct.Struct("<QQQ4096sQ4096s")
 CHANGES = dict(
     enumerate(["write", "size", "open", "mkdir", "remove", "rename", "link", "symlink"], 1)
 )
-PAGE_SIZE = 4096
+AT_FDCWD = -100
+LIBC = ctypes.CDLL(None)
 
 
 @dataclass(frozen=True)
@@ -36,15 +39,21 @@ def describe_doubt(reported: bytes, root: str) -> str | None:
     change, value, *places = DOUBT.unpack_from(reported)
     names = _paths_by_inode(root)
     texts = [os.fsdecode(text.partition(b"\0")[0]) for text in places[1::2]]
-    if places[0] not in names or change not in CHANGES:
-        return None
     path, other = (
-        os.path.join(names.get(inode, "/"), text) if text else names.get(inode, "/")
-        for inode, text in zip(places[::2], texts, strict=True)
+        _path_of(names.get(it), text) for it, text in zip(places[::2], texts, strict=True)
     )
-    other = texts[1] if CHANGES[change] == "symlink" else other
+    if CHANGES.get(change) not in ("rename", "link"):
+        other = texts[1]
+    if path is None or other is None or change not in CHANGES:
+        return None
     data = base64.b64encode(reported[DOUBT.size :]).decode()
     return json.dumps(asdict(Doubt(CHANGES[change], value, path, other, data)))
+
+
+def _path_of(start: str | None, text: str) -> str | None:
+    if start is None:
+        return text if text.startswith("/") else None
+    return os.path.join(start, text) if text else start
 
 
 def _paths_by_inode(root: str) -> dict[int, str]:
@@ -59,14 +68,17 @@ def settle(text: str, recorded: Digests) -> None:
     """Make the change, as far as the recorded digests say that it got. Only inside the sandbox."""
     doubt = Doubt(**json.loads(text))
     path, other = doubt.path, doubt.other
+    # With the server's flags, or a call that had to fail could lose a file.
+    places = [AT_FDCWD, os.fsencode(path), AT_FDCWD, os.fsencode(other)]
+    flags = ctypes.c_uint(doubt.value)
     changes: dict[str, Callable[[], object]] = {
         "write": lambda: _write(doubt, recorded.get(path, "")),
         "size": lambda: os.truncate(path, doubt.value),
         "open": lambda: os.close(os.open(path, doubt.value, 0o666)),
         "mkdir": lambda: os.mkdir(path),
-        "remove": lambda: os.rmdir(path) if os.path.isdir(path) else os.unlink(path),
-        "rename": lambda: os.rename(path, other),
-        "link": lambda: os.link(path, other, follow_symlinks=False),
+        "remove": lambda: LIBC.unlinkat(*places[:2], flags),
+        "rename": lambda: LIBC.renameat2(*places, flags),
+        "link": lambda: LIBC.linkat(*places, flags),
         "symlink": lambda: os.symlink(other, path),
     }
     with suppress(OSError, OverflowError):  # the files then stay different
