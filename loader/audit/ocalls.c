@@ -7,6 +7,7 @@
 #include "audit/calls.h"
 #include "audit/descriptors.h"
 #include "audit/ending.h"
+#include "audit/preemption/preemption.h"
 #include "audit/readiness.h"
 #include "audit/signals.h"
 #include "audit/threads.h"
@@ -17,7 +18,7 @@
 #include "serve/interposer.h"
 #include "serve/thread_lifecycle.h"
 
-/* A thread that neither waits nor reads the clock lets others in at one call in this many. */
+/* A thread that neither waits nor reads the clock lets others in at one OCALL in this many. */
 #define CALLS_BETWEEN_PAUSES 64
 
 #define OCALL(name) static long serve_##name([[maybe_unused]] struct call *call)
@@ -31,10 +32,6 @@ OCALL(ordinarily) {
 }
 
 OCALL(syscall) {
-    static unsigned count;
-    if (++count % CALLS_BETWEEN_PAUSES == 0) {
-        pause_for_others(call->thread);
-    }
     call->is_internal = false;
     return deliver_signal(call->thread, call->signal_mask) ? OCALL_NOT_STARTED : serve_call(call);
 }
@@ -204,7 +201,9 @@ static call_server *const servers[OCALL_CODE_COUNT] = {
 };
 
 void serve_exit_from_enclave(struct host_thread *thread) {
+    static unsigned count;
     struct untrusted_thread *shared = thread->shared;
+    preemption_before_ocall();
     for (size_t i = 0; i < MIN(shared->deferred_count, DEFERRED_CALL_LIMIT); i++) {
         const uint64_t *deferred = shared->deferred_calls[i];
         serve_call(&(struct call){thread, deferred[0], (uint64_t[6]){deferred[1], deferred[2]},
@@ -216,5 +215,8 @@ void serve_exit_from_enclave(struct host_thread *thread) {
     }
     shared->result = servers[shared->code](
         &(struct call){thread, shared->number, shared->arguments, true, shared->signal_mask});
+    if (++count % CALLS_BETWEEN_PAUSES == 0) {
+        pause_for_others(thread);
+    }
     deliver_signal(thread, shared->signal_mask);
 }

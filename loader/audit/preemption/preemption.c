@@ -73,6 +73,17 @@ static void exchange_moment(void) {
     advised_bytes(ADVICE_MOMENT, moment.pages, moment.page_count * sizeof *moment.pages);
 }
 
+static void require_moments_before(uint64_t stretch_number) {
+    if (awaits_moment && moment.stretch < stretch_number) {
+        unfaithful("the server does not reach the point at which its advice preempts it");
+    }
+}
+
+/* A place that the thread has not run may be data, which the search's patch has then changed. */
+void preemption_before_ocall(void) {
+    require_moments_before(stretch_count + 1);
+}
+
 /* Not every OCALL leaves an event, so the next events may be about a later stretch. */
 static void read_ahead(void) {
     for (uint64_t sum = BASIC_PATIENCE; advice_next_kind() == ADVICE_BUSY;) {
@@ -83,9 +94,7 @@ static void read_ahead(void) {
         exchange_moment();
         awaits_moment = true;
     }
-    if (awaits_moment && moment.stretch < stretch_count) {
-        unfaithful("the server does not reach the point at which its advice preempts it");
-    }
+    require_moments_before(stretch_count);
     if (awaits_moment && moment.stretch == stretch_count && !search_begin(&moment)) {
         unfaithful("the advice describes a preemption by addresses that are not the server's");
     }

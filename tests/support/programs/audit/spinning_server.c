@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <cpuid.h>
+#include <fcntl.h>
 #include <immintrin.h>
 #include <pthread.h>
 #include <sched.h>
@@ -102,6 +103,23 @@ static uint64_t yielding(void) {
     uint64_t count = 0;
     for (; !flag; count++)
         sched_yield();
+    return count;
+}
+
+/* These two make OCALLs that are no system calls. */
+static uint64_t on_pipe(void) {
+    int ends[2];
+    uint64_t count = pipe2(ends, O_NONBLOCK);
+    while (!flag)
+        count += read(ends[0], &(char){0}, 1) < 0;
+    close(ends[0]), close(ends[1]);
+    return count;
+}
+
+static uint64_t on_actions(void) {
+    uint64_t count = 0;
+    for (; !flag; count++)
+        signal(SIGUSR1, count % 2 ? SIG_IGN : SIG_DFL);
     return count;
 }
 
@@ -311,6 +329,8 @@ static const struct {
     CASE(until_flag, through_call),
     CASE(until_flag, through_runtime),
     CASE(until_flag, yielding),
+    CASE(until_flag, on_pipe),
+    CASE(until_flag, on_actions),
     CASE(until_flag, on_clock),
     CASE(until_flag, over_table),
     CASE(until_signal, plain),
