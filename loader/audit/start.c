@@ -14,7 +14,8 @@
 #include "serve/interposer.h"
 
 #define STANDARD_STREAM_COUNT 3
-#define PERMISSIONS 0777
+/* A umask with more would let the host make the server's own files unreadable to it. */
+#define OTHERS_PERMISSIONS 0077
 
 struct audit audit;
 
@@ -73,7 +74,7 @@ static void exchange_boot(struct untrusted_boot *boot) {
     host_syscall(__NR_getrandom, given.seed, sizeof given.seed, 0);
     advised_bytes(ADVICE_BOOT, &given, sizeof given);
     processor_start(given.seed);
-    host_syscall(__NR_umask, given.umask & PERMISSIONS);
+    host_syscall(__NR_umask, given.umask & OTHERS_PERMISSIONS);
     memcpy(server_limits, given.limits, sizeof server_limits);
     clocks_start(&given.clock);
     boot->uid = given.uid;

@@ -12,6 +12,7 @@ from sgxrewrite.operations.auditing.file_digests import Digests
 MAGIC, VERSION = b"SGXRWADV", 1
 HEADER = struct.Struct("<8sIIQ")
 START_LIMIT = 1 << 30
+PATH_LIMIT = 4096
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ def read_start(advice: BinaryIO) -> Start:
         texts = [*start.arguments, start.directory]
         texts += [each for it in (start.environment, start.files) for each in (*it, *it.values())]
         is_valid = type(start.arguments) is list and all(map(_is_text, texts))
+        is_valid &= start.directory.startswith("/") and len(start.directory) < PATH_LIMIT
     except (ValueError, TypeError, AttributeError, RecursionError):
         is_valid = False
     if not is_valid or any("=" in name or not name for name in start.environment):

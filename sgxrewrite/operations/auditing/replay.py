@@ -10,12 +10,12 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, BinaryIO
 
 from sgxrewrite.image.reader import open_regular
 from sgxrewrite.operations.auditing import sandbox
-from sgxrewrite.operations.auditing.advice import read_start
+from sgxrewrite.operations.auditing.advice import Start, read_start
 from sgxrewrite.operations.auditing.doubt import describe_doubt
 from sgxrewrite.operations.auditing.file_digests import mirrored
 from sgxrewrite.operations.auditing.instruction_sites import open_site_table
@@ -46,6 +46,7 @@ class Verdict:
     doubt: str | None = None
     produced: bytes = b""  # the start of the replay's output from `output_offset` on
     is_past_trace: bool = False  # all of the records agreed, and the advice asked for more
+    start: Start | None = None  # as it was replayed; the host may change the advice afterwards
 
 
 def replay(
@@ -68,6 +69,8 @@ def replay(
             start = read_start(file)
         except ValueError as error:
             return Verdict(False, str(error))
+        if manifest.working_directory not in (None, start.directory):
+            return Verdict(False, "the advice has another working directory than the image")
         opened.enter_context(_mount_point(root))
         messages = opened.enter_context(tempfile.TemporaryFile())
         (trace_out, trace_in), (verdict_out, verdict_in) = _pipe(opened), _pipe(opened)
@@ -93,7 +96,7 @@ def replay(
                 trace_in.flush()
                 if reported.done():
                     break
-        return _verdict_of(reported.result(), process.wait(), messages, root)
+        return replace(_verdict_of(reported.result(), process.wait(), messages, root), start=start)
 
 
 def _pipe(opened: ExitStack) -> tuple[BinaryIO, BinaryIO]:

@@ -7,6 +7,7 @@ no other process, and has the scratch folder for its root.
 from __future__ import annotations
 
 import ctypes
+import errno
 import os
 import pickle
 import resource
@@ -84,12 +85,21 @@ def _change_root(order: Order) -> None:
     os.chdir("/")
 
 
+def _is_among(allowed: list[str], path: str) -> bool:
+    """Links may lead there. The top of an allowed directory is not among its files."""
+    real = os.path.realpath(path)
+    return any(
+        real.startswith(f"{os.path.realpath(it)}/")
+        or (real == os.path.realpath(it) and not it.endswith("/"))
+        for it in allowed
+    )
+
+
 def _difference_in_files(order: Order) -> str | None:
     start = order.start
-    trees = tuple(each for each in order.allowed if each.endswith("/"))
     for way in ways_to(order.allowed, start.directory):
         # The host's word is enough for an empty way to the files, but for nothing among them.
-        if start.files.get(way) == DIRECTORY and not way.startswith(trees):
+        if start.files.get(way) == DIRECTORY and not _is_among(order.allowed, way):
             with suppress(OSError):
                 os.mkdir(way)
     difference = first_difference(start.files, digest_files(order.allowed, start.directory))
@@ -103,8 +113,7 @@ def _difference_in_files(order: Order) -> str | None:
 def _become_replay(order: Order) -> None:
     _change_root(order)
     if difference := _difference_in_files(order):
-        os.write(order.verdict, VERDICT.pack(0, 0, 0, 0, 0, os.fsencode(difference), 0, b"", 0))
-        return
+        return _raise_alarm(order, difference)
     with suppress(OSError):  # the runtime judges the working directory
         os.chdir(order.start.directory)
     kept = OVERRIDING_PERMISSIONS if order.start.is_root else ()
@@ -113,7 +122,16 @@ def _become_replay(order: Order) -> None:
     _prctl(PR_SET_NO_NEW_PRIVS, 1)
     raise_descriptor_limit()
     command = [f"/{PARTS}/loader", f"/{PARTS}/image", *order.start.arguments]
-    os.execve(command[0], command, order.environment)
+    try:
+        os.execve(command[0], command, order.environment)
+    except OSError as error:
+        if error.errno != errno.E2BIG:
+            raise
+    return _raise_alarm(order, "the advice has more arguments or variables than Linux takes")
+
+
+def _raise_alarm(order: Order, cause: str) -> None:
+    os.write(order.verdict, VERDICT.pack(0, 0, 0, 0, 0, os.fsencode(cause), 0, b"", 0))
 
 
 def raise_descriptor_limit() -> None:

@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 from sgxrewrite.image.reader import open_image
 from sgxrewrite.manifest.manifest import Allowed, Manifest
-from sgxrewrite.operations.auditing.advice import read_start
+from sgxrewrite.operations.auditing.advice import Start
 from sgxrewrite.operations.auditing.excerpts import last_to_ask, with_last_request, with_request
 from sgxrewrite.operations.auditing.log_folder import runs_in
 from sgxrewrite.operations.auditing.replay import Verdict, replay
@@ -24,7 +24,7 @@ from sgxrewrite.operations.auditing.report import (
     bad_log,
 )
 from sgxrewrite.operations.auditing.run_feed import RunFeed, Source
-from sgxrewrite.operations.auditing.server import require_auditable
+from sgxrewrite.operations.auditing.server import auditable_manifest
 from sgxrewrite.operations.auditing.store import Store
 from sgxrewrite.operations.auditing.trace import Record, records_in
 from sgxrewrite.operations.auditing.trace_reader import Tally, TraceReader
@@ -48,13 +48,11 @@ def audit_verify(
     The arguments are the options of `sgxrewrite audit verify`. `on_run` gets each run as soon as it
     is found faithful.
     """
-    require_auditable(image)
-    with open_image(image) as opened:
-        mrenclave, manifest = opened.sigstruct.identity.mrenclave, opened.settings
+    manifest = auditable_manifest(image)
     source = Source(Path(log), Store(Path(store)), follow, patience)
     with source.store.lock("verify"):
         files = VerifiedFiles(Path(store).absolute(), None if state is None else Path(state))
-        verifier = _Verifier(image, mrenclave, source, files)
+        verifier = _Verifier(image, source, files)
         verified_before, runs, alarm = files.progress.run, [], None
         try:
             for run in verifier.runs():
@@ -70,10 +68,10 @@ def audit_verify(
 
 
 class _Verifier:
-    def __init__(
-        self, image: StrPath, mrenclave: bytes, source: Source, files: VerifiedFiles
-    ) -> None:
-        self._image, self._mrenclave, self._source, self._files = image, mrenclave, source, files
+    def __init__(self, image: StrPath, source: Source, files: VerifiedFiles) -> None:
+        self._image, self._source, self._files = image, source, files
+        with open_image(image) as opened:
+            self._mrenclave, self._manifest = opened.sigstruct.identity.mrenclave, opened.settings
 
     def runs(self) -> Iterator[AuditedRun]:
         source, done = self._source, self._files.progress.run
@@ -126,12 +124,12 @@ class _Verifier:
                 if reader.ended:
                     self._files.keep(feed.number)
                 return _summary(feed, reader, "its server did not start")
-            self._replay(feed, reader, trace, opened.enter_context(advice))
-            return _summary(feed, reader, *_choices_in(advice))
+            start = self._replay(feed, reader, trace, opened.enter_context(advice))
+            return _summary(feed, reader, *_choices_in(start, self._manifest))
 
     def _replay(
         self, feed: RunFeed, reader: TraceReader, trace: BinaryIO, untrusted_advice: BinaryIO
-    ) -> None:
+    ) -> Start:
         was_complete = feed.has_successor()
         records, files = feed.records(reader), self._files
         scratch = files.scratch_copy()
@@ -147,6 +145,8 @@ class _Verifier:
         files.advance(feed.number, scratch, verdict.doubt)
         if reader.ended or was_complete or (self._source.follow and feed.has_successor()):
             files.keep(feed.number)
+        assert verdict.start
+        return verdict.start
 
 
 def _alarm(feed: RunFeed, trace: BinaryIO, verdict: Verdict) -> AuditAlarm:
@@ -182,13 +182,9 @@ def _summary(feed: RunFeed, reader: TraceReader | None, *host_word: str) -> Audi
     return AuditedRun(feed.number, ended, *counts, tuple(notes))
 
 
-def _choices_in(untrusted_advice: BinaryIO) -> Iterator[str]:
-    try:
-        start = read_start(untrusted_advice)
-    except ValueError as error:
-        raise SgxRewriteError(
-            "the advice", "it changed during the replay", "verify a copy"
-        ) from error
+def _choices_in(start: Start, manifest: Manifest) -> Iterator[str]:
+    if manifest.working_directory is None:
+        yield f"its working directory: {printable(start.directory)}"
     variables = [f"{name}={value}" for name, value in start.environment.items()]
     for subject, words in (("arguments", start.arguments), ("variables", variables)):
         if words:
@@ -204,4 +200,6 @@ def _host_word_in(manifest: Manifest) -> Iterator[str]:
     for subject, allowed in chosen.items():
         if allowed:
             yield f"{subject}: {'any' if allowed is True else ', '.join(allowed)}"
+    if manifest.working_directory is None:
+        yield "the working directory"
     yield "the clock, random bytes, the order of threads, and the times and modes of files"
