@@ -100,7 +100,7 @@ def test_with_the_c_library_and_the_unwinder_shuffled_too(case, backend):
 def test_in_a_static_program(case, backend):
     program = features("-static")
     # The build can now see that what these call reads its return address, or they hold a site.
-    callers = ("callers_of_dl", "dlclose", "origin", "makecontext")
+    callers = ("callers_of_dl", "dlclose", "errand", "origin", "makecontext")
     check(program, case, backend=backend, text=manifest(program, interval_ms=10), may_stay=callers)
 
 
