@@ -50,7 +50,8 @@ def starter_lines() -> Counter[str]:
 
 def observer_lines() -> Counter[str]:
     """Our own. It also has OpenSSL and the C library."""
-    files = native.find(f"{native.OBSERVER.folder}/*", f"{native.PROCEDURE_SERVER.folder}/*")
+    folders = (native.OBSERVER.folder, native.PROCEDURE_SERVER.folder)
+    files = native.find(*(f"{folder}/*" for folder in folders), "abi/trace.h")
     return sum(count_by_folder(files).values(), Counter[str]())
 
 

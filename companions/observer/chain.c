@@ -8,6 +8,7 @@
 #include "observer/system.h"
 
 #define GROUP_CAPACITY (256 << 10)
+static_assert(GROUP_CAPACITY <= TRACE_GROUP_LIMIT);
 
 /* In this order, the hash and the write each take one piece. */
 static struct {

@@ -3,7 +3,7 @@
 #pragma once
 #include <stddef.h>
 
-#include "observer/trace.h"
+#include "abi/trace.h"
 
 #define RECORD_SIZE_LIMIT (64 << 10)
 

@@ -4,9 +4,6 @@
 #pragma once
 #include "base/base.h"
 
-#define ADVICE_MAGIC "SGXRWADV"
-#define ADVICE_VERSION 1
-
 struct advice_header {
     char magic[8];
     uint32_t version;

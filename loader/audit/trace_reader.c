@@ -2,9 +2,9 @@
 
 #include <linux/poll.h>
 
+#include "abi/trace.h"
 #include "audit/audit.h"
 #include "audit/verdict.h"
-#include "companions/observer/trace.h"
 
 #define READ_SIZE 0x10000
 #define FOLLOWING_MILLISECONDS 20

@@ -23,7 +23,12 @@ def folder(tmp_path, monkeypatch):
 def runs(monkeypatch):
     """One item for each time that the passes ran."""
     calls, passes = [], rewrite.rewrite_elf
-    monkeypatch.setattr(rewrite, "rewrite_elf", lambda elf: calls.append(elf) or passes(elf))
+
+    def counted(elf, **options):
+        calls.append(elf)
+        return passes(elf, **options)
+
+    monkeypatch.setattr(rewrite, "rewrite_elf", counted)
     return calls
 
 

@@ -5,7 +5,7 @@ import re
 from buildsupport import native
 from support import ROOT
 
-DEFINING_FOLDERS = ("abi", "loader", "runtime-stub")
+DEFINING_FOLDERS = ("abi", "companions", "loader", "runtime-stub")
 USING_FOLDERS = (*DEFINING_FOLDERS, "buildsupport", "sgxrewrite", "syscall-table", "tests")
 DEFINITION = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", re.MULTILINE)
 C_COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)

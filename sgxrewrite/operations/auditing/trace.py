@@ -1,4 +1,4 @@
-"""The layout of a trace, as companions/observer/trace.h has it."""
+"""The layout of a trace, as abi/trace.h has it."""
 
 from __future__ import annotations
 
