@@ -228,6 +228,9 @@ void relay_signal(int signal, siginfo_t *info, struct ucontext *context) {
         }
         leave_syscall_window(&context->uc_mcontext);
     }
+    /* Linux would have resumed a wait after a stop, but for the tick's handler. */
+    thread->interrupted |= is_tick && context->uc_mcontext.rip == (uint64_t)syscall_window_end &&
+                           (long)context->uc_mcontext.rax == -EINTR;
     bool has_frame = platform_interrupted_enclave(context) || thread->awaits_resume;
     bool was_told = has_frame && interrupt_enclave(thread);
     if (!was_told && signal != 0 && !is_tick) {

@@ -31,9 +31,10 @@ void platform_start(backend_starter *start_backend, platform_signal_handler *han
     backend = start_backend();
     if (wrap_backend)
         backend = wrap_backend(backend);
+    /* Of several signals that arrive together, the first one's flags decide how a call ends. */
     for (int signal = 1; signal < SIGRTMIN; signal++)
         if (ALWAYS_RELAYED_SIGNALS & SIGNAL_BIT(signal))
-            platform_set_signal_action(signal, PLATFORM_HANDLE, 0);
+            platform_set_signal_action(signal, PLATFORM_HANDLE, SA_RESTART);
 }
 
 void platform_cpuid(uint32_t leaf, uint32_t subleaf, uint32_t registers[4]) {

@@ -148,6 +148,19 @@ def test_exceptions_in_a_static_program(backend):
     assert shuffled_files(stripped, text)[str(stripped)].hooks == ("unwinder",)
 
 
+@slow
+@pytest.mark.parametrize(("profile", "exitless"), [("open", "1"), ("locked", "0")])
+def test_all_together_with_the_linker_shuffled_too(profile, exitless, backend):
+    program = compile_program("shuffle/together.cpp", "-O2", "-pthread")
+    more = (LIBRARIES / it for it in ("libstdc++.so.6", "ld-linux-x86-64.so.2"))
+    text = f'profile = "{profile}"\narguments.allowed = true\n' + manifest(
+        program, *SYSTEM_LIBRARIES, *more, included=[LIBRARIES / "libz.so.1"], interval_ms=2
+    )
+    environment = {"SGXREWRITE_EXITLESS": exitless}
+    outcome = assert_same_as_native(program, "go", backend=backend, manifest=text, env=environment)
+    assert outcome.succeeded().total("shuffles") >= 50
+
+
 @functools.cache
 def panics():
     program = scratch_folder() / "panics"

@@ -67,6 +67,11 @@ def test_same_as_native(case, least_shuffles, backend):
     assert outcome.total("shuffles") >= least_shuffles
 
 
+@pytest.mark.corpus
+def test_the_timer_does_not_keep_a_call_from_being_restarted():
+    assert_same_as_native(program(), "reads_restart", backend="sim", manifest=manifest(8, 10**9))
+
+
 @functools.cache
 def caller_of_itself():
     """A program, and the manifest that shuffles its library."""

@@ -221,17 +221,35 @@ static void calls_stay_whole(void) {
     printf("%ld %ld %ld\n", total, (long)short_writes, (long)waited);
 }
 
+static void write_byte(int signal) {
+    write(ends[1], "x", 1);
+}
+
+/* The loader's tick can arrive together with the program's signal. */
+static void reads_restart(void) {
+    int failures = 0;
+    pipe(ends);
+    signal(SIGALRM, write_byte);
+    for (int round = 0; round < 10000; round++) {
+        char byte;
+        ualarm(20 + round % 40, 0);
+        while (read(ends[0], &byte, 1) < 0)
+            failures++;
+    }
+    printf("%d\n", failures);
+}
+
 #define CASE(name) {#name, name}
 
 int main(int count, char **arguments) {
     static const struct {
         const char *name;
         void (*run)(void);
-    } cases[] = {CASE(old_body),        CASE(calls_through_pointer), CASE(old_copy),
-                 CASE(planted_address), CASE(write_to_copy),         CASE(write_to_old_copy),
-                 CASE(make_writable),   CASE(child_moves),           CASE(only_computes),
-                 CASE(faults),          CASE(many_generations),      CASE(calls_stay_whole),
-                 CASE(discard_own_code)};
+    } cases[] = {CASE(old_body),         CASE(calls_through_pointer), CASE(old_copy),
+                 CASE(planted_address),  CASE(write_to_copy),         CASE(write_to_old_copy),
+                 CASE(make_writable),    CASE(child_moves),           CASE(only_computes),
+                 CASE(faults),           CASE(many_generations),      CASE(calls_stay_whole),
+                 CASE(discard_own_code), CASE(reads_restart)};
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
         if (strcmp(arguments[1], cases[i].name) == 0)
             cases[i].run();
