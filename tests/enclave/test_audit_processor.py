@@ -22,7 +22,7 @@ MANIFEST = """
     signals.allowed = ["SIGTERM"]
 """
 SPINS = (
-    *("until_flag on_pipe", "until_flag on_actions"),
+    *("until_flag on_pipe", "until_flag on_actions", "until_signal first_pass"),
     *("until_flag plain", "until_flag counting", "until_flag in_memory", "until_flag in_vector"),
     *("until_flag short_instructions", "until_flag through_call", "until_flag through_runtime"),
     *("until_flag yielding", "until_flag on_clock", "until_signal plain", "until_signal counting"),

@@ -106,7 +106,7 @@ def test_a_patch_for_a_moment_that_never_comes_reaches_no_response():
     at = events.index((READ, len("look_up\n"))) + 1
 
     def replay(stretch, answer):
-        moment = struct.pack("<2Q", stretch, int(address, 16)).ljust(5 * 8 + 32 * 16, b"\0")
+        moment = struct.pack("<2Q", stretch, int(address, 16)).ljust(6 * 8 + 32 * 16, b"\0")
         forged = [*events[:at], (MOMENT, moment), (MOMENT, b""), *events[at:]]
         return run.replay(events=forged, records=[*records, (OUTPUT, 1, answer)])
 

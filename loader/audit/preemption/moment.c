@@ -1,5 +1,6 @@
 #include "audit/preemption/moment.h"
 
+#include "audit/processor/features.h"
 #include "audit/processor/random.h"
 
 #define MIXER 0x9e3779b97f4a7c15
@@ -32,7 +33,6 @@ static uint64_t add_words(uint64_t sum, const uint64_t *words, size_t size, uint
     return sum;
 }
 
-/* The flags are left out: vendors differ in those that an instruction leaves undefined. */
 uint64_t checksum_state(struct sigcontext *registers, const uint64_t *pages, size_t page_count) {
     const struct _fpstate *x87 = (const struct _fpstate *)registers->fpstate;
     uint64_t sum = add_words(random_position(), (const uint64_t *)registers,
@@ -48,4 +48,18 @@ uint64_t checksum_state(struct sigcontext *registers, const uint64_t *pages, siz
         }
     }
     return sum;
+}
+
+void note_state(struct sigcontext *registers, struct moment *moment) {
+    moment->checksum = checksum_state(registers, moment->pages, moment->page_count);
+    moment->flags = registers->eflags & FLAGS_ARITHMETIC;
+    moment->processor = real_signature();
+}
+
+/* Only the flags tell a loop's first pass from the later ones. But processors differ in those that
+ * an instruction leaves undefined. */
+bool is_at_moment(struct sigcontext *registers, const struct moment *moment) {
+    bool flags_agree = (registers->eflags & FLAGS_ARITHMETIC) == moment->flags;
+    return (flags_agree || moment->processor != real_signature()) &&
+           checksum_state(registers, moment->pages, moment->page_count) == moment->checksum;
 }

@@ -20,9 +20,13 @@ struct moment {
     uint64_t checksum; /* of the registers and the pages */
     uint64_t clue_count, page_count;
     struct clue clues[CLUE_LIMIT];
+    uint32_t flags, processor; /* the arithmetic ones, and the signature of what set them */
     uint64_t pages[MOMENT_PAGE_LIMIT];
 };
 
 /* The value of a clue whose source is below REGISTER_CLUE_COUNT. */
 uint64_t register_clue(struct sigcontext *registers, unsigned source);
 uint64_t checksum_state(struct sigcontext *registers, const uint64_t *pages, size_t page_count);
+/* Fills in the checksum, the flags and the processor, once the pages are there. */
+void note_state(struct sigcontext *registers, struct moment *moment);
+bool is_at_moment(struct sigcontext *registers, const struct moment *moment);

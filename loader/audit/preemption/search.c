@@ -163,9 +163,13 @@ static void patch(void) {
     write_code(search.place.address, &(uint8_t){OPCODE_HLT}, 1);
 }
 
+static size_t patch_size(void) {
+    return search.pages ? JUMP_SIZE : 1;
+}
+
 static void unpatch(void) {
     if (search.is_patched) {
-        write_code(search.place.address, search.place.code, search.pages ? JUMP_SIZE : 1);
+        write_code(search.place.address, search.place.code, patch_size());
     }
     search.is_patched = false;
     return_pages();
@@ -202,10 +206,15 @@ void search_end(void) {
     search.moment = NULL;
 }
 
+/* Code that can be written, as all can under SGX1, is among the moment's pages. */
 static bool has_arrived(struct sigcontext *registers) {
-    const struct moment *moment = search.moment;
-    registers->rip = moment->address;
-    return checksum_state(registers, moment->pages, moment->page_count) == moment->checksum;
+    uint8_t patch_bytes[JUMP_SIZE];
+    size_t size = copy_code(search.place.address, patch_bytes, patch_size());
+    write_code(search.place.address, search.place.code, size);
+    registers->rip = search.moment->address;
+    bool is_there = is_at_moment(registers, search.moment);
+    write_code(search.place.address, patch_bytes, size);
+    return is_there;
 }
 
 /* Without a filter, each pass traps, and is stepped over. */

@@ -92,7 +92,7 @@ bool watch_describe(struct sigcontext *registers, struct moment *moment) {
     moment->address = registers->rip;
     moment->page_count = watch.page_count;
     memcpy(moment->pages, watch.pages, watch.page_count * sizeof *watch.pages);
-    moment->checksum = checksum_state(registers, moment->pages, moment->page_count);
+    note_state(registers, moment);
 
     add_changed_registers(moment, registers, 0);
     size_t changed_words = add_changed_words(moment);

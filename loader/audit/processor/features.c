@@ -92,3 +92,11 @@ const char *missing_feature(void) {
     }
     return (read_xcr0() & AUDITED_XFRM) == AUDITED_XFRM ? NULL : "AVX";
 }
+
+uint32_t real_signature(void) {
+    static uint32_t registers[4]; /* a hypervisor makes CPUID slow */
+    if (!registers[EAX]) {
+        processor_cpuid(CPUID_FEATURES_LEAF, 0, registers);
+    }
+    return registers[EAX];
+}

@@ -11,3 +11,5 @@
 void fixed_cpuid(uint32_t leaf, uint32_t subleaf, uint32_t registers[4]);
 /* The name of a feature that those answers promise and this machine lacks, or NULL. */
 const char *missing_feature(void);
+/* The family, model and stepping of this machine's processor. */
+uint32_t real_signature(void);

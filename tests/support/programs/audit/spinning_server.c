@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/time.h>
 #include <time.h>
@@ -45,7 +46,7 @@ static uint64_t plain(void) {
     return 1;
 }
 
-static uint64_t counting(void) {
+__attribute__((noipa)) static uint64_t counting(void) {
     uint64_t count = 0;
     while (!flag)
         count++;
@@ -78,6 +79,32 @@ static uint64_t past_prefix(void) {
                      "1: .byte 0x3e; 2: cmpl $0, %0; jne 3f; jmp *%%rax; 3:" ::"m"(flag)
                      : "rax");
     return 1;
+}
+
+/* Only the carry flag tells the first pass from the others. */
+static uint64_t first_pass(void) {
+    uint64_t was_first = 0, seen = 0;
+    __asm__ volatile("stc; .rept 260; nop; .endr;"
+                     "1: mov %2, %k1; jc 2f; test %k1, %k1; jz 1b; jmp 3f;"
+                     "2: mov %1, %0; clc; jmp 1b; 3:"
+                     : "+r"(was_first), "+r"(seen)
+                     : "m"(flag));
+    return 1 + was_first;
+}
+
+/* Reads fresh memory where a replay's search would first put its code. */
+static uint64_t near_filter(void) {
+    const size_t size = 64 << 20, distance = 0x06060606;
+    const volatile char *place = (const char *)counting + distance;
+    void *start = (void *)(((uintptr_t)place - size / 2) & -4096);
+    if (mmap(start, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) != start)
+        abort();
+    uint64_t sum = 0;
+    for (int at = 256; at > 0; at--)
+        sum += place[at];
+    sum += counting();
+    munmap(start, size);
+    return sum;
 }
 
 __attribute__((noipa)) static int flag_is_raised(void) {
@@ -326,6 +353,7 @@ static const struct {
     CASE(until_flag, in_vector),
     CASE(until_flag, short_instructions),
     CASE(until_flag, past_prefix),
+    CASE(until_flag, near_filter),
     CASE(until_flag, through_call),
     CASE(until_flag, through_runtime),
     CASE(until_flag, yielding),
@@ -334,6 +362,7 @@ static const struct {
     CASE(until_flag, on_clock),
     CASE(until_flag, over_table),
     CASE(until_signal, plain),
+    CASE(until_signal, first_pass),
     CASE(until_signal, counting),
     CASE(alone, spinlock),
     CASE(alone, pausing_spinlock),
