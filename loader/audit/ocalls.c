@@ -125,6 +125,12 @@ long wait_for_pipe(struct host_thread *thread, const uint64_t arguments[6]) {
         &(struct call){thread, __NR_ppoll, arguments, .signal_mask = thread->shared->signal_mask});
 }
 
+/* A pipe's lock is held from one OCALL to the next, so its holder may be waiting for the baton. */
+bool let_holder_run(struct host_thread *thread) {
+    baton_pass(thread);
+    return true;
+}
+
 OCALL(note_ticket) {
     static long latest;
     return ++latest;

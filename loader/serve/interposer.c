@@ -20,3 +20,7 @@
 [[gnu::weak]] long wait_for_pipe(struct host_thread *thread, const uint64_t arguments[6]) {
     return syscall_unless_signalled(__NR_ppoll, arguments, thread->shared, &thread->interrupted);
 }
+
+[[gnu::weak]] bool let_holder_run([[maybe_unused]] struct host_thread *thread) {
+    return false;
+}

@@ -10,3 +10,5 @@ void thread_begins(struct host_thread *thread);
 void serve_exit_from_enclave(struct host_thread *thread);
 /* A ppoll, with the results of syscall_unless_signalled. */
 long wait_for_pipe(struct host_thread *thread, const uint64_t arguments[6]);
+/* For a family lock that is held. True if others have had a turn, in place of a wait. */
+bool let_holder_run(struct host_thread *thread);

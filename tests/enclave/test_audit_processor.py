@@ -26,6 +26,7 @@ SPINS = (
     *("until_flag plain", "until_flag counting", "until_flag in_memory", "until_flag in_vector"),
     *("until_flag short_instructions", "until_flag through_call", "until_flag through_runtime"),
     *("until_flag yielding", "until_flag on_clock", "until_signal plain", "until_signal counting"),
+    "alone sharing_pipe",
     *("alone spinlock", "alone pausing_spinlock", "alone polling", "alone signal_frame"),
 )
 LONG_SPINS = ("until_flag past_prefix", "until_flag over_table", "alone ping_pong", "alone racing")

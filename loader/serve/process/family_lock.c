@@ -1,6 +1,7 @@
 #include "serve/process/family_lock.h"
 
 #include "host/syscall_window.h"
+#include "serve/interposer.h"
 
 /* A few microseconds. A pipe's reader often wakes just before its writer lets go. */
 #define SPINS 200
@@ -28,6 +29,9 @@ bool family_lock_acquire(struct host_thread *thread, uint32_t *lock, bool yields
         }
         if (is_free) {
             return true;
+        }
+        if (let_holder_run(thread)) {
+            continue;
         }
         const uint64_t wait[6] = {(uint64_t)lock, FUTEX_WAIT, wanted};
         if (!yields) {

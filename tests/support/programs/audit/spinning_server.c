@@ -14,6 +14,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/stat.h>
 #include <sys/time.h>
 #include <time.h>
 #include <unistd.h>
@@ -97,7 +98,8 @@ static uint64_t near_filter(void) {
     const size_t size = 64 << 20, distance = 0x06060606;
     const volatile char *place = (const char *)counting + distance;
     void *start = (void *)(((uintptr_t)place - size / 2) & -4096);
-    if (mmap(start, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) != start)
+    if (mmap(start, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) !=
+        start)
         abort();
     uint64_t sum = 0;
     for (int at = 256; at > 0; at--)
@@ -210,6 +212,23 @@ static uint64_t spinlock(void) {
 
 static uint64_t pausing_spinlock(void) {
     return with_two(take_lock, "", "");
+}
+
+/* A pipe is locked between two OCALLs, and a turn may end there. */
+static void *use_pipe(void *ends) {
+    for (int round = 0; round < 5000; round++) {
+        counter += write(((int *)ends)[1], "", 1) + read(((int *)ends)[0], &(char){0}, 1);
+        if (round % 3 == 0)
+            umask(077);
+    }
+    return NULL;
+}
+
+static uint64_t sharing_pipe(void) {
+    int ends[2];
+    uint64_t result = pipe(ends) ?: with_two(use_pipe, ends, ends);
+    close(ends[0]), close(ends[1]);
+    return result;
 }
 
 static void *take_turns(void *is_second) {
@@ -366,6 +385,7 @@ static const struct {
     CASE(until_signal, counting),
     CASE(alone, spinlock),
     CASE(alone, pausing_spinlock),
+    CASE(alone, sharing_pipe),
     CASE(alone, ping_pong),
     CASE(alone, polling),
     CASE(alone, racing),
