@@ -6,6 +6,7 @@ import random
 import signal
 import struct
 import time
+from pathlib import Path
 
 import pytest
 
@@ -104,6 +105,15 @@ def test_spins_and_instructions_in_any_order(seed):
 def test_an_sgx1_image():
     image = build_image(server_program(), "--sgx1", manifest=MANIFEST)
     recording, _ = record(image, *INSTRUCTIONS, "until_flag counting", "until_signal counting")
+    assert count_of(MOMENT, recording)
+    assert_faithful(recording)
+
+
+@pytest.mark.corpus
+@pytest.mark.skipif("ospke" not in Path("/proc/cpuinfo").read_text(), reason="no protection keys")
+def test_the_server_cannot_read_a_search_in_memory_that_it_has_not_used_yet():
+    recording, _ = record(server_image(), *["until_flag near_filter"] * 3)
+    assert count_of(MOMENT, recording)
     assert_faithful(recording)
 
 

@@ -26,6 +26,7 @@ static struct {
     const struct moment *moment; /* NULL if there is no search */
     struct place place;
     bool is_patched, is_stepping;
+    size_t choice; /* of the trapping bytes */
     /* The filter borrows pages that the enclave does not have. Without any, it is 0. */
     uint64_t pages, next;
     uint64_t entry, trap, miss, copies[JUMP_SIZE];
@@ -136,6 +137,8 @@ static bool is_absent(uint64_t page) {
     return is_program_address(page) && !(page_state(page) & SECINFO_TYPE);
 }
 
+/* The program may have mapped these pages, and not used them yet. So that it does not read the
+ * filter, they can only be executed, if the processor has protection keys. */
 static bool make_filter(uint64_t entry) {
     uint64_t pages = round_down(entry, PAGE_SIZE);
     if (!is_absent(pages) || !is_absent(pages + PAGE_SIZE) ||
@@ -144,7 +147,8 @@ static bool make_filter(uint64_t entry) {
     }
     search.pages = pages;
     search.entry = entry;
-    if (!emit_filter() || host_syscall(__NR_mprotect, pages, FILTER_SIZE, PROT_EXEC | PROT_READ)) {
+    memset((void *)pages, OPCODE_HLT, FILTER_SIZE);
+    if (!emit_filter() || host_syscall(__NR_mprotect, pages, FILTER_SIZE, PROT_EXEC)) {
         return_pages();
     }
     return search.pages;
@@ -152,8 +156,8 @@ static bool make_filter(uint64_t entry) {
 
 static void patch(void) {
     search.is_patched = true;
-    for (size_t i = 0; i < sizeof trapping_bytes && search.place.count; i++) {
-        uint8_t byte = trapping_bytes[i];
+    for (; search.choice < sizeof trapping_bytes && search.place.count; search.choice++) {
+        uint8_t byte = trapping_bytes[search.choice];
         if (make_filter(search.place.address + JUMP_SIZE + (int32_t)(byte * EACH_BYTE))) {
             write_code(search.place.address, (uint8_t[]){OPCODE_JUMP, byte, byte, byte, byte},
                        JUMP_SIZE);
@@ -197,6 +201,7 @@ bool search_begin(const struct moment *moment) {
         is_valid &= is_program_address(moment->pages[i]) && moment->pages[i] % PAGE_SIZE == 0;
     }
     search.moment = is_valid ? moment : NULL;
+    search.choice = 0;
     patch_if_loaded();
     return is_valid;
 }
@@ -237,13 +242,7 @@ static enum search_outcome take_signal_unfiltered(struct sigcontext *registers, 
     return SEARCH_GOES_ON;
 }
 
-enum search_outcome search_take_signal(struct sigcontext *registers, int signal) {
-    if (!search.is_patched && !search.is_stepping) {
-        return SEARCH_NOT_CONCERNED;
-    }
-    if (!search.pages) {
-        return take_signal_unfiltered(registers, signal);
-    }
+static enum search_outcome take_signal_filtered(struct sigcontext *registers) {
     uint64_t rip = registers->rip, address = search.place.address;
     if (rip == search.trap) {
         if (has_arrived(registers)) {
@@ -275,6 +274,24 @@ enum search_outcome search_take_signal(struct sigcontext *registers, int signal)
         return SEARCH_GOES_ON;
     }
     return SEARCH_NOT_CONCERNED;
+}
+
+enum search_outcome search_take_signal(struct sigcontext *registers, int signal) {
+    if (!search.is_patched && !search.is_stepping) {
+        return SEARCH_NOT_CONCERNED;
+    }
+    if (!search.pages) {
+        return take_signal_unfiltered(registers, signal);
+    }
+    enum search_outcome outcome = take_signal_filtered(registers);
+    uint64_t used = registers->trapno == VECTOR_PF ? registers->cr2 : registers->rip;
+    if (outcome == SEARCH_NOT_CONCERNED && signal == SIGSEGV && used - search.pages < FILTER_SIZE) {
+        unpatch(); /* the program wants its pages, and tries again */
+        search.choice++;
+        patch();
+        return SEARCH_GOES_ON;
+    }
+    return outcome;
 }
 
 /* Whether examine_place could read any of it. */
