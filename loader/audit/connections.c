@@ -9,6 +9,9 @@
 #include "audit/waits.h"
 #include "base/sockets.h"
 
+/* Of the socket's buffer, beside its bytes. Linux takes less. */
+#define COST_OF_WRITE 1024
+
 /* The size, or EAGAIN, or `on_failure` if the observer has closed its end. */
 static long move_for_real(const struct transfer *transfer, long on_failure) {
     unsigned flags = (transfer->flags & MSG_PEEK) | MSG_DONTWAIT | MSG_NOSIGNAL;
@@ -18,6 +21,7 @@ static long move_for_real(const struct transfer *transfer, long on_failure) {
 }
 
 static void require_end(const struct description *connection) {
+    connection->traced->is_shown_ended = true;
     if (!connection->has_shut_input) {
         trace_require_input_end(connection->traced);
         if (connection->traced->input.size) { /* the observer drops it only with the connection */
@@ -28,7 +32,7 @@ static void require_end(const struct description *connection) {
 
 /* Servers count on it: what they have been shown stays until they read it. */
 static void show_input(struct traced_connection *traced, size_t size, size_t room) {
-    if (size > room || size < MIN(traced->input_shown, room)) {
+    if (size > room || size < MIN(traced->input_shown, room) || (size && traced->is_shown_ended)) {
         unfaithful("the advice gives a read an impossible result");
     }
     trace_require_input(traced, size);
@@ -59,14 +63,18 @@ static long replay_read(const struct description *connection, const struct trans
  * advice is asked, and those that it does not confirm are taken back. */
 static long replay_write(struct traced_connection *traced, const struct transfer *transfer) {
     memcpy(bytes_extend(&traced->output, transfer->size), transfer->bytes, transfer->size);
+    size_t socket_use = traced->socket_use;
+    traced->unconfirmed = transfer->size;
     long size = advised(ADVICE_WRITE, 0);
-    bool is_possible =
-        size == -EAGAIN || size == -EPIPE || (size > 0 && (size_t)size <= transfer->size);
-    size_t unsent = transfer->size - MAX(size, 0);
+    traced->unconfirmed = 0;
+    size_t sent = MAX(size, 0), unsent = transfer->size - sent;
+    bool is_cut = size == -EAGAIN || (sent && sent < transfer->size);
+    bool is_possible = is_cut ? trace_may_cut_write(socket_use, sent) : !unsent || size == -EPIPE;
     if (!is_possible || unsent > traced->output.size) {
         unfaithful("the advice gives a write an impossible result");
     }
     traced->output.size -= unsent;
+    traced->socket_use += sent ? sent + COST_OF_WRITE : 0;
     if (size == -EPIPE) {
         trace_require_broken(traced);
     }

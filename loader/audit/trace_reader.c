@@ -10,6 +10,8 @@
 #define FOLLOWING_MILLISECONDS 20
 /* Far more than the recorder's socket holds. */
 #define UNREAD_OUTPUT_LIMIT 0x400000
+/* Far less, and less than the pieces in which Linux sends a long write. */
+#define LEAST_FULL_SOCKET 0x4000
 
 static struct byte_queue unparsed;
 static struct byte_queue connections; /* pointers, by number */
@@ -69,6 +71,7 @@ static void meet_output(struct traced_connection *connection, const uint8_t *byt
     }
     connection->output_met += common;
     bytes_drop(&connection->output, common);
+    connection->socket_use = connection->output.size ? connection->socket_use : 0;
     if (!agrees) {
         differs(connection, connection->library
                                 ? "the server gives a procedure other arguments in the replay"
@@ -82,6 +85,17 @@ static void meet_output(struct traced_connection *connection, const uint8_t *byt
     }
 }
 
+bool trace_may_cut_write(size_t socket_use, size_t sent) {
+    return socket_use + sent >= LEAST_FULL_SOCKET;
+}
+
+/* What a server has written outlasts it. Only a write in doubt may be lost, or cut. */
+static bool lacks_output(const struct traced_connection *connection) {
+    size_t lost = connection->output.size, in_doubt = connection->unconfirmed;
+    return lost > in_doubt || (lost && lost < in_doubt &&
+                               !trace_may_cut_write(connection->socket_use, in_doubt - lost));
+}
+
 static void meet_output_end(const struct traced_connection *connection, bool advice_has_ended) {
     bool was_left_waiting = listener_is_closed && !connection->is_claimed && !connection->library;
     if (connection->is_broken || was_left_waiting) {
@@ -90,7 +104,7 @@ static void meet_output_end(const struct traced_connection *connection, bool adv
     if (!connection->has_shut_output && !advice_has_ended) {
         differs(connection, "the trace ends a connection that the server keeps in the replay");
     }
-    if (connection->has_shut_output && connection->output.size) {
+    if (lacks_output(connection)) {
         differs(connection, "the server's output goes on in the replay, where the trace ends it");
     }
     server_is_gone |= !connection->has_shut_output;

@@ -18,6 +18,9 @@ struct traced_connection {
      * block. */
     size_t input_shown;
     bool is_shown_readable;
+    bool is_shown_ended;
+    size_t socket_use;  /* about what the writes have taken of the socket since it was last empty */
+    size_t unconfirmed; /* the last bytes of `output`, while their write awaits its event */
 };
 
 /* Each of these pulls until the trace bears the advice out, and ends the replay if it does not.
@@ -34,6 +37,9 @@ void trace_require_broken(struct traced_connection *connection);
 void trace_require_end(void);
 /* The observer has read all but a socketful of the output, so that need not stay in memory. */
 void trace_require_output_read(struct traced_connection *connection);
+
+/* Whether a write can have ended after only so many of its bytes. */
+bool trace_may_cut_write(size_t socket_use, size_t sent);
 
 /* The server has closed it. */
 void trace_close(struct traced_connection *connection);

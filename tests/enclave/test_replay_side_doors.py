@@ -9,14 +9,26 @@ import pytest
 
 from support import scratch_folder
 from support.journal import contents, first_run, home, mirrored_home, replaced, talk
-from support.replaying import BOOT, CHANGE, FILE, INPUT, MOMENT, OUTPUT, READ, WRITE
+from support.replaying import (
+    BOOT,
+    BROKEN,
+    CHANGE,
+    FILE,
+    INPUT,
+    MOMENT,
+    OUTPUT,
+    OUTPUT_END,
+    READ,
+    WRITE,
+)
+from support.server_example import await_truth
 
 HOSTS_DIRECTORY = 'working_directory = "."'
 
 
 def until_last(items, kind):
-    """Up to and with the last of that kind, as if the server had been killed there."""
-    return items[: 1 + max(at for at, item in enumerate(items) if item[0] == kind)]
+    """Up to and with the last such item, or of that kind, as if a kill had come there."""
+    return items[: 1 + max(at for at, item in enumerate(items) if kind in (item, item[0]))]
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +48,55 @@ def test_input_that_the_server_was_shown_stays_there(measured_run, waiting, size
     answer = f"{waiting} {max(size, -1):2}\n".encode()
     verdict = measured_run.replay(events=events, records=[*records, (OUTPUT, 1, answer)])
     assert verdict.faithful == (waiting == size)
+
+
+@pytest.mark.parametrize(("sizes", "is_honest"), [((1, 1, 0), True), ((1, 0, 1), False)])
+def test_no_input_follows_its_end(sizes, is_honest):
+    with first_run() as run:
+        with run.connect() as client:
+            client.ask("sip")
+            client.send(b"abc")
+        await_truth(lambda: contents(home())["journal"] == b"1\n" * 3)
+    left = iter(sizes)
+    events = until_last(run.events(), (FILE, 2))
+    events = [(READ, next(left)) if it == (READ, 1) else it for it in events]
+    records = replaced(run.records, (INPUT, 1, b"abc"), [(INPUT, 1, b"ab")])
+    assert records[-1][0] == BROKEN
+    assert run.replay(events=events, records=records).faithful == is_honest
+
+
+@pytest.mark.parametrize("result", [3, -errno.EAGAIN])
+def test_a_write_to_an_empty_socket_is_not_cut(measured_run, result):
+    """A server that does not look at the result would give a part of its answer."""
+    events = [*until_last(measured_run.events(), WRITE)[:-1], (WRITE, result)]
+    records = until_last(measured_run.records, INPUT)
+    assert "impossible result" in measured_run.replay(events=events, records=records).cause
+
+
+def test_small_writes_fill_a_socket():
+    with first_run() as run, run.connect() as client:
+        client.send(b"drip 3000\n")
+        await_truth(lambda: (WRITE, -errno.EAGAIN) in run.events())
+        assert len(client.receive_until(b"\n")) == 3000
+    assert run.replay().cause == ""
+
+
+@pytest.mark.parametrize(
+    ("last_event", "given", "is_honest"),
+    [
+        (WRITE, b"4  4\n", True),
+        (WRITE, b"4", False),
+        (WRITE, b"", False),
+        (CHANGE, b"4  4\n", True),
+        (CHANGE, b"4", False),
+        (CHANGE, b"", True),
+    ],
+)
+def test_a_kill_cuts_no_short_response(measured_run, last_event, given, is_honest):
+    """The client would take the end of the connection for the end of the response."""
+    events = until_last(until_last(measured_run.events(), WRITE), last_event)
+    records = [*until_last(measured_run.records, INPUT), (OUTPUT, 1, given), (OUTPUT_END, 1, b"")]
+    assert measured_run.replay(events=events, records=records).faithful == is_honest
 
 
 @pytest.mark.parametrize("more", ["", pytest.param(HOSTS_DIRECTORY, marks=pytest.mark.corpus)])

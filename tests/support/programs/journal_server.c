@@ -67,6 +67,18 @@ static void fill(int client, const char *count) {
     free(text);
 }
 
+static void drip(int client, const char *count) {
+    for (long left = atol(count); left >= 0; left--)
+        write(client, left ? "x" : "\n", 1);
+}
+
+/* Tells what three reads give. */
+static void sip(int client, const char *unused) {
+    dprintf(client, "\n");
+    for (int i = 0; i < 3; i++)
+        dprintf(journal, "%zd\n", read(client, &(char){0}, 1));
+}
+
 static void list(int client, const char *unused) {
     DIR *folder = opendir(".");
     for (struct dirent *entry; (entry = readdir(folder));)
@@ -221,7 +233,7 @@ static const struct {
     {"show", show},       {"save", save},   {"relay", relay},   {"wait", wait_in_all_ways},
     {"fork", try_fork},   {"dial", dial},   {"hold", hold},     {"unlisten", unlisten},
     {"measure", measure}, {"twin", twin},   {"change", change}, {"hole", hole},
-    {"look_up", look_up},
+    {"look_up", look_up}, {"drip", drip},   {"sip", sip},
 };
 
 static void *serve(void *argument) {
