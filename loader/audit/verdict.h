@@ -18,6 +18,7 @@ struct verdict {
     uint64_t produced_size;
     uint8_t produced[EXCERPT_SIZE];
     uint64_t is_past_trace; /* all of the trace agreed, and the advice asked for more */
+    uint64_t has_stopped;   /* the server exited, or SIGTERM ended it */
 };
 extern struct verdict verdict;
 

@@ -7,6 +7,8 @@ import os
 import queue
 import random
 import shutil
+import signal
+import struct
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,9 +16,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import sgxrewrite
+from sgxrewrite.operations.auditing.advice import HEADER
 from sgxrewrite.operations.auditing.server import start_recording
 from support import TIME_LIMIT, error_line, invoke, scratch_folder, traces
 from support.auditing import VICTIMS, Audit, Client, ask, kill, notes_image, relayed, write_memory
+from support.replaying import SIGNAL, encode_events
 
 
 @pytest.fixture
@@ -65,6 +69,20 @@ def test_verified_runs_are_not_replayed_and_their_logs_may_go(evidence):
 def test_a_run_starts_from_the_last_ones_files_even_if_the_log_lists_it_late(evidence, monkeypatch):
     monkeypatch.setattr("sgxrewrite.operations.auditing.run_feed.runs_in", lambda _: [1])
     assert evidence.verify().faithful
+
+
+def test_advice_that_ends_before_the_server_does_is_reported_as_a_kill(evidence):
+    """The host may so drop all that a server writes as it stops."""
+    assert not any("killed" in it for it in evidence.copy().verify().runs[1].host_word)
+    path = evidence.log / "000002" / "advice"
+    advice = bytearray(path.read_bytes())
+    *front, _ = HEADER.unpack_from(advice)
+    sigterm = encode_events([(SIGNAL, struct.pack("<i28x", signal.SIGTERM))])[:6]
+    HEADER.pack_into(advice, 0, *front, advice.rindex(sigterm))
+    path.write_bytes(advice)
+    report = evidence.verify()
+    assert (report.faithful, report.runs[1].ended) == (True, True)
+    assert "its server was killed" in report.runs[1].host_word[0]
 
 
 def changed(groups, at):

@@ -46,6 +46,7 @@ class Verdict:
     doubt: str | None = None
     produced: bytes = b""  # the start of the replay's output from `output_offset` on
     is_past_trace: bool = False  # all of the records agreed, and the advice asked for more
+    has_stopped: bool = False  # the server exited, or SIGTERM ended it
     start: Start | None = None  # as it was replayed; the host may change the advice afterwards
 
 
@@ -146,8 +147,9 @@ def _verdict_of(reported: bytes, status: int, messages: IO[bytes], root: str) ->
         cause, _, remedy = last.partition("; ")
         raise SgxRewriteError("the replay", cause, remedy or "distrust the log")
     fields = sandbox.VERDICT.unpack_from(reported)
-    is_faithful, records, connection, read, agreed, cause, size, excerpt, is_past = fields
+    is_faithful, records, connection, read, agreed, cause, size, excerpt, is_past, stopped = fields
     doubt = describe_doubt(reported[sandbox.VERDICT.size :], root)
     text = printable(cause.partition(b"\0")[0])
     place = (records, connection or None, read, agreed)
-    return Verdict(bool(is_faithful), text, *place, doubt, excerpt[:size], bool(is_past))
+    ending = (bool(is_past), bool(stopped))
+    return Verdict(bool(is_faithful), text, *place, doubt, excerpt[:size], *ending)

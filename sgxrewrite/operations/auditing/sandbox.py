@@ -27,7 +27,7 @@ from sgxrewrite.operations.auditing.file_digests import (
 )
 
 # `struct verdict` in loader/audit/verdict.h.
-VERDICT = struct.Struct("<5Q512sQ128sQ")
+VERDICT = struct.Struct("<5Q512sQ128s2Q")
 # The loader and the image are mounted here, read-only.
 PARTS = ".sgxrewrite-audit"
 LOADER_FAILURE = 125
@@ -131,7 +131,7 @@ def _become_replay(order: Order) -> None:
 
 
 def _raise_alarm(order: Order, cause: str) -> None:
-    os.write(order.verdict, VERDICT.pack(0, 0, 0, 0, 0, os.fsencode(cause), 0, b"", 0))
+    os.write(order.verdict, VERDICT.pack(0, 0, 0, 0, 0, os.fsencode(cause), 0, b"", 0, 0))
 
 
 def raise_descriptor_limit() -> None:

@@ -124,12 +124,16 @@ class _Verifier:
                 if reader.ended:
                     self._files.keep(feed.number)
                 return _summary(feed, reader, "its server did not start")
-            start = self._replay(feed, reader, trace, opened.enter_context(advice))
-            return _summary(feed, reader, *_choices_in(start, self._manifest))
+            verdict = self._replay(feed, reader, trace, opened.enter_context(advice))
+            assert verdict.start
+            notes = list(_choices_in(verdict.start, self._manifest))
+            if reader.ended and not verdict.has_stopped:
+                notes.append("its server was killed, and lost what it had not written to a file")
+            return _summary(feed, reader, *notes)
 
     def _replay(
         self, feed: RunFeed, reader: TraceReader, trace: BinaryIO, untrusted_advice: BinaryIO
-    ) -> Start:
+    ) -> Verdict:
         was_complete = feed.has_successor()
         records, files = feed.records(reader), self._files
         scratch = files.scratch_copy()
@@ -145,8 +149,7 @@ class _Verifier:
         files.advance(feed.number, scratch, verdict.doubt)
         if reader.ended or was_complete or (self._source.follow and feed.has_successor()):
             files.keep(feed.number)
-        assert verdict.start
-        return verdict.start
+        return verdict
 
 
 def _alarm(feed: RunFeed, trace: BinaryIO, verdict: Verdict) -> AuditAlarm:
