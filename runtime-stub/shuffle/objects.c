@@ -111,7 +111,8 @@ void shuffle_edit_pages(const struct mapping *mapping, uint64_t start, uint64_t 
                         uint8_t *bytes) {
     const struct shuffled *code = shuffled_for(mapping->object);
     if (!code && mapping->object && mapping->object->header.room && mapping->rights & PROT_EXEC)
-        abort_enclave("a library of [shuffle] was mapped where there is no room for its copies");
+        abort_enclave("a library of [shuffle] was mapped where there is no room for its copies; "
+                      "take it out of [shuffle]");
     for (uint64_t page = start; code && page < end; page += PAGE_SIZE, bytes += PAGE_SIZE) {
         uint64_t into_text = page - code->base - code->plan.text_start;
         uint64_t offset = mapping->offset + (page - mapping->start);
