@@ -99,6 +99,16 @@ def test_a_kill_cuts_no_short_response(measured_run, last_event, given, is_hones
     assert measured_run.replay(events=events, records=records).faithful == is_honest
 
 
+@pytest.mark.parametrize("content", [b"1\n", b"21\n"])
+def test_a_file_that_is_changed_or_rolled_back_during_a_run_is_caught(content):
+    with first_run() as run, run.connect() as client:
+        for request in ("add 1", "save copy", "add 10", "save copy"):
+            client.ask(request)
+        (home() / "copy").write_bytes(content)
+        assert client.ask("show copy") == content.decode().strip()
+    assert not run.replay().faithful
+
+
 @pytest.mark.parametrize("more", ["", pytest.param(HOSTS_DIRECTORY, marks=pytest.mark.corpus)])
 def test_the_working_directory_adds_nothing_to_the_files(more):
     with first_run(more) as run:
@@ -117,6 +127,7 @@ def test_the_working_directory_adds_nothing_to_the_files(more):
     ("start", "cause"),
     [
         ({"directory": "/a" * 100_000}, "is damaged"),
+        ({"is_root": [[]]}, "is damaged"),
         ({"arguments": ["a" * 200_000]}, "more arguments"),
     ],
 )

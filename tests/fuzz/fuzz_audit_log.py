@@ -1,12 +1,14 @@
-"""Fuzz the reader of a trace: `python tests/fuzz/fuzz_audit_log.py -max_total_time=600`.
+"""Fuzz the readers of a log: `python tests/fuzz/fuzz_audit_log.py -max_total_time=600`.
 
-Each input is read twice: as a host's forgery of a real trace, and as a group of a faulty observer,
-which has the key and so gets past the tags.
+Each input is read as a host's forgery of a real trace, as a group of a faulty observer, which has
+the key and so gets past the tags, and as the start of the advice.
 """
 
 import contextlib
 import inspect
 import io
+import os
+import pickle
 import sys
 import tempfile
 from pathlib import Path
@@ -14,7 +16,9 @@ from pathlib import Path
 if __name__ == "__main__":
     sys.path.insert(0, str(Path(__file__).parent.parent))
 
+from sgxrewrite.operations.auditing.advice import Start, encode_front, read_start
 from sgxrewrite.operations.auditing.excerpts import with_request
+from sgxrewrite.operations.auditing.file_digests import first_difference, ways_to
 from sgxrewrite.operations.auditing.report import AuditAlarm, Unfaithful
 from sgxrewrite.operations.auditing.store import Commit, Run
 from sgxrewrite.operations.auditing.trace import records_in
@@ -32,6 +36,7 @@ GROUPS = (
 BODIES = [traces.encoded(it) for it in GROUPS]
 TRACE, HEADS = traces.chained(START, BODIES, RUN.key)
 WITNESSED = Commit(3, False, HEADS[3])
+ADVICE = encode_front(Start(["-v", "\udcff"], {"A": "1"}, "/srv", True, {"/srv": "a directory"}))
 
 
 def read(trace, witnessed=WITNESSED):
@@ -41,7 +46,20 @@ def read(trace, witnessed=WITNESSED):
     return reader, groups
 
 
+def check_start(data):
+    """What passes must be fit for the sandbox, which gives it to the kernel."""
+    try:
+        start = read_start(io.BytesIO(data))
+    except ValueError:
+        return
+    assert pickle.loads(pickle.dumps(start)) == start
+    words = [*start.arguments, *map("=".join, start.environment.items())]
+    words += [*ways_to([], start.directory), first_difference(start.files, {}) or ""]
+    assert b"\0" not in b"".join(map(os.fsencode, words))
+
+
 def check(data):
+    check_start(data)
     with contextlib.suppress(Unfaithful):
         reader, _ = read(data)
         assert reader.groups >= WITNESSED.groups
@@ -57,11 +75,11 @@ def check(data):
 def main():
     import atheris
 
-    for function in (*vars(TraceReader).values(), with_request, records_in):
+    for function in (*vars(TraceReader).values(), with_request, records_in, read_start):
         if inspect.isfunction(function):
             atheris.instrument_func(function)
     with tempfile.TemporaryDirectory() as folder:
-        for index, seed in enumerate((TRACE, *BODIES)):
+        for index, seed in enumerate((TRACE, ADVICE, *BODIES)):
             Path(folder, str(index)).write_bytes(seed)
         atheris.Setup([*sys.argv, folder], check)
         atheris.Fuzz()

@@ -4,16 +4,18 @@ import io
 import os
 import random
 import struct
+import sys
 
 import pytest
 
-from fuzz.fuzz_audit_log import BODIES, GROUPS, RUN, START, TRACE, WITNESSED, check, read
+from fuzz import fuzz_audit_readers
+from fuzz.fuzz_audit_log import ADVICE, BODIES, GROUPS, RUN, START, TRACE, WITNESSED, check, read
 from sgxrewrite.operations.auditing.excerpts import with_request
 from sgxrewrite.operations.auditing.log_folder import open_part
 from sgxrewrite.operations.auditing.report import AuditAlarm, Unfaithful
 from sgxrewrite.operations.auditing.trace import Record
 from sgxrewrite.operations.auditing.trace_reader import TraceReader
-from support import traces
+from support import run, traces
 
 WITNESSED_SIZE = len(TRACE) - len(traces.groups_of(TRACE)[-1])
 
@@ -72,11 +74,17 @@ def test_an_alarm_says_why(trace, cause):
 def test_the_fuzz_target_finds_nothing_in_seeded_changes():
     chance = random.Random(1)
     for _ in range(3000):
-        data = bytearray(chance.choice((TRACE, *BODIES)))
+        data = bytearray(chance.choice((TRACE, ADVICE, *BODIES)))
         for _ in range(chance.randrange(3)):
             at, size = chance.randrange(len(data)), chance.choice((1, 1, 1, 4))
             data[at : at + size] = chance.randbytes(chance.choice((size, size, 0, 9)))
         check(bytes(data))
+
+
+@pytest.mark.corpus
+def test_the_fuzzer_of_the_replays_readers_finds_nothing_in_a_short_run(tmp_path):
+    command = (sys.executable, fuzz_audit_readers.__file__, "-seed=1", "-runs=50000")
+    assert b"Done 50000 runs" in run(*command, cwd=tmp_path).succeeded().stderr
 
 
 def test_the_request_that_differs_is_quoted_safely():

@@ -44,6 +44,7 @@ def read_start(advice: BinaryIO) -> Start:
         texts = [*start.arguments, start.directory]
         texts += [each for it in (start.environment, start.files) for each in (*it, *it.values())]
         is_valid = type(start.arguments) is list and all(map(_is_text, texts))
+        is_valid &= type(start.is_root) is bool
         is_valid &= start.directory.startswith("/") and len(start.directory) < PATH_LIMIT
     except (ValueError, TypeError, AttributeError, RecursionError):
         is_valid = False
