@@ -14,7 +14,7 @@ from support.witness import Witness
 
 pytestmark = pytest.mark.corpus
 
-# AUDITED_REDIS_MIB=4096 needs that much memory, and three times as much disk.
+# AUDITED_REDIS_MIB=4096 needs 6 GiB of memory and 9 of disk. `pytest -s` shows the sizes.
 MEBIBYTES = int(os.environ.get("AUDITED_REDIS_MIB", "256"))
 VALUE_SIZE = 1 << 16
 TIME_LIMIT = 1800
@@ -46,12 +46,18 @@ def test_a_large_redis_stands_beside_a_small_observer(example, monkeypatch):
             load = ("-t", "set", "-d", VALUE_SIZE, "-n", (MEBIBYTES << 20) // VALUE_SIZE + 50)
             load += ("-r", 2_000_000_000, "-c", 50, "-q")
             run("redis-benchmark", *tls, *map(str, load), timeout=TIME_LIMIT).succeeded()
-            memory = run("redis-cli", *tls, "info", "memory").stdout.decode()
-    assert int(re.findall(r"used_memory:(\d+)", memory)[0]) >= MEBIBYTES << 20
+            info = run("redis-cli", *tls, "info").stdout.decode()
     processes = map(json.loads, stats.read_text().splitlines())
     [observer] = [it for it in processes if it["backend"] == "strict"]
-    enclave_size = (observer["added_pages"] + observer["measured_pages"]) * 4096
-    print(f"the observer's enclave: {enclave_size >> 20} MiB")
-    assert enclave_size < 64 << 20
+    sizes = {
+        "values": int(re.search(r"db0:keys=(\d+)", info)[1]) * VALUE_SIZE,
+        "memory": int(re.search(r"used_memory:(\d+)", info)[1]),
+        "append-only file": next(data.rglob("*.incr.aof")).stat().st_size,
+        **{part.name: part.stat().st_size for part in recording.folder.iterdir()},
+        "observer": (observer["added_pages"] + observer["measured_pages"]) * 4096,
+    }
+    print(", ".join(f"{name}: {size / (1 << 20):,.1f} MiB" for name, size in sizes.items()))
+    assert min(sizes["values"], sizes["memory"], sizes["append-only file"]) >= MEBIBYTES << 20
+    assert sizes["observer"] < 64 << 20
     shutil.rmtree(data)
     assert sgxrewrite.audit_verify(image, log=log, store=witness.store).faithful
