@@ -129,6 +129,25 @@ def test_exceptions(backend):
 
 
 @slow
+@pytest.mark.parametrize(
+    "command",
+    [
+        "g++ -mcmodel=large",
+        "g++ -mcmodel=large -fcf-protection -Wl,-z,ibtplt,-z,now",
+        "g++ -mindirect-branch=thunk -mfunction-return=thunk",
+        "clang++ -mcmodel=large",
+        "clang++ -fbasic-block-sections=all",
+        "clang++ -mretpoline",
+    ],
+)
+def test_exceptions_in_unusual_code(command):
+    compiler, *flags = command.split()
+    program = compile_program("shuffle/throws.cpp", "-O2", "-pthread", *flags, compiler=compiler)
+    outcome = assert_same_as_native(program, backend="sim", manifest=manifest(program))
+    assert outcome.succeeded().total("shuffles") >= 3
+
+
+@slow
 def test_exceptions_with_all_libraries_shuffled(backend):
     objects = (throws(), LIBRARIES / "libstdc++.so.6", *SYSTEM_LIBRARIES)
     check(throws(), backend=backend, text=manifest(*objects, interval_ms=10))

@@ -6,6 +6,7 @@ OMITTED, PC_RELATIVE, INDIRECT = 0xFF, 0x10, 0x80
 UNSIGNED_LEB, SIGNED_LEB = 0x1, 0x9
 SIZES = {0x0: 8, 0x2: 2, 0x3: 4, 0x4: 8, 0xA: 2, 0xB: 4, 0xC: 8}
 LONGEST_LEB = 10
+ADDRESS_LIMIT = 1 << 64  # a whole word is unsigned, even if it leads backwards
 
 
 class UnreadableTable(Exception):
@@ -53,4 +54,4 @@ class Cursor:
             value = int.from_bytes(self.take(SIZES[form]), "little", signed=form > 8)
         else:
             raise UnreadableTable
-        return value + place if value and encoding & PC_RELATIVE else value
+        return (value + place) % ADDRESS_LIMIT if value and encoding & PC_RELATIVE else value

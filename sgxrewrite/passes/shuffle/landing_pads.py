@@ -16,7 +16,8 @@ def landing_pads(elf: Elf, frame: Frame) -> set[int]:
     if not frame.exception_table:
         return set()
     header = Cursor(elf.read(frame.exception_table, LONGEST_HEADER), frame.exception_table)
-    base = frame.start if (encoding := header.byte()) == OMITTED else header.encoded(encoding)
+    has_own_base = (encoding := header.byte()) != OMITTED
+    base = header.encoded(encoding) if has_own_base else frame.start
     if header.byte() != OMITTED:
         header.leb()  # the distance to the types
     encoding, size = header.byte(), header.leb()
@@ -25,8 +26,16 @@ def landing_pads(elf: Elf, frame: Frame) -> set[int]:
     start = header.address + header.position
     rows, pads = Cursor(elf.read(start, size), start).part(size), set()
     while not rows.at_end:
-        _start, _size, pad = (rows.encoded(encoding) for _ in range(3))
-        rows.leb()  # the action
-        if pad:
+        try:
+            offset, length, pad = (rows.encoded(encoding) for _ in range(3))
+            rows.leb()  # the action
+        except UnreadableTable:
+            # Clang counts the headers of a split function's later parts among each part's rows.
+            if has_own_base:
+                break
+            raise
+        if has_own_base and offset >= frame.end - frame.start:
+            break  # as the personality routine does
+        if pad and length:
             pads.add(base + pad)
     return pads

@@ -12,6 +12,7 @@ from sgxrewrite.passes.find_functions import Ranges
 from sgxrewrite.passes.shuffle import reasons
 from sgxrewrite.passes.shuffle.frames import Frame
 
+DT_PLTGOT = 3
 # What assemblers and linkers align with: no-ops of every length, INT3 and zeros.
 PADDING = re.compile(
     rb"(?:[\x00\xcc]|[\x66\x2e]{0,14}(?:\x90|\x0f\x1f(?:\0|\x40\0|\x44\0\0|\x80\0{4}|\x84\0{5})))*+"
@@ -62,6 +63,7 @@ class Code:
     def __init__(self, elf: Elf, segment: Segment, frames: Iterable[Frame]) -> None:
         self.elf = elf
         self.is_fixed = elf.header.type == ET_EXEC
+        self.offset_table = dict(elf.dynamic_entries()).get(DT_PLTGOT, 0)
         self.extent = range(segment.address, segment.address + segment.file_size)
         self.bytes = elf.read(segment.address, segment.file_size)
         self.pieces = list(self._divide(frames))

@@ -15,7 +15,7 @@ from sgxrewrite.passes.shuffle.pieces import Code, Piece
 from sgxrewrite.passes.shuffle.return_slots import names_return_slot
 
 LOCK_PREFIX = 0xF0
-DISTANCE_SIZE = 4
+DISTANCE_SIZE, LARGE_DISTANCE_SIZE = 4, 8
 IMMEDIATE_SIZES = (0, 1, 2, 4)
 MODRM_MASK, RIP_MODRM = 0xC7, 0x05
 FAR_OPCODE = re.compile(rb"(?:[\xe8\xe9]|\x0f[\x80-\x8f]|\xc7\xf8)\Z")
@@ -67,6 +67,8 @@ class _Reader:
                 self._note_rip_operand(index)
             if is_fixed and "0x" in operands:
                 self._note_numbers(index)
+            if mnemonic == "movabs" and code.offset_table:
+                self._note_distance_from_table(index)
         if not all(map(code.starts_instruction, self._inner_targets)):
             self._doubt(reasons.SPLIT_INSTRUCTION)
         function.is_stubs = bool(function.jump_slots) and all(map(_fits_a_stub, self._lines))
@@ -151,6 +153,14 @@ class _Reader:
                 self._function.accessed.add(number)
             elif mnemonic in TAKE_IMMEDIATES:
                 self._note_taken(index, number)
+
+    def _note_distance_from_table(self, index: int) -> None:
+        """So the large code model names a function, a label, or a stub of the PLT."""
+        address, size, _, _ = self._lines[index]
+        distance = self._code.read(address, address + size)[-LARGE_DISTANCE_SIZE:]
+        target = self._code.offset_table + int.from_bytes(distance, "little", signed=True)
+        if target in self._code.extent:
+            self._note_taken(index, target)
 
     def _note_taken(self, index: int, target: int) -> None:
         self._function.taken.add(target)
