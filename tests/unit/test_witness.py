@@ -53,6 +53,9 @@ def test_commits_may_come_together_or_in_pieces(observer):
     for piece in (messages[:7], messages[7:170], messages[170:]):
         observer.link.sock.sendall(piece)
     assert [observer.answer() for _ in range(3)] == [(0, 1), (0, 2), (0, 3)]
+    counts = range(4, 1000)  # several TLS records, which end within messages
+    observer.link.sock.sendall(b"".join(map(observer.message, counts)))
+    assert [observer.answer() for _ in counts] == [(0, it) for it in counts]
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,13 @@ from __future__ import annotations
 import asyncio
 import hmac
 import struct
+import threading
 from collections.abc import Callable
+from contextlib import closing, suppress
 from enum import IntEnum
 
 from sgxrewrite.operations.auditing.store import Commit, OpenRun, Store
+from sgxrewrite.operations.serving.blocking_link import BlockingLink
 from sgxrewrite.operations.serving.refusal import Facts
 from sgxrewrite.operations.serving.web import CONNECTION_SECONDS
 
@@ -30,81 +33,112 @@ class CommitRefused(Exception):
 
 
 class Ledger:
-    """Only the newest run takes commits."""
+    """Only the newest run takes commits. Any thread may call it."""
 
     def __init__(self, store: Store) -> None:
-        self._store, self._lock = store, store.lock("witness")
+        self._store, self._lock, self._turn = store, store.lock("witness"), threading.Lock()
         last = store.last_number()
         self.open = OpenRun(store, last) if last else None
 
     def begin_run(
         self, key: bytes, image: bytes, observer: bytes, simulated: bool, debug: bool = False
     ) -> OpenRun:
-        if self.open is not None:  # first, since the new run may exist even after an error
-            self.open.close()
-            self.open = None
-        self.open = OpenRun(
-            self._store, self._store.add_run(key, image, observer, simulated, debug)
-        )
-        return self.open
+        with self._turn:
+            self._close_run()  # first, since the new run may exist even after an error
+            number = self._store.add_run(key, image, observer, simulated, debug)
+            self.open = OpenRun(self._store, number)
+            return self.open
 
     def close(self) -> None:
-        if self.open is not None:
-            self.open.close()
+        with self._turn:
+            self._close_run()
         self._lock.close()
 
-    def commit(self, untrusted_messages: bytes) -> Commit:
-        """Messages that came together share one write. Returns what is then on disk."""
-        run = self.open
-        if run is None:
+    def _close_run(self) -> None:
+        run, self.open = self.open, None
+        if run is not None:
+            run.close()
+
+    def run_of(self, untrusted_session: bytes) -> OpenRun:
+        if (run := self.open) is None:
             raise CommitRefused(Status.UNKNOWN_SESSION, "there is no run")
-        newest = run.last
-        for session, groups, ended, head in MESSAGE.iter_unpack(untrusted_messages):
-            if not hmac.compare_digest(session, run.run.session):
-                raise CommitRefused(Status.UNKNOWN_SESSION, "the session is not the newest run's")
-            commit = Commit(groups, ended == 1, head)
-            if ended > 1 or not commit.may_follow(newest):
-                raise CommitRefused(Status.NOT_AN_APPEND, "the commit does not append to the run")
-            newest = commit
-        if newest != run.last:
-            try:
-                run.write(newest)
-            except OSError as error:
-                raise CommitRefused(Status.CANNOT_WRITE, f"cannot write ({error})") from error
-        return newest
+        if not hmac.compare_digest(untrusted_session, run.run.session):
+            raise CommitRefused(Status.UNKNOWN_SESSION, "the session is not the newest run's")
+        return run
+
+    def commit(self, untrusted_messages: bytes) -> Commit:
+        """One or more messages, which share one write. Returns what is then on disk."""
+        with self._turn:
+            newest = None
+            for session, groups, ended, head in MESSAGE.iter_unpack(untrusted_messages):
+                run, commit = self.run_of(session), Commit(groups, ended == 1, head)
+                if ended > 1 or not commit.may_follow(newest or run.last):
+                    reason = "the commit does not append to the run"
+                    raise CommitRefused(Status.NOT_AN_APPEND, reason)
+                newest = commit
+            if commit != run.last:
+                try:
+                    run.write(commit)
+                except OSError as error:
+                    raise CommitRefused(Status.CANNOT_WRITE, f"cannot write ({error})") from error
+            return commit
 
 
 class CommitStream(asyncio.Protocol):
-    """Takes over a connection. A stranger's is closed, at its first message or after a time."""
+    """Takes over a connection. A stranger's is closed, at its first message or after a time.
+
+    The observer's gets a thread, so that a commit costs no round of the event loop.
+    """
 
     def __init__(
         self, transport: asyncio.Transport, ledger: Ledger, log: Callable[[bool, Facts], object]
     ) -> None:
         self._transport, self._ledger, self._log = transport, ledger, log
         self._unread = b""
+        self._link: BlockingLink | None = None
         self._deadline = asyncio.get_running_loop().call_later(CONNECTION_SECONDS, transport.abort)
 
     def data_received(self, data: bytes) -> None:
-        data = self._unread + data
-        whole = len(data) - len(data) % MESSAGE.size
-        messages, self._unread = data[:whole], data[whole:]
-        if not messages:
+        self._unread += data
+        if len(self._unread) < MESSAGE.size:
             return
         try:
-            newest = self._ledger.commit(messages)
+            self._ledger.run_of(MESSAGE.unpack_from(self._unread)[0])
         except CommitRefused as refusal:
-            self._transport.write(ANSWER.pack(refusal.status, 0))
+            self._refuse(refusal, self._transport.write)
             self._transport.close()
-            self._log(False, {"step": "commit", "reason": str(refusal)})
-            return
-        counts = (groups for _, groups, _, _ in MESSAGE.iter_unpack(messages))
-        self._transport.write(b"".join(ANSWER.pack(Status.ON_DISK, it) for it in counts))
-        self._deadline.cancel()
-        if newest.ended:
-            self._log(True, {"step": "end", "groups": newest.groups, "head": newest.head.hex()})
-
-    def pause_writing(self) -> None:
-        self._transport.abort()  # it does not read its answers
+        else:
+            self._link = BlockingLink(self._transport, CONNECTION_SECONDS)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._deadline.cancel()
+        if self._link:
+            threading.Thread(target=self._serve, args=(self._link,), daemon=True).start()
+
+    def _serve(self, link: BlockingLink) -> None:
+        with closing(link), suppress(OSError):
+            try:
+                self._confirm_all(link)
+            except CommitRefused as refusal:
+                self._refuse(refusal, link.send)
+
+    def _confirm_all(self, link: BlockingLink) -> None:
+        unread = self._unread
+        while True:
+            if whole := len(unread) - len(unread) % MESSAGE.size:
+                messages, unread = unread[:whole], unread[whole:]
+                newest = self._ledger.commit(messages)
+                if newest.ended:
+                    facts = {"step": "end", "groups": newest.groups, "head": newest.head.hex()}
+                    self._log(True, facts)
+                answers = b""
+                for _, groups, _, _ in MESSAGE.iter_unpack(messages):
+                    answers += ANSWER.pack(Status.ON_DISK, groups)
+                link.send(answers)
+            if not (data := link.receive()):
+                return
+            unread += data
+
+    def _refuse(self, refusal: CommitRefused, send: Callable[[bytes], None]) -> None:
+        self._log(False, {"step": "commit", "reason": str(refusal)})
+        send(ANSWER.pack(refusal.status, 0))
