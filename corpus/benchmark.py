@@ -49,6 +49,7 @@ class Row(Workload):
     warm_up: str = ""  # a script that waits until the server answers; neither timed nor counted
     gramine: Mapping[str, str] = field(default_factory=dict)  # keys of Gramine's manifest
     floor: Mapping[str, str] | None = None  # settings with which a native run makes both copies
+    tuned: Mapping[str, str] | None = None  # settings of the native run, which count if faster
     proxy: str = ""  # of a library that `setup` has split; it takes the place of `program`
     margin: float = 0  # a row that shuffles goes on until its ratio is known to within this
 
@@ -149,6 +150,8 @@ def _columns(row: Row, stage: Stage) -> dict[str, tuple[Path, Mapping[str, str]]
     columns = {"baseline": (stage.program, {}), "image": (image, row.environment)}
     if row.floor is not None:
         columns["floor"] = (stage.program, row.floor)
+    if row.tuned is not None:
+        columns["tuned"] = (stage.program, row.tuned)
     if not row.protects and (launcher := gramine_launcher(stage, stage.program, row.gramine)):
         columns["gramine"] = (launcher, {})
     return columns
@@ -176,9 +179,11 @@ def _measure(
             except RowError as error:
                 result.failures[name] = str(error)
     timed = {name: each[1:] for name, each in samples.items() if name not in result.failures}
+    if (tuned := timed.pop("tuned", None)) and "baseline" in timed:
+        timed["baseline"] = min(timed["baseline"], tuned, key=_median)
     for name, series in timed.items():
         medians = result.sizes if row.unit == "bytes" else result.nanoseconds
-        medians[name] = statistics.median(sample.each for sample in series)
+        medians[name] = _median(series)
         if row.bytes_each:
             result.speeds[name] = row.bytes_each * 1e9 / medians[name]
         result.peak_kib[name] = statistics.median(sample.peak_kib for sample in series)
@@ -189,6 +194,10 @@ def _measure(
         counters, operations = stage.counters() - idle, samples["image"][0].operations
         result.exits, result.traps = counters["exits"] / operations, counters["traps"] / operations
         result.counts = {name: counters[name] / operations for name in SHOWN_COUNTERS}
+
+
+def _median(series: Sequence[Sample]) -> float:
+    return statistics.median(sample.each for sample in series)
 
 
 def _measure_shuffling(

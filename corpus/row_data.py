@@ -19,7 +19,7 @@ COPIER = Path("/usr/bin/cp")
 @contextlib.contextmanager
 def data_in_place(stage: Stage, column: str, options: dict[str, Any]) -> Iterator[None]:
     """Puts the column's own copy of what `setup` left in the folder at the folder's path."""
-    if not stage.workload.encrypted or column == "baseline":
+    if not stage.workload.encrypted or column in ("baseline", "tuned"):
         yield
         return
     folder = stage.work / stage.workload.encrypted

@@ -250,6 +250,22 @@ def test_the_benchmark_encrypts_a_rows_data_for_the_image_alone():
     assert measurement.nanoseconds == {"baseline": 1000, "image": 500}
 
 
+@pytest.mark.parametrize(("tuned", "ratio"), [("500", 4), ("4000", 2)])
+def test_the_faster_native_run_is_the_baseline(tuned, ratio):
+    row = Row(
+        name="tuned",
+        tier="benchmarks",
+        title="",
+        program="true",
+        protects=True,
+        run="echo ${TIME:-1000} 1",
+        tuned={"TIME": tuned},
+        environment={"TIME": "2000"},
+    )
+    [measurement] = measure_rows([row], "sim", rounds=1)
+    assert measurement.ratios == {"image": ratio}
+
+
 def test_the_benchmark_gives_space_and_speed_in_their_own_units():
     rows = {row.name: row for row in load_rows()}
     space = replace(rows["space-once"], run=rows["space-once"].run.replace(" 64 ", " 2 "))
