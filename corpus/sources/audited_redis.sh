@@ -1,7 +1,7 @@
 # Serves Redis over TLS on $PORT until SIGTERM: the image $1 under `audit record`, or the native
 # program $1 behind HAProxy. Both sides use a Unix socket, a P-256 key and AES-128-GCM.
 set -eu
-trap 'kill $front; wait $front; kill $behind; wait; exit' TERM
+trap 'kill $front; wait $front || true; kill $behind; wait; exit' TERM
 
 if [[ $1 == *.sgx ]]; then
     sgxrewrite=(env PYTHONPATH="$CHECKOUT" "$PYTHON" -m sgxrewrite)
