@@ -1,4 +1,4 @@
-"""Finds the instructions of an image whose results differ from run to run, for the model to trap."""
+"""Finds an image's instructions whose results differ from run to run, for the model to trap."""
 
 from __future__ import annotations
 
