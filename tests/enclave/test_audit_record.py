@@ -105,7 +105,8 @@ def test_a_signal_leaves_nothing_behind(image, witness, options, tmp_path, endin
                 status = recorder.wait(TIME_LIMIT)
         await_truth(lambda: not os.listdir(temporary) and not processes_with(temporary))
     is_clean = ending != signal.SIGKILL
-    assert (status, witness.commits[-1][1]) == ((0, 1) if is_clean else (-ending, 0))
+    assert status == (0 if is_clean else -ending)
+    assert witness.commits[-1][1] or not is_clean  # the observer may be quicker than the kill
     assert ("the witness has its end" in messages.read_text()) == is_clean
     left = sorted(str(it.relative_to(options["log"])) for it in options["log"].rglob("*"))
     assert left == [f"{RUN:06}", f"{RUN:06}/advice", f"{RUN:06}/trace"]

@@ -11,7 +11,8 @@ import pytest
 from support import TIME_LIMIT, build_image
 from support.differential import runtime_program
 
-STEP = 60
+WARM_UP, STEP = 100, 60  # the host's upper page tables grow until they cover the range
+CYCLE = 15  # spares pile up for several execs, and are then removed together
 LOCKED = 'profile = "locked"\narguments.allowed = ["*", "/**"]\nfiles.encrypted = ["{folder}/"]'
 # Where a program lies is random, and decides these few. A leak of a page in each exec is 240 kB.
 NOISE = {"RssAnon": 160, "RssShmem": 160, "VmPTE": 64, "mappings": 8}
@@ -28,11 +29,15 @@ def counts_of(pid):
     }
 
 
+def least_of(counts):
+    return {name: min(each[name] for each in counts) for name in counts[0]}
+
+
 @pytest.mark.parametrize("is_busy", [False, True], ids=["plain", "locked_with_threads_and_files"])
 def test_a_chain_of_execs_leaks_nothing(is_busy, backend, tmp_path):
     manifest = LOCKED.format(folder=tmp_path) if is_busy else None
     image = build_image(runtime_program("exec_chain.c"), manifest=manifest)
-    command = [image, str(2 * STEP), str(STEP), *([tmp_path / "file"] if is_busy else [])]
+    command = [image, str(WARM_UP + STEP), *([tmp_path / "file"] if is_busy else [])]
     environment = {**os.environ, "SGXREWRITE_BACKEND": backend}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     counts = []
@@ -40,12 +45,12 @@ def test_a_chain_of_execs_leaks_nothing(is_busy, backend, tmp_path):
         watchdog = threading.Timer(TIME_LIMIT, process.kill)
         watchdog.daemon = True
         watchdog.start()
-        for _ in range(3):
+        for _ in range(WARM_UP + STEP + 1):
             assert process.stdout.read(1) == b"\n"
             counts.append(counts_of(process.pid))
             process.stdin.write(b"\n")
     watchdog.cancel()
     assert process.returncode == 0
-    _, before, after = counts
+    before, after = (least_of(counts[end - CYCLE : end]) for end in (WARM_UP, WARM_UP + STEP))
     grown = [name for name in before if after[name] > before[name] + NOISE.get(name, 0)]
-    assert not grown, counts
+    assert not grown, (before, after)

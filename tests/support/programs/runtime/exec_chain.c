@@ -1,6 +1,6 @@
-/* exec_chain LENGTH STEP [FILE]: executes itself LENGTH times. At each multiple of STEP it writes a
- * line and waits for one. With FILE it leaves more for each exec to clear up, and a thread other
- * than the first makes the call. */
+/* exec_chain LENGTH [FILE]: executes itself LENGTH times. Each time it writes a line and waits for
+ * one. With FILE it leaves more for each exec to clear up, and a thread other than the first makes
+ * the call. */
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <pthread.h>
@@ -28,14 +28,14 @@ static void leave_things_behind(const char *path) {
 int main(int count, char **arguments) {
     int left = atoi(arguments[1]);
     char text[16];
-    if (left % atoi(arguments[2]) == 0 && (write(1, "\n", 1) != 1 || read(0, text, 1) != 1))
+    if (write(1, "\n", 1) != 1 || read(0, text, 1) != 1)
         abort();
     if (left == 0)
         return 0;
     sprintf(arguments[1] = text, "%d", left - 1);
-    if (count < 4)
+    if (count < 3)
         execute(arguments);
-    leave_things_behind(arguments[3]);
+    leave_things_behind(arguments[2]);
     pthread_t thread;
     pthread_create(&thread, NULL, execute, arguments);
     pause();
