@@ -61,7 +61,7 @@ def test_kills_under_load_raise_no_alarm(audit):
                     clients.kill()
     report = audit.evidence.verify()
     assert report.alarm is None
-    assert [run.requests > 100 for run in report.runs] == [True] * 4
+    assert [run.requests > 100 for run in report.runs] == [True] * (len(VICTIMS) + 1)
 
 
 def test_changed_memory_is_caught(audit):

@@ -22,7 +22,7 @@ arguments.fixed = ["{data}/journal"]
 files.allowed = ["{data}/"]
 network.listen = ["127.0.0.1:7000"]
 """
-VICTIMS = ("server", "observer", "group")
+VICTIMS = ("server", "observer", "group", "recorder")
 
 
 @functools.cache
@@ -101,7 +101,10 @@ def ask(recording, *requests):
 
 def kill(recording, victim):
     """With SIGKILL. Returns once the recorder has cleaned up."""
-    if victim == "group":
+    if victim == "recorder":  # which the observer may notice before the keeper does
+        recording._observer.stdin.close()
+        recording._observer.wait(TIME_LIMIT)
+    if victim in ("group", "recorder"):
         os.killpg(os.getpgid(recording._server.pid), signal.SIGKILL)
     else:
         getattr(recording, f"_{victim}").kill()
