@@ -1,4 +1,4 @@
-"""Turns units into a plan: their fix-ups, entries, shortcuts and return addresses, and the new text."""
+"""Turns units into a plan: fix-ups, entries, shortcuts, return addresses and the new text."""
 
 from __future__ import annotations
 
