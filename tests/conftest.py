@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from buildsupport import native
+from corpus.pinned import pinned_folder
 
 pytest.register_assert_rewrite("support")
 
@@ -35,8 +36,11 @@ def pytest_configure(config):
     os.environ["SGXREWRITE_OBJECTS"] = str(native.OBJECTS)
     os.environ.setdefault("GOCACHE", str(native.USER_CACHE / "go-build"))
     os.environ.setdefault("ZIG_GLOBAL_CACHE_DIR", str(native.USER_CACHE / "zig"))
+    installed = pinned_folder()
     for kind in ("CACHE", "CONFIG", "DATA", "STATE"):
         os.environ[f"XDG_{kind}_HOME"] = f"{folder}/{kind.lower()}"
+    if installed.exists():  # the corpus's programs from other registries
+        pinned_folder().symlink_to(installed)
 
 
 @pytest.fixture(autouse=True, scope="session")
