@@ -5,9 +5,7 @@ The arguments go to libFuzzer.
 
 import errno
 import select
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -15,17 +13,13 @@ ROOT = Path(__file__).resolve().parents[2]
 ACCEPT, CONNECT, ECHO, PEEK, MEASURE, POLL, FLOOD, CLOSE, BYTES, SECOND_CLIENT = range(10)
 
 
-def build_fuzzer(folder):
-    command = [
-        *("clang", "-std=gnu2x", "-g", "-O1", "-w", "-fno-strict-aliasing"),
-        *("-include", "stdbool.h", "-include", "stdalign.h", f"-I{ROOT}", f"-I{ROOT}/loader"),
-        *("-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all"),
+def compiler_arguments(_):
+    return [
+        *("-w", f"-I{ROOT}/loader"),
         # Records are packed, and an empty queue has a null pointer.
         "-fno-sanitize=alignment,pointer-overflow,nonnull-attribute",
         ROOT / "tests/fuzz/audit_readers.c",
     ]
-    subprocess.run([*command, "-o", folder / "fuzzer"], check=True)
-    return folder / "fuzzer"
 
 
 def honest_runs():
@@ -56,19 +50,17 @@ def honest_runs():
 def write_seeds(folder):
     from support.replaying import encode_events, encode_records
 
-    folder.mkdir()
     for number, (records, events) in enumerate(honest_runs()):
         trace = b"".join(encode_records(records))
         trace += bytes(-len(trace) % 4)
         (folder / str(number)).write_bytes(bytes([len(trace) // 4]) + trace + encode_events(events))
-    return folder
 
 
 def main():
     sys.path[:0] = [str(ROOT / "tests"), str(ROOT)]
-    with tempfile.TemporaryDirectory() as folder:
-        fuzzer, seeds = build_fuzzer(Path(folder)), write_seeds(Path(folder, "seeds"))
-        return subprocess.call([fuzzer, "-max_len=1024", *sys.argv[1:], seeds])
+    from support.fuzzing import fuzz
+
+    return fuzz(compiler_arguments, write_seeds)
 
 
 if __name__ == "__main__":

@@ -3,9 +3,7 @@
 The arguments go to libFuzzer.
 """
 
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -18,24 +16,20 @@ PARTS = (
 )
 
 
-def build_fuzzer(folder):
+def compiler_arguments(folder):
     from sgxrewrite.edl.reader import read_definition
     from sgxrewrite.edl.table import encode_table
     from support.hostile_requests import Writer
     from support.raw_queue import EDL
 
     (folder / "table").write_bytes(encode_table(read_definition(str(EDL), []), "/libwary.so"))
-    command = [
-        *("clang", "-std=gnu2x", "-g", "-O1", "-D_GNU_SOURCE", "-fno-strict-aliasing"),
-        *("-include", "stdbool.h", "-include", "stdalign.h", f"-I{ROOT}", f"-I{ROOT}/companions"),
-        *("-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all"),
+    return [
+        *("-D_GNU_SOURCE", f"-I{ROOT}/companions"),
         *("-DCALL_SIZE_LIMIT=65536ULL", f'-DTABLE="{folder}/table"'),
         f"-DFUNCTIONS={','.join(Writer.CALLS)}",
         ROOT / "tests/fuzz/library_requests.c",
         *(ROOT / f"companions/library_{part}" for part in PARTS),
     ]
-    subprocess.run([*command, "-o", folder / "fuzzer"], check=True)
-    return folder / "fuzzer"
 
 
 def write_seeds(folder):
@@ -45,19 +39,17 @@ def write_seeds(folder):
 
     writer = Writer(0)
     writer.live = {"box": [HANDLE_BASE], "key": [HANDLE_BASE + 1]}
-    folder.mkdir()
     for number, name in enumerate(Writer.CALLS * 20):
         requests = [request("box_new"), request("key_new", b"\1"), *[writer.write(name)] * 2]
         parts = (bytes([len(each)]) + each for each in requests if len(each) < 256)
         (folder / str(number)).write_bytes(b"".join(parts))
-    return folder
 
 
 def main():
     sys.path[:0] = [str(ROOT / "tests"), str(ROOT)]
-    with tempfile.TemporaryDirectory() as folder:
-        fuzzer, seeds = build_fuzzer(Path(folder)), write_seeds(Path(folder, "seeds"))
-        return subprocess.call([fuzzer, "-max_len=1024", *sys.argv[1:], seeds])
+    from support.fuzzing import fuzz
+
+    return fuzz(compiler_arguments, write_seeds)
 
 
 if __name__ == "__main__":
